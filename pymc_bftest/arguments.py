@@ -1,0 +1,65 @@
+"""Turns what users pass into clean values, or refuses by name."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pymc_bftest.errors import InputError
+
+type FloatArray = NDArray[np.float64]
+type IntArray = NDArray[np.intp]
+type RandomSeed = int | np.random.Generator | np.random.SeedSequence | None
+
+
+def as_generator(random_seed: RandomSeed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "random_seed must be a non-negative integer, a NumPy Generator or None, "
+            f"not {random_seed!r}."
+        ) from error
+
+
+def as_floats(name: str, values: Any) -> FloatArray:
+    """Finite floats from a list, an array, or a column of any numeric, nullable or category type."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "mMc":
+            raise TypeError(f"its type is {array.dtype}")
+        if array.dtype == object:
+            array = np.where(pd.isna(array), np.nan, array)
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold real numbers ({error}). Convert it first.") from error
+    unusable = ~np.isfinite(array)
+    if unusable.any():
+        first = ", ".join(str(i) for i in np.argwhere(np.atleast_1d(unusable))[0])
+        raise InputError(
+            f"{name} has {unusable.sum()} missing or infinite value(s), the first at position "
+            f"{first}. Nothing is dropped for you: remove or impute them."
+        )
+    return array
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def positive_number(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise InputError(f"{name} must be a positive, finite number, not {value!r}.")
+    return float(value)
+
+
+def whole_number(name: str, value: Any, *, least: int = 1) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}.")
+    return int(value)

@@ -1,0 +1,1 @@
+"""Integrals of densities: arrays and callables in, numbers out. Nothing here knows PyMC."""

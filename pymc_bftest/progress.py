@@ -1,0 +1,41 @@
+"""A progress bar that stays out of sight while the work is short."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+QUIET_SECONDS = 2.0
+
+
+@contextmanager
+def progress(
+    description: str, total: float | None, *, enabled: bool = True
+) -> Iterator[Callable[[float], None]]:
+    """Yield ``advance(amount)``. The bar appears once the work has lasted `QUIET_SECONDS`."""
+    if not enabled:
+        yield lambda amount: None
+        return
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+    )
+    task = bar.add_task(description, total=total)
+    show_at = time.monotonic() + QUIET_SECONDS
+
+    def advance(amount: float) -> None:
+        bar.advance(task, amount)
+        if not bar.live.is_started and time.monotonic() > show_at:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()

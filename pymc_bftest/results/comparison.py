@@ -1,0 +1,107 @@
+"""Posterior probabilities over a table of models."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pymc_bftest.results.base import Result
+from pymc_bftest.results.bayes_factor import REGIME
+from pymc_bftest.results.evidence import Evidence
+from pymc_bftest.results.numbers import to_error
+from pymc_bftest.results.rendering import Block, Heading
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Comparison(Result):
+    """Several models' evidences and posterior probabilities, from `compare`.
+
+    Attributes
+    ----------
+    evidences : dict
+        Each model's `Evidence`, by name.
+    prior : dict
+        Each model's prior probability, by name.
+
+    Examples
+    --------
+    >>> with pm.Model() as fair:
+    ...     heads = pm.Binomial("heads", n=20, p=0.5, observed=15)
+    >>> with pm.Model() as loaded:
+    ...     heads = pm.Binomial("heads", n=20, p=0.75, observed=15)
+    >>> bft.compare({"fair": fair, "loaded": loaded}).summary()["weight"].round(3).to_dict()
+    {'loaded': 0.932, 'fair': 0.068}
+    """
+
+    group: ClassVar[str] = "comparison"
+
+    evidences: dict[str, Evidence]
+    prior: dict[str, float]
+
+    def summary(self) -> pd.DataFrame:
+        """One row a model, the most probable first.
+
+        ==================  ==========================================================
+        ``rank``            From 0, by posterior probability
+        ``log_evidence``    With its standard error, ``error``
+        ``log_bf``          Of this model over the first, with ``log_bf_error``
+        ``denominator``     The name of that first model
+        ``prior``           Prior probability
+        ``weight``          Posterior probability, with ``weight_error``
+        ``method``          The estimator
+        ``reliable``        Whether this model's estimate passed its checks
+        ==================  ==========================================================
+        """
+        table = pd.concat([evidence.summary() for evidence in self.evidences.values()])
+        table.index = pd.Index(list(self.evidences), name="model", tupleize_cols=False)
+        table["prior"] = [self.prior[name] for name in self.evidences]
+        with np.errstate(divide="ignore"):
+            table["log_joint"] = table["log_evidence"] + np.log(table["prior"])
+        table = table.sort_values("log_joint", ascending=False, kind="stable")
+
+        log_evidence, error = table["log_evidence"].to_numpy(), table["error"].to_numpy()
+        weight = special.softmax(table["log_joint"].to_numpy())
+        # Delta method: d weight_i / d log_evidence_j = weight_i (δ_ij - weight_j).
+        slopes = weight[:, None] * (np.eye(len(weight)) - weight)
+        # Bounds add up; independent standard errors add in quadrature.
+        order = 1 if table["error_is_bound"].any() else 2
+        log_bf_error = (error**order + error[0] ** order) ** (1 / order)
+        log_bf_error[0] = 0.0
+        return pd.DataFrame(
+            {
+                "rank": np.arange(len(table)),
+                "log_evidence": log_evidence,
+                "error": error,
+                "log_bf": log_evidence - log_evidence[0],
+                "log_bf_error": log_bf_error,
+                "denominator": [table.index[0]] * len(table),
+                "prior": table["prior"],
+                "weight": weight,
+                "weight_error": np.linalg.norm(slopes * error, ord=order, axis=1),
+                "method": table["method"],
+                "reliable": table["reliable"],
+            },
+            index=table.index,
+        )
+
+    def _overview(self) -> list[Block]:
+        table = self.summary()
+        best = table.index[0]
+        for column, errors in (("log_evidence", "error"), ("log_bf", "log_bf_error")):
+            table[column] = list(map(to_error, table[column], table[errors]))
+        for column in ("error", "weight_error"):
+            table[column] = table[column].map("{:.2g}".format)
+        hidden = ["denominator", "log_bf_error", *(["reliable"] if self.reliable else [])]
+        return [
+            Heading(f"Posterior probabilities (weight) of {len(table)} models"),
+            table.drop(columns=hidden),
+            f"log_bf is the log Bayes factor of each model over '{best}'.",
+        ]
+
+    def _particulars(self) -> list[Block]:
+        blocks: list[Block] = []
+        for name, evidence in self.evidences.items():
+            blocks += [Heading(f"Model: {name}"), *evidence.specification(), *evidence.account()]
+        return [*blocks, Heading("Scope"), REGIME]

@@ -1,0 +1,156 @@
+"""One model's marginal likelihood."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.results.base import Result
+from pymc_bftest.results.numbers import counted, to_error, with_error
+from pymc_bftest.results.rendering import Block, Heading
+from pymc_bftest.results.storage import NOT_SAVED, Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Correction(Record):
+    """A constant added to the log evidence because PyMC's density lacks it."""
+
+    variable: str
+    reason: str
+    log_factor: float
+    error: float = 0.0
+
+    def __str__(self) -> str:
+        amount = with_error(self.log_factor, self.error)
+        return f"Correction for '{self.variable}': {amount}. {self.reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observations(Record):
+    """Identifies a model's observed data without holding them.
+
+    Attributes
+    ----------
+    sizes : dict
+        The number of observed values in each observed variable.
+    digest : str
+        A hash of the values, whatever their names, order and grouping.
+    n_discrete : int
+        How many values have a probability mass, as opposed to a density.
+    """
+
+    sizes: dict[str, int]
+    digest: str
+    n_discrete: int
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Evidence(Result):
+    """A model's log marginal likelihood, from `evidence`.
+
+    Attributes
+    ----------
+    log_evidence : float
+        In nats.
+    error : float
+        One standard error, in nats, or a bound if ``error_is_bound``.
+    method : str
+        The estimator that was used. ``description`` says how.
+    n_parameters : int
+    priors, likelihood : dict
+        Each variable's distribution, as text.
+    observations : Observations
+    corrections : tuple of Correction
+        Constants that are included in ``log_evidence``.
+    shared_improper : tuple of str
+        Variables whose improper prior leaves a constant undefined. It cancels only against a
+        model that declares the same ones.
+    log_fit, log_occam : float or None
+        Laplace's split: the log likelihood at the mode, and the rest, which is the Occam penalty.
+    settings : dict
+        The arguments that shaped the computation.
+    log_ratios : dict
+        From bridge sampling: a sample of log(posterior / proposal) at ``"posterior"`` draws and
+        at ``"proposal"`` draws.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     y = pm.Normal("y", pm.Normal("mu"), observed=[0.4, 1.1])
+    ...     result = bft.evidence()
+    >>> round(result.log_evidence, 4), result.method, result.reliable
+    (-2.6972, 'analytic', True)
+    """
+
+    group: ClassVar[str] = "evidence"
+
+    log_evidence: float
+    error: float
+    method: str
+    description: str
+    n_parameters: int
+    priors: dict[str, str]
+    likelihood: dict[str, str]
+    observations: Observations
+    error_is_bound: bool = False
+    corrections: tuple[Correction, ...] = ()
+    shared_improper: tuple[str, ...] = ()
+    log_fit: float | None = None
+    log_occam: float | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    log_ratios: dict[str, FloatArray] = field(default_factory=dict)
+    #: The model and its draws, for model averaging. A restored result has neither.
+    model: Any = field(default=None, metadata=NOT_SAVED)
+    idata: Any = field(default=None, metadata=NOT_SAVED)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A PyMC model cannot be pickled by the standard library.
+        return self.__dict__ | {"model": None}
+
+    def summary(self) -> pd.DataFrame:
+        """One row: ``log_evidence``, ``error``, ``method``, the sizes and ``reliable``."""
+        row = {
+            "log_evidence": self.log_evidence,
+            "error": self.error,
+            "error_is_bound": self.error_is_bound,
+            "method": self.method,
+            "n_parameters": self.n_parameters,
+            "n_observations": self.observations.size,
+            "reliable": self.reliable,
+        }
+        if self.log_fit is not None:
+            row |= {"log_fit": self.log_fit, "log_occam": self.log_occam}
+        return pd.DataFrame([row])
+
+    def _overview(self) -> list[Block]:
+        estimate = with_error(self.log_evidence, self.error, bound=self.error_is_bound)
+        blocks: list[Block] = [Heading(f"Log marginal likelihood: {estimate}"), self.description]
+        if self.log_fit is not None and self.log_occam is not None:
+            fit, occam = (to_error(x, self.error) for x in (self.log_fit, np.abs(self.log_occam)))
+            sign = "less an Occam penalty" if self.log_occam <= 0 else "plus a volume term"
+            blocks.append(f"Fit (log likelihood at the mode) {fit}, {sign} of {occam}.")
+        return [*blocks, [str(correction) for correction in self.corrections]]
+
+    def _particulars(self) -> list[Block]:
+        return [Heading("Model"), *self.specification()]
+
+    def account(self) -> list[Block]:
+        """The estimate, its method and its corrections, as a report on several models states them."""
+        return [
+            block.text + "." if isinstance(block, Heading) else block for block in self._overview()
+        ]
+
+    def specification(self) -> list[Block]:
+        """The model's distributions and its sample size, as a report states them."""
+        size = counted(self.observations.size, "observation")
+        return [
+            [f"{name} ~ {law}" for name, law in (self.priors | self.likelihood).items()],
+            f"{counted(self.n_parameters, 'parameter')} and {size} "
+            f"(data hash {self.observations.digest[:12]}).",
+        ]
