@@ -37,12 +37,15 @@ class Observations(Record):
         The number of observed values in each observed variable.
     digest : str
         A hash of the values, whatever their names, order and grouping.
+    ordered_digest : str
+        A hash of the values in their order.
     n_discrete : int
         How many values have a probability mass, as opposed to a density.
     """
 
     sizes: dict[str, int]
     digest: str
+    ordered_digest: str
     n_discrete: int
 
     @property
