@@ -1,0 +1,178 @@
+"""Finds the spike-and-slab and nonlocal variables of a model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.truncated import TruncatedRV
+from pymc.pytensorf import resolve_shapes
+from pytensor.compile import Mode
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.scalar import Switch
+from pytensor.tensor import TensorVariable as Tensor
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.distributions.atom_ops import IndicatorRV, SubsetRV
+from pymc_bftest.distributions.nonlocal_ops import NonlocalRV
+from pymc_bftest.model_priors import log_choose
+
+#: Evaluates a small graph at once, with no compilation.
+INTERPRETED = Mode("py", "fast_compile")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SpikeAndSlabVariable:
+    """``variable = switch(indicator.ravel()[groups], slab, null)``.
+
+    Attributes
+    ----------
+    variable : TensorVariable
+        The output of that switch, of which the user's deterministic is a view.
+    indicator, slab : TensorVariable
+        Its two free variables. Excluded elements of ``slab`` follow their prior.
+    groups : ndarray
+        Each element's position in the flattened indicator.
+    inclusion_prob : TensorVariable or None
+        Broadcasts to the indicator. None under a model prior.
+    log_model_prior : ndarray or None
+        Under a model prior, the log probability of one pattern of each size.
+    """
+
+    name: str
+    variable: Tensor
+    indicator: Tensor
+    slab: Tensor
+    null: Tensor
+    groups: IntArray
+    inclusion_prob: Tensor | None
+    log_model_prior: FloatArray | None
+
+    @property
+    def n_groups(self) -> int:
+        return int(self.groups.max(initial=-1)) + 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NonlocalVariable:
+    """A free variable whose prior is nonlocal, perhaps truncated. Slabs count.
+
+    Attributes
+    ----------
+    family : {"moment", "inverse_moment", "exponential_moment"}
+    centre, scale, order, lower, upper : TensorVariable
+        Each broadcasts to ``rv``. ``order`` is None unless the family is "moment".
+    two_sided : bool
+        False if constant bounds keep every element on one side of its centre.
+    """
+
+    name: str
+    rv: Tensor
+    family: str
+    centre: Tensor
+    scale: Tensor
+    order: Tensor | None
+    lower: Tensor
+    upper: Tensor
+    two_sided: bool
+
+
+def spike_and_slab_variables(model: pm.Model) -> list[SpikeAndSlabVariable]:
+    """Those whose indicator and slab are both still free, in the model's order."""
+    found: dict[Tensor, SpikeAndSlabVariable] = {}
+    for variable in model.deterministics:
+        node = variable.owner
+        while node is not None and isinstance(node.op, ViewOp):
+            node = node.inputs[0].owner
+        if node is None or not isinstance(getattr(node.op, "scalar_op", None), Switch):
+            continue
+        included, slab, _ = node.inputs
+        indicator = next(
+            (rv for rv in ancestors([included], model.free_RVs) if rv in model.free_RVs), None
+        )
+        if is_indicator(indicator) and slab in model.free_RVs and indicator not in found:
+            found[indicator] = _described(variable.name, node.outputs[0], indicator)
+    return list(found.values())
+
+
+def _described(name: str, variable: Tensor, indicator: Tensor) -> SpikeAndSlabVariable:
+    included, slab, null = variable.owner.inputs
+    shape = fixed_shape(indicator)
+    groups = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    if included is not indicator:
+        groups = included.owner.inputs[1].eval(mode=INTERPRETED)
+    parameter = indicator.owner.inputs[-1]
+    by_size = isinstance(indicator.owner.op, SubsetRV)
+    return SpikeAndSlabVariable(
+        name=name,
+        variable=variable,
+        indicator=indicator,
+        slab=slab,
+        null=null,
+        groups=np.asarray(groups, dtype=np.intp),
+        inclusion_prob=None if by_size else parameter,
+        log_model_prior=parameter.data - log_choose(*shape) if by_size else None,
+    )
+
+
+def nonlocal_variables(model: pm.Model) -> list[NonlocalVariable]:
+    """In the model's order. Mixtures with a nonlocal component are not among them."""
+    return [found for rv in model.free_RVs if (found := as_nonlocal(rv))]
+
+
+def as_nonlocal(rv: Tensor) -> NonlocalVariable | None:
+    """Read one random variable or ``.dist()``."""
+    base, lower, upper = untruncated(rv)
+    op = base.owner.op
+    if not isinstance(op, NonlocalRV):
+        return None
+    centre, scale, *order = op.dist_params(base.owner)
+    return NonlocalVariable(
+        name=rv.name,
+        rv=rv,
+        family=op.name,
+        centre=centre,
+        scale=scale,
+        order=order[0] if order else None,
+        lower=lower,
+        upper=upper,
+        two_sided=not (_always(lower >= centre) or _always(upper <= centre)),
+    )
+
+
+def untruncated(rv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The law inside a ``pm.Truncated``, with its bounds; any other, with infinite ones."""
+    if not isinstance(rv.owner.op, TruncatedRV):
+        return rv, pt.constant(-np.inf), pt.constant(np.inf)
+    *inputs, lower, upper = rv.owner.inputs
+    return rv.owner.op.base_rv_op.make_node(*inputs).default_output(), lower, upper
+
+
+def is_indicator(rv: Tensor | None) -> bool:
+    return rv is not None and isinstance(rv.owner.op, IndicatorRV | SubsetRV)
+
+
+def has_two_sides(rv: Tensor) -> bool:
+    """Whether a nonlocal zero may split the variable's prior, in a mixture too."""
+    if isinstance(rv.owner.op, pm.Mixture):
+        return any(has_two_sides(component) for component in rv.owner.inputs[2:])
+    found = as_nonlocal(rv)
+    return found is not None and found.two_sided
+
+
+def needs_our_step(rv: Tensor) -> bool:
+    return is_indicator(rv) or getattr(rv.tag, "is_slab", False) or has_two_sides(rv)
+
+
+def fixed_shape(variable: Tensor) -> tuple[int, ...]:
+    """The shape, given the model's present data."""
+    if None not in variable.type.shape:
+        return variable.type.shape
+    shape = pt.stack(resolve_shapes(tuple(variable.shape)))
+    return tuple(shape.eval(mode=INTERPRETED).tolist())
+
+
+def _always(condition: Tensor) -> bool:
+    constant = all(isinstance(root, pt.TensorConstant) for root in graph_inputs([condition]))
+    return constant and bool(condition.eval(mode=INTERPRETED).all())
