@@ -11,7 +11,7 @@ from pymc_bftest.results.base import Result
 from pymc_bftest.results.evidence import Evidence
 from pymc_bftest.results.numbers import counted, from_log, with_error
 from pymc_bftest.results.rendering import Block, Heading
-from pymc_bftest.results.storage import Record
+from pymc_bftest.results.storage import NOT_SAVED, Record
 
 PRINTED_ROWS = 10
 
@@ -82,6 +82,12 @@ class BayesFactor(Result):
     settings: dict[str, Any] = field(default_factory=dict)
     evidences: tuple[Evidence, ...] = ()
     sensitivity: Result | None = None
+    #: What `sensitivity` needs to compute this again. A restored result has none.
+    source: Any = field(default=None, metadata=NOT_SAVED)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The source can hold a PyMC model, which the standard library cannot pickle.
+        return self.__dict__ | {"source": None}
 
     @property
     def bf(self) -> Any:
