@@ -1,0 +1,172 @@
+"""One coefficient's prior, and proposals from that prior times a Gaussian likelihood."""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray
+
+FLAT, NORMAL, STUDENT, LAPLACE, MOMENT, INVERSE_MOMENT, EXPONENTIAL_MOMENT = range(7)
+
+#: The columns of a table of priors. Locations and bounds are measured from the null. PRECISION is
+#: that of a normal stand-in for the prior, which decides how this coefficient follows others.
+FAMILY, LOC, SCALE, SHAPE, LOWER, UPPER, LOG_CONSTANT, PRECISION = range(8)
+
+compiled = numba.njit(cache=True, error_model="numpy")
+
+
+@compiled
+def log_kernel(family: float, shape: float, z: float) -> float:
+    """The log density, up to a constant, at a distance of ``z`` scales."""
+    if family == NORMAL:
+        return -z * z / 2
+    if family == MOMENT:
+        return 2 * shape * math.log(z) - z * z / 2
+    if family == STUDENT:
+        return -(shape + 1) / 2 * math.log1p(z * z / shape)
+    if family == LAPLACE:
+        return -z
+    if family == INVERSE_MOMENT:
+        return -2 * math.log(z) - 1 / (z * z)
+    if family == EXPONENTIAL_MOMENT:
+        return -1 / (z * z) - z * z / 2
+    return 0.0
+
+
+@compiled
+def _kernel_slope(family: float, shape: float, z: float) -> float:
+    if family == NORMAL:
+        return -z
+    if family == MOMENT:
+        return 2 * shape / z - z
+    if family == STUDENT:
+        return -(shape + 1) * z / (shape + z * z)
+    if family == LAPLACE:
+        return -1.0
+    if family == INVERSE_MOMENT:
+        return 2 * (1 - z * z) / (z * z * z)
+    if family == EXPONENTIAL_MOMENT:
+        return 2 / (z * z * z) - z
+    return 0.0
+
+
+@compiled
+def log_prior(priors: FloatArray, j: int, t: float) -> float:
+    if not priors[j, LOWER] <= t <= priors[j, UPPER]:
+        return -math.inf
+    z = abs(t - priors[j, LOC]) / priors[j, SCALE]
+    return priors[j, LOG_CONSTANT] + log_kernel(priors[j, FAMILY], priors[j, SHAPE], z)
+
+
+@compiled
+def _mode(family: float, shape: float, b: float, a: float, low: float, high: float) -> float:
+    """Of kernel(z) exp(b z - a z² / 2) between two positive bounds."""
+    if family == MOMENT:
+        root = math.sqrt(b * b + 8 * shape * (a + 1))
+        z = (b + root) / (2 * (a + 1)) if b > 0 else 4 * shape / (root - b)
+        return min(max(z, low), high)
+    if _kernel_slope(family, shape, low) + b - a * low <= 0:
+        return low
+    for _ in range(32):
+        z = math.sqrt(low * high)
+        if _kernel_slope(family, shape, z) + b - a * z > 0:
+            low = z
+        else:
+            high = z
+    return high
+
+
+@compiled
+def _side(priors: FloatArray, j: int, sign: float, slope: float, curvature: float) -> Any:
+    """The log mass, mode, width and bounds of the target on one side of the prior's centre."""
+    family, loc, scale, shape = (
+        priors[j, FAMILY],
+        priors[j, LOC],
+        priors[j, SCALE],
+        priors[j, SHAPE],
+    )
+    first, second = sign * (priors[j, LOWER] - loc) / scale, sign * (priors[j, UPPER] - loc) / scale
+    low, high = max(min(first, second), 0.0), max(first, second)
+    if low >= high:
+        return -math.inf, 0.0, 1.0, 0.0, 0.0
+    a, b = curvature * scale * scale, sign * scale * (slope - curvature * loc)
+    z = _mode(family, shape, b, a, max(low, 1e-12), min(high, 1e12))
+    prior_slope = _kernel_slope(family, shape, z)
+    bend = a + (prior_slope - _kernel_slope(family, shape, z * 1.001)) / (z * 0.001)
+    # At a bound the target falls away with a slope, which then sets the width.
+    fall = prior_slope + b - a * z
+    width = 1 / math.sqrt(max(bend, a / 2, 0.25 / (1 + z * z)) + fall * fall / 3)
+    inside = _cdf(False, (high - z) / width) - _cdf(False, (low - z) / width)
+    log_mass = log_kernel(family, shape, z) + z * (b - a * z / 2) + math.log(width * inside)
+    return log_mass, z, width, (low - z) / width, (high - z) / width
+
+
+#: A logistic law of this scale is the nearest to a standard normal.
+LOGISTIC_SCALE = 0.58
+CAUCHY_SCALE = 2.0
+
+
+@compiled
+def _cdf(cauchy: bool, u: float) -> float:
+    if cauchy:
+        return 0.5 + math.atan(u / CAUCHY_SCALE) / math.pi
+    return 1 / (1 + math.exp(-u / LOGISTIC_SCALE))
+
+
+@compiled
+def propose(
+    priors: FloatArray, j: int, slope: float, curvature: float, t: float, rng: Any
+) -> tuple[float, float]:
+    """A value from about prior(t) exp(slope t - curvature t² / 2), and its log proposal density.
+
+    A new value is drawn if ``t`` is NaN. The proposal is exact for a normal prior. For the others
+    it has a component on each side of the centre: a logistic law with Cauchy tails.
+    """
+    family, loc, scale = priors[j, FAMILY], priors[j, LOC], priors[j, SCALE]
+    if family == NORMAL and priors[j, LOWER] == -math.inf and priors[j, UPPER] == math.inf:
+        precision = curvature + 1 / scale**2
+        mean = (slope + loc / scale**2) / precision
+        if math.isnan(t):
+            radius = math.sqrt(-2 * math.log1p(-rng.random()) / precision)
+            t = mean + radius * math.cos(2 * math.pi * rng.random())
+        return t, (math.log(precision / (2 * math.pi)) - precision * (t - mean) ** 2) / 2
+
+    right, left = _side(priors, j, 1.0, slope, curvature), _side(priors, j, -1.0, slope, curvature)
+    share = 1 / (1 + math.exp(left[0] - right[0]))
+    if left[0] > -math.inf and right[0] > -math.inf:
+        share = min(max(share, 0.002), 0.998)
+    on_right = rng.random() < share if math.isnan(t) else t >= loc
+    _, mode, width, low, high = right if on_right else left
+    sign, share = (1.0, share) if on_right else (-1.0, 1 - share)
+    heavy = family == STUDENT or family == INVERSE_MOMENT  # noqa: SIM109
+    tails = 0.03 + (0.6 / (1 + curvature * scale**2) if heavy else 0.0)
+    if math.isnan(t):
+        cauchy = rng.random() < tails
+        p = _cdf(cauchy, low) + rng.random() * (_cdf(cauchy, high) - _cdf(cauchy, low))
+        u = CAUCHY_SCALE * math.tan(math.pi * (p - 0.5))
+        u = u if cauchy else LOGISTIC_SCALE * math.log(p / (1 - p))
+        t = loc + sign * scale * (mode + width * u)
+    u = (abs(t - loc) / scale - mode) / width
+    decay = math.exp(-abs(u) / LOGISTIC_SCALE)
+    body = decay / (1 + decay) ** 2 / LOGISTIC_SCALE / (_cdf(False, high) - _cdf(False, low))
+    tail = CAUCHY_SCALE / math.pi / (CAUCHY_SCALE**2 + u * u) / (_cdf(True, high) - _cdf(True, low))
+    return t, math.log(share * ((1 - tails) * body + tails * tail) / (width * scale))
+
+
+@compiled
+def tabulate(columns: FloatArray) -> FloatArray:
+    """The table of priors, from rows that hold a `Law`, a log density, its distance and the null."""
+    priors = np.empty((columns.shape[1], PRECISION + 1))
+    for j in range(len(priors)):
+        family, shape = columns[FAMILY, j], columns[SHAPE, j]
+        height, distance, null = columns[-3, j], columns[-2, j], columns[-1, j]
+        for column in range(LOG_CONSTANT):
+            shifted = column == LOC or column >= LOWER
+            priors[j, column] = columns[column, j] - (null if shifted else 0.0)
+        # A prior without an atom needs no constant, and is given none.
+        priors[j, LOG_CONSTANT] = height - (log_kernel(family, shape, distance) if distance else 0)
+        variance = 1.0 if family == NORMAL else 2 * shape + 1 if family == MOMENT else 2.0
+        priors[j, PRECISION] = 1 / (variance * columns[SCALE, j] ** 2)
+    return priors

@@ -1,0 +1,74 @@
+"""The curvature of the log likelihood, held whole or, if it is diagonal, as one row."""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.distributions.sampling.kernel import Groups
+from pymc_bftest.errors import LimitError
+
+#: The most coefficients whose curvature is held whole. It then takes 200 MB in each chain.
+MAX_COUPLED = 5000
+
+#: Swaps are mostly proposed between a group and this many others, the most correlated with it.
+NEIGHBOURS = 8
+
+
+def require_room(size: int) -> None:
+    if size > MAX_COUPLED:
+        raise LimitError(
+            f"The model has {size:,} spike-and-slab or nonlocal coefficients that share "
+            f"observations, and pm.sample() can take {MAX_COUPLED:,}. For a regression of this "
+            "size use bft.select."
+        )
+
+
+def gram(design: sparse.csr_array, weights: FloatArray) -> FloatArray:
+    """The weighted cross products of the columns."""
+    n, size = design.shape
+    weights = np.broadcast_to(weights, n)
+    if np.diff(design.indptr).max(initial=0) <= 1:
+        return (design.power(2).T @ weights)[None]
+    require_room(size)
+    if design.nnz < n * size / 20:
+        return np.ascontiguousarray((design.T @ (design * weights[:, None])).toarray())
+    rooted = design.toarray() * np.sqrt(weights)[:, None]
+    return rooted.T @ rooted
+
+
+def times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
+    return matrix[0] * vector if len(matrix) == 1 else matrix @ vector
+
+
+def diagonal(matrix: FloatArray) -> FloatArray:
+    return matrix[0] if len(matrix) == 1 else matrix.diagonal()
+
+
+def positive_part(matrix: FloatArray) -> FloatArray:
+    """A symmetric matrix with the signs of its eigenvalues dropped, whatever its units."""
+    if np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()):
+        return np.abs(matrix.diagonal())[None]
+    scales = np.sqrt(np.abs(matrix.diagonal()))
+    scales = np.outer(*[np.where(scales > 0, scales, 1)] * 2)
+    values, vectors = linalg.eigh((matrix + matrix.T) / (2 * scales))
+    return np.ascontiguousarray((vectors * np.abs(values)) @ vectors.T * scales)
+
+
+def neighbours(matrix: FloatArray, ridge: FloatArray, first: int, groups: Groups) -> IntArray:
+    """For each group, the groups that could best stand in for it, the closest first.
+
+    The coefficients before ``first`` are always in, so closeness is judged given them.
+    """
+    count = len(groups.log_odds)
+    if len(matrix) == 1 or count < 2:
+        return np.empty((count, 0), dtype=np.intp)
+    members = groups.members[: groups.starts[count]]
+    cross = matrix[:first, members]
+    inverse = linalg.pinvh(matrix[:first, :first] + np.diag(ridge[:first]))
+    partial = matrix[np.ix_(members, members)] - cross.T @ inverse @ cross
+    scales = np.sqrt(np.abs(partial.diagonal()) + ridge[members])
+    closeness = np.abs(partial) / scales / scales[:, None]
+    for axis in (0, 1):
+        closeness = np.maximum.reduceat(closeness, groups.starts[:count], axis=axis)
+    np.fill_diagonal(closeness, -1)
+    return np.argsort(-closeness, axis=1)[:, : min(NEIGHBOURS, count - 1)].copy()

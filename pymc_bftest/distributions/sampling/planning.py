@@ -1,0 +1,194 @@
+"""Reads a model and builds the samplers for its spike-and-slab and nonlocal variables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable as Tensor
+
+from pymc_bftest.distributions.reading import (
+    SpikeAndSlabVariable,
+    fixed_shape,
+    is_indicator,
+    needs_our_step,
+    spike_and_slab_variables,
+)
+from pymc_bftest.distributions.sampling.families import read_law
+from pymc_bftest.distributions.sampling.functions import depends_on, free_inputs
+from pymc_bftest.distributions.sampling.gaussian import GaussianLikelihood
+from pymc_bftest.distributions.sampling.hyperparameters import HyperparameterMove
+from pymc_bftest.distributions.sampling.local import LocalLikelihood, TrueDensity
+from pymc_bftest.distributions.sampling.matrices import MAX_COUPLED
+from pymc_bftest.distributions.sampling.sampler import Sampler
+from pymc_bftest.distributions.sampling.space import Space
+from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.graph.views import with_transforms
+
+#: The most values of other variables, such as an intercept, that follow our coefficients.
+MAX_COMPANIONS = 128
+#: Larger hyperparameters are left to NUTS: each element then has few excluded values to hold it.
+MAX_HYPERPARAMETER_SIZE = 4
+
+type Own = dict[Tensor, SpikeAndSlabVariable | None]
+
+
+def build_samplers(model: pm.Model, compile_kwargs: Mapping[str, Any]) -> list[Sampler]:
+    """One sampler for each level: a variable whose prior depends on another is a level below it."""
+    atoms = {atom.slab: atom for atom in spike_and_slab_variables(model)}
+    own: Own = {
+        rv: atoms.get(rv)
+        for rv in model.free_RVs
+        if rv in atoms or (needs_our_step(rv) and not is_indicator(rv))
+    }
+    _check(model, own)
+    levels: dict[Tensor, int] = {}
+
+    def level(rv: Tensor) -> int:
+        if rv not in levels:
+            above = set(ancestors(_prior_inputs(rv, own[rv])))
+            parents = [p for p, a in own.items() if p in above or (a and a.indicator in above)]
+            levels[rv] = 1 + max(map(level, parents), default=-1)
+        return levels[rv]
+
+    return [
+        _Planner(model, {rv: own[rv] for rv in own if level(rv) == depth}, compile_kwargs).sampler()
+        for depth in sorted(set(map(level, own)))
+    ]
+
+
+def _prior_inputs(rv: Tensor, atom: SpikeAndSlabVariable | None) -> list[Tensor]:
+    return [*rv.owner.inputs, *([*atom.indicator.owner.inputs, atom.null] if atom else [])]
+
+
+def _used_directly(model: pm.Model, atom: SpikeAndSlabVariable, part: Tensor) -> bool:
+    """Whether the density sees the indicator or the slab other than through the variable."""
+    uses = [*(i for rv in model.basic_RVs for i in rv.owner.inputs), *model.potentials]
+    return part in set(ancestors(uses, [atom.variable, *model.basic_RVs]))
+
+
+def _check(model: pm.Model, own: Own) -> None:
+    paired = {atom.indicator for atom in own.values() if atom}
+    for rv in model.free_RVs:
+        if is_indicator(rv) and rv not in paired:
+            raise UnsupportedModelError(
+                f"'{rv.name}' has lost its slab. Apply pm.do or pm.observe to the spike-and-slab "
+                "variable itself with prune_vars=True, or to its indicator."
+            )
+    for rv, atom in own.items():
+        transform = model.rvs_to_transforms[rv]
+        if transform and type(transform) is not type(_default_transform(rv.owner.op, rv)):
+            raise UnsupportedModelError(
+                f"'{rv.name}' has the transform '{transform.name}', which the step method for "
+                "nonlocal priors cannot follow. Remove it, and set bounds with pm.Truncated."
+            )
+        if atom and _used_directly(model, atom, rv):
+            raise UnsupportedModelError(
+                f"The model uses '{rv.name}', whose excluded elements mean nothing. Use "
+                f"'{atom.name}' in its place."
+            )
+
+
+class _Planner:
+    def __init__(self, model: pm.Model, own: Own, compile_kwargs: Mapping[str, Any]) -> None:
+        self.model, self.own, self.options = model, own, compile_kwargs
+        self.atoms = [atom for atom in own.values() if atom]
+        self.indicators = [atom.indicator for atom in self.atoms]
+        self.view = with_transforms(model, {rv: None for rv in own if model.rvs_to_transforms[rv]})
+        owners = [*self.view.free_RVs, *self.view.observed_RVs, *self.view.potentials]
+        self.terms = dict(zip(owners, self.view.logp(sum=False), strict=True))
+        for atom in self.atoms:
+            included = self.view.rvs_to_values[atom.indicator].ravel()[atom.groups]
+            self.terms[atom.slab] = pt.switch(included, self.terms[atom.slab], 0)
+
+    def sampler(self) -> Sampler:
+        companions = self._candidates()
+        gaussian, followers = self._gaussian(companions)
+        companions = followers if gaussian else companions
+        space = Space(self.model, self.view, companions, self.own, self.options)
+        hyperparameters = self._hyperparameter_move()
+        if gaussian and space.exact:
+            return Sampler(space, gaussian, None, hyperparameters)
+        coefficients = [*companions, *self.own]
+        likelihood = [self.terms[child] for child in self._children(coefficients)]
+        density = TrueDensity(
+            space, likelihood, [self.terms[c] for c in coefficients], self.options
+        )
+        return Sampler(space, gaussian or LocalLikelihood(space, density), density, hyperparameters)
+
+    def _children(self, coefficients: Sequence[Tensor]) -> list[Tensor]:
+        """The variables and Potentials whose terms the coefficients or the indicators enter."""
+        ours = {*coefficients, *self.indicators}
+        values = {self.view.rvs_to_values[rv] for rv in ours}
+        return [v for v, term in self.terms.items() if v not in ours and depends_on(term, values)]
+
+    def _candidates(self) -> list[Tensor]:
+        """Other location parameters of the same observations, the smallest first.
+
+        An intercept that stood still while an uncentred predictor came and went would block it.
+        """
+        view = self.view
+        children = self._children(list(self.own))
+        beside = set(free_inputs([self.terms[child] for child in children]))
+        parents = set(ancestors([i for rv in view.free_RVs for i in rv.owner.inputs]))
+        parents |= set(ancestors([atom.null for atom in self.atoms]))
+        sizes = {
+            rv: _size(rv)
+            for rv in view.free_RVs
+            if view.rvs_to_values[rv] in beside and isinstance(rv, Tensor)
+            if not (rv in parents or rv in children or rv in self.own or needs_our_step(rv))
+            if view.rvs_to_transforms[rv] is None and read_law(rv)
+        }
+        room = min(MAX_COMPANIONS, MAX_COUPLED - sum(map(_size, self.own)))
+        ranked = sorted(sizes, key=sizes.__getitem__)
+        return [
+            rv
+            for rv, end in zip(ranked, np.cumsum([sizes[rv] for rv in ranked]), strict=True)
+            if end <= room
+        ]
+
+    def _gaussian(self, candidates: list[Tensor]) -> tuple[GaussianLikelihood | None, list[Tensor]]:
+        """The exact likelihood, if there is one, with as many companions as leave it exact."""
+
+        def attempt(companions: list[Tensor]) -> GaussianLikelihood | None:
+            coefficients = [*companions, *self.own]
+            children = self._children(coefficients)
+            try:
+                return GaussianLikelihood(
+                    self.view, coefficients, self.indicators, children, self.options
+                )
+            except UnsupportedModelError:
+                return None
+
+        if any(_used_directly(self.model, atom, atom.indicator) for atom in self.atoms):
+            return None, []
+        if (best := attempt(candidates)) or not candidates:
+            return best, candidates
+        best, chosen = attempt([]), []
+        for candidate in candidates if best else ():
+            if found := attempt([*chosen, candidate]):
+                best, chosen = found, [*chosen, candidate]
+        return best, chosen
+
+    def _hyperparameter_move(self) -> HyperparameterMove | None:
+        parents = set(
+            ancestors(
+                [i for atom in self.atoms for i in atom.slab.owner.inputs], self.view.free_RVs
+            )
+        )
+        sizes = {
+            self.view.rvs_to_values[rv]: _size(rv)
+            for rv in self.view.free_RVs
+            if rv in parents and rv.dtype[0] == "f" and not needs_our_step(rv)
+            if _size(rv) <= MAX_HYPERPARAMETER_SIZE and not rv.owner.op.ndim_supp
+        }
+        terms = [term for term in self.terms.values() if depends_on(term, sizes)]
+        by_name = {value.name: size for value, size in sizes.items()}
+        return HyperparameterMove(by_name, terms, self.options) if sizes else None
+
+
+def _size(rv: Tensor) -> int:
+    return int(np.prod(fixed_shape(rv)))

@@ -1,0 +1,228 @@
+"""One update of a set of coefficients, given the model's other variables."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.distributions.sampling import kernel, matrices
+from pymc_bftest.distributions.sampling.functions import State
+from pymc_bftest.distributions.sampling.gaussian import GaussianLikelihood
+from pymc_bftest.distributions.sampling.hyperparameters import HyperparameterMove
+from pymc_bftest.distributions.sampling.kernel import Quadratic
+from pymc_bftest.distributions.sampling.line import PRECISION
+from pymc_bftest.distributions.sampling.local import Evaluation, LocalLikelihood, TrueDensity
+from pymc_bftest.distributions.sampling.space import Space
+
+#: A small model's moves are repeated up to this many, which costs little beside PyMC's own work.
+LEAST_MOVES = 150
+#: The multiplications at each draw for collapsed moves, each of which costs (included)².
+COLLAPSED_BUDGET = 5e6
+#: Under an approximate quadratic, moves are judged in runs. Their length adapts to this rate.
+RUN_ACCEPTANCE = 0.6
+MAX_RUNS = 12
+#: Occasional moves under a flattened quadratic reach where the fit is poor, as far as the prior.
+FLATTENINGS = (0.3, 0.03, 0.0)
+HMC_ACCEPTANCE = 0.8
+MAX_LEAPFROGS = 16
+
+
+@dataclass
+class _Position:
+    """The coefficients as distances from their nulls, and what is fixed while they move."""
+
+    state: State
+    priors: FloatArray
+    null: FloatArray
+    x: FloatArray
+    active: NDArray[np.bool_]
+
+
+class Sampler:
+    """``density`` is None if the quadratic and the kernel's priors are the model's exactly."""
+
+    def __init__(
+        self,
+        space: Space,
+        likelihood: GaussianLikelihood | LocalLikelihood,
+        density: TrueDensity | None,
+        hyperparameters: HyperparameterMove | None,
+    ) -> None:
+        self.space, self.likelihood, self.density = space, likelihood, density
+        self._hyperparameters = hyperparameters
+        groups, own = np.arange(len(space.groups.log_odds)), np.arange(space.first, space.size)
+        rows = [(kernel.FLIP, groups), (kernel.REDRAW, own), (kernel.SWAP, groups)]
+        moves = np.concatenate([np.column_stack([np.full(len(a), kind), a, a]) for kind, a in rows])
+        self._distinct_moves = len(moves)
+        self._moves = np.tile(moves, (max(LEAST_MOVES // len(moves), 1), 1)).astype(np.intp)
+        self._swaps = np.flatnonzero(self._moves[:, 0] == kernel.SWAP)
+
+    def start_chain(self, tune: int, rng: np.random.Generator) -> None:
+        self._draw, self._tune = 0, tune
+        growth = 2 if self.space.size < 300 else 4
+        self._refits = {0} | {int(0.8 * tune / growth**i) for i in range(10)}
+        self._window: list[FloatArray] = []
+        self._log_run = {collapsed: math.log(len(self._moves)) for collapsed in (False, True)}
+        self._log_leap, self._included = 0.0, float(self.space.first)
+        self.space.start_chain(rng)
+        if self._hyperparameters:
+            self._hyperparameters.start_chain()
+
+    def update(self, point: State, rng: np.random.Generator) -> State:
+        self._rng = rng
+        # Nothing adapts after tuning, so the kept draws come from one fixed, exact kernel.
+        self._gain = (self._draw + 10) ** -0.5 if self._draw < self._tune else 0.0
+        refit = self._draw in self._refits
+        state = self.space.state_of(point)
+        if self._hyperparameters:
+            state = self._hyperparameters(state, self._rng, self._gain)
+        if refit:
+            self.space.fit_stand_ins(state)
+        priors, null = self.space.priors(state)
+        values, active = self.space.read(state)
+        at = _Position(state, priors, null, np.where(active, values - null, 0.0), active)
+        if self._draw < self._tune or refit:
+            self._learn(at, refit)
+        self._move(at, self._quadratic(at))
+        self._draw += 1
+        values = np.where(at.active, at.x + null, self.space.prior_draw(state))
+        return self.space.point_of(self.space.written(state, values, at.active))
+
+    def _learn(self, at: _Position, refit: bool) -> None:
+        self._included += 0.2 * (at.active.sum() - self._included)
+        self._window.append(at.x + at.null)
+        if not refit:
+            return
+        ridge = at.priors[:, PRECISION]
+        if isinstance(self.likelihood, LocalLikelihood):
+            anchor = np.mean(self._window[len(self._window) // 2 :], axis=0)
+            self.likelihood.fit(at.state, anchor, ridge, afresh=self._draw == 0)
+        self._window.clear()
+        q = self.likelihood.quadratic(at.state)
+        self._neighbours = matrices.neighbours(
+            q.weight * q.matrix, ridge, self.space.first, self.space.groups
+        )
+
+    def _quadratic(self, at: _Position) -> Quadratic:
+        q = self.likelihood.quadratic(at.state)
+        if not at.null.any():
+            return q
+        return q._replace(linear=q.linear - q.weight * matrices.times(q.matrix, at.null))
+
+    def _move(self, at: _Position, q: Quadratic) -> None:
+        passes = {False: self._shuffled_moves()}
+        # The factorisation alone costs (included)³ / 3, so a large model gets it now and then.
+        cost = (self._included + 1) ** 2
+        if len(q.matrix) > 1 and self._rng.random() * cost**1.5 / 3 < COLLAPSED_BUDGET:
+            count = max(COLLAPSED_BUDGET / cost, self._included / 3)
+            passes[True] = self._shuffled_moves()[: int(count)]
+        if self.density is None:
+            for collapsed, moves in passes.items():
+                self._sweep(at, q, moves, collapsed)
+            return
+        current = self._evaluate(at, at.x, at.active)
+        for collapsed, moves in passes.items():
+            current = self._runs(at, q, moves, collapsed, current)
+        share = FLATTENINGS[self._draw % len(FLATTENINGS)]
+        flattened = Quadratic(share * q.linear, q.matrix, share * q.weight)
+        current, _ = self._judged(at, flattened, passes[False][-3:], False, current)
+        if self.density.differentiable and not self.likelihood.exact:
+            self._hamiltonian(at, q, current)
+
+    def _shuffled_moves(self) -> IntArray:
+        """Each move is reversible, and so is a run of them in a uniformly random order."""
+        count, close = self._neighbours.shape
+        if count:
+            groups = self._moves[self._swaps, 1]
+            u = self._rng.random(len(groups))
+            partners = (count * self._rng.random(len(groups))).astype(np.intp)
+            if close:
+                ranks = (close * u**2).astype(np.intp)
+                partners = np.where(u < 0.9, self._neighbours[groups, ranks], partners)
+            self._moves[self._swaps, 2] = partners
+        return self._moves[self._rng.permutation(len(self._moves))]
+
+    def _sweep(self, at: _Position, q: Quadratic, moves: IntArray, collapsed: bool) -> int:
+        groups = self.space.groups
+        return kernel.sweep(moves, collapsed, q, at.priors, groups, at.x, at.active, self._rng)
+
+    def _runs(
+        self, at: _Position, q: Quadratic, moves: IntArray, collapsed: bool, current: Evaluation
+    ) -> Evaluation:
+        length = max(round(math.exp(self._log_run[collapsed])), 1)
+        runs = min(max(len(moves) // length, 1), MAX_RUNS, 2 * self._distinct_moves)
+        for start in range(0, runs * length, length):
+            current, kept = self._judged(at, q, moves[start : start + length], collapsed, current)
+            log_run = self._log_run[collapsed] + self._gain * (kept - RUN_ACCEPTANCE)
+            self._log_run[collapsed] = min(max(log_run, 0), math.log(len(self._moves)))
+        return current
+
+    def _judged(
+        self, at: _Position, q: Quadratic, moves: IntArray, collapsed: bool, current: Evaluation
+    ) -> tuple[Evaluation, bool]:
+        """Make a run of moves, and keep it by the ratio of the true density to the kernel's."""
+        x, active = at.x.copy(), at.active.copy()
+        if not self._sweep(at, q, moves, collapsed):
+            return current, True
+        proposed = self._evaluate(at, at.x, at.active)
+        before = kernel.log_target(q, at.priors, x, np.flatnonzero(active))
+        after = kernel.log_target(q, at.priors, at.x, np.flatnonzero(at.active))
+        if -self._rng.exponential() < (proposed.log_density - current.log_density) - (
+            after - before
+        ):
+            return proposed, True
+        at.x, at.active = x, active
+        return current, False
+
+    def _evaluate(self, at: _Position, x: FloatArray, active: NDArray[np.bool_]) -> Evaluation:
+        assert self.density is not None
+        return self.density(self.space.written(at.state, x + at.null, active))
+
+    def _hamiltonian(self, at: _Position, q: Quadratic, current: Evaluation) -> None:
+        """A short trajectory of the included coefficients, which needs no good fit to succeed."""
+        included = np.flatnonzero(at.active)
+        directions = self._directions(q, at.priors[:, PRECISION], included)
+        if directions is None:
+            return
+        leap = math.exp(self._log_leap)
+        leaps = min(math.ceil(1.5 / leap), MAX_LEAPFROGS)
+        leap *= self._rng.uniform(0.6, 1.2) * (0.1 if self._rng.random() < 0.1 else 1)
+
+        def force(evaluation: Any) -> FloatArray:
+            slope = evaluation.likelihood_gradient[included] + evaluation.prior_gradient[included]
+            return (
+                matrices.times(directions.T, slope)
+                if len(directions) > 1
+                else directions[0] * slope
+            )
+
+        x, end = at.x.copy(), current
+        momentum = self._rng.normal(size=directions.shape[1])
+        start_energy = momentum @ momentum / 2 - current.log_density
+        for _ in range(leaps):
+            momentum = momentum + leap / 2 * force(end)
+            x[included] += leap * matrices.times(directions, momentum)
+            end = self._evaluate(at, x, at.active)
+            momentum = momentum + leap / 2 * force(end)
+        accept = -self._rng.exponential() < start_energy - momentum @ momentum / 2 + end.log_density
+        self._log_leap = min(self._log_leap + self._gain * (accept - HMC_ACCEPTANCE), 0.0)
+        if accept:
+            at.x = x
+
+    def _directions(self, q: Quadratic, ridge: FloatArray, included: IntArray) -> FloatArray | None:
+        """Columns of unit posterior length. Companions only follow, as in a collapsed move."""
+        first = self.space.first
+        if len(included) == first:
+            return None
+        if len(q.matrix) == 1:
+            scales = (q.weight * q.matrix[0, included] + ridge[included]) ** -0.5
+            return np.where(included >= first, scales, 0.0)[None]
+        if self._rng.random() * len(included) ** 3 / 10 > COLLAPSED_BUDGET:
+            return None
+        precision = q.weight * q.matrix[np.ix_(included, included)] + np.diag(ridge[included])
+        factor, failed = linalg.lapack.dpotrf(precision, clean=True)
+        return None if failed else linalg.lapack.dtrtri(factor)[0][:, first:]

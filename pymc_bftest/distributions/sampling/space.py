@@ -1,0 +1,215 @@
+"""The coefficients that one sampler moves, laid out as a vector, and their priors as a table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.tensor import TensorVariable as Tensor
+from scipy import special, stats
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.distributions.reading import SpikeAndSlabVariable, fixed_shape
+from pymc_bftest.distributions.sampling import line
+from pymc_bftest.distributions.sampling.families import Law, log_constant, read_law
+from pymc_bftest.distributions.sampling.functions import Parameters, State, StateFunction
+from pymc_bftest.distributions.sampling.kernel import Groups
+from pymc_bftest.errors import UnsupportedModelError
+
+#: A prior of no known family is proposed from as a t law with its median and quartiles.
+STAND_IN = stats.t(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One free variable's place in the vector. ``atom`` is set for the slab of a spike and slab."""
+
+    rv: Tensor
+    shape: tuple[int, ...]
+    columns: slice
+    atom: SpikeAndSlabVariable | None
+    law: Law | None
+
+    @property
+    def name(self) -> str:
+        return self.rv.name
+
+
+class Space:
+    """Companions come first. They only follow the others, which are our own.
+
+    ``view`` is ``model`` without transforms on our variables. A *state* is a point of the view.
+    """
+
+    def __init__(
+        self,
+        model: pm.Model,
+        view: pm.Model,
+        companions: Sequence[Tensor],
+        own: Mapping[Tensor, SpikeAndSlabVariable | None],
+        compile_kwargs: Mapping[str, Any],
+    ) -> None:
+        self.view, self.blocks, self.size = view, [], 0
+        for rv in (*companions, *own):
+            shape = fixed_shape(rv)
+            columns = slice(self.size, self.size + int(np.prod(shape)))
+            self.blocks.append(Block(rv, shape, columns, own.get(rv), read_law(rv)))
+            self.size = columns.stop
+        self.own = self.blocks[len(companions) :]
+        self.first = self.own[0].columns.start
+        self.atoms = [(block, block.atom) for block in self.own if block.atom]
+        self.exact = all(block.law for block in self.blocks)
+        self.groups = self._groups()
+        self._indicator_shapes = [fixed_shape(atom.indicator) for _, atom in self.atoms]
+        self._transforms = {b: t for b in self.own if (t := model.rvs_to_transforms[b.rv])}
+        self._transformed_names = [model.rvs_to_values[b.rv].name for b in self._transforms]
+        self._forward, self._backward = self._conversions(model, compile_kwargs)
+        self._parameters = Parameters(self._parameter_graphs(), compile_kwargs)
+        self._drawn = [block for block in self.own if block.atom or not block.law]
+        self._draw = self._drawn and StateFunction([self._draws(b) for b in self._drawn], None)
+        self._values: dict[Any, Any] = dict(self._parameters.fixed)
+        self._table: tuple[FloatArray, FloatArray] | None = None
+
+    def start_chain(self, rng: np.random.Generator) -> None:
+        if self._draw:
+            self._draw.seed(rng)
+
+    def state_of(self, point: State) -> State:
+        return point | self._backward(point)
+
+    def point_of(self, state: State) -> State:
+        converted = self._forward(state)
+        natural = {block.name for block in self._transforms}
+        return {name: value for name, value in state.items() if name not in natural} | converted
+
+    def read(self, state: State) -> tuple[FloatArray, NDArray[np.bool_]]:
+        """The values, and which of them are included."""
+        values = np.concatenate([state[block.name].ravel() for block in self.blocks], dtype=float)
+        active = np.ones(self.size, dtype=bool)
+        for block, atom in self.atoms:
+            active[block.columns] = state[atom.indicator.name].ravel()[atom.groups.ravel()]
+        return values, active
+
+    def written(self, state: State, values: FloatArray, active: NDArray[np.bool_]) -> State:
+        new = state | {
+            b.name: values[b.columns].reshape(b.shape).astype(b.rv.dtype) for b in self.blocks
+        }
+        for (block, atom), shape in zip(self.atoms, self._indicator_shapes, strict=True):
+            indicator = np.empty(atom.n_groups, dtype=atom.indicator.dtype)
+            indicator[atom.groups.ravel()] = active[block.columns]
+            new[atom.indicator.name] = indicator.reshape(shape)
+        return new
+
+    def prior_draw(self, state: State) -> FloatArray:
+        """Fresh values from each slab, for the excluded coefficients to take."""
+        values = np.zeros(self.size)
+        for block, draw in zip(self._drawn, self._draw(state) if self._draw else (), strict=True):
+            values[block.columns] = draw.ravel()
+        return values
+
+    def fit_stand_ins(self, state: State) -> None:
+        if self.exact:
+            return
+        draws = [self.prior_draw(state) for _ in range(100)]
+        low, median, high = np.quantile(draws, [0.25, 0.5, 0.75], axis=0)
+        scale = np.maximum((high - low) / (2 * STAND_IN.ppf(0.75)), 1e-100)
+        for block in self.own:
+            if not block.law:
+                self._values[block, "loc"] = median[block.columns].reshape(block.shape)
+                self._values[block, "scale"] = scale[block.columns].reshape(block.shape)
+                self._values[block, "height"] = STAND_IN.logpdf(0) - np.log(
+                    self._values[block, "scale"]
+                )
+        self._table = None
+
+    def priors(self, state: State) -> tuple[FloatArray, FloatArray]:
+        """The kernel's table of priors, and the nulls. It also updates the groups' prior odds."""
+        varying = self._parameters.varying(state)
+        self._values |= varying
+        if self._table is None or any(field != "prob" for _, field in varying):
+            self._table = self._tabulate()
+        start = 0
+        for (block, atom), shape in zip(self.atoms, self._indicator_shapes, strict=True):
+            odds = self.groups.log_odds[start : start + atom.n_groups].reshape(shape)
+            odds[...] = special.logit(self._values.get((block, "prob"), 0.5), dtype=float)
+            start += atom.n_groups
+        return self._table
+
+    def _tabulate(self) -> tuple[FloatArray, FloatArray]:
+        fields = (*Law._fields, "height", "distance", "null")
+        columns = np.zeros((len(fields), self.size))
+        for block in self.blocks:
+            for column, field in zip(columns, fields, strict=True):
+                column[block.columns].reshape(block.shape)[...] = self._values.get(
+                    (block, field), 0
+                )
+        return line.tabulate(columns), columns[-1]
+
+    def _parameter_graphs(self) -> dict[Any, Tensor]:
+        graphs = {}
+        for block in self.blocks:
+            fields = (block.law or self._stand_in(block))._asdict()
+            if block.atom:
+                fields["null"] = block.atom.null
+                if block.atom.inclusion_prob is not None:
+                    fields["prob"] = block.atom.inclusion_prob
+                if block.law:
+                    fields["distance"], fields["height"] = log_constant(block.rv, block.law)
+            graphs |= {(block, field): pt.as_tensor(value) for field, value in fields.items()}
+        return dict(
+            zip(graphs, self.view.replace_rvs_by_values(list(graphs.values())), strict=True)
+        )
+
+    def _stand_in(self, block: Block) -> Law:
+        law = Law(line.STUDENT, shape=STAND_IN.args[0])
+        if block not in self._transforms:
+            return law
+        ends = [
+            self._transforms[block].backward(pt.full(block.shape, end), *block.rv.owner.inputs)
+            for end in (np.float64(-700), np.float64(700))
+        ]
+        return law._replace(lower=pt.minimum(*ends), upper=pt.maximum(*ends))
+
+    def _draws(self, block: Block) -> Tensor:
+        parents = {rv: value for rv, value in self.view.rvs_to_values.items() if rv is not block.rv}
+        if getattr(block.rv.owner.op, "_random_fn", True).__class__.__name__ == "partial":
+            raise UnsupportedModelError(
+                f"The prior of '{block.name}' cannot be drawn from. Give its CustomDist a random "
+                "or dist function."
+            )
+        transforms = {rv: self.view.rvs_to_transforms[rv] for rv in parents}
+        return replace_rvs_by_values(
+            [block.rv], rvs_to_values=parents, rvs_to_transforms=transforms
+        )[0]
+
+    def _conversions(self, model: pm.Model, options: Mapping[str, Any]) -> list[Parameters]:
+        forward, backward = {}, {}
+        for (block, transform), name in zip(
+            self._transforms.items(), self._transformed_names, strict=True
+        ):
+            unconstrained = transform.forward(block.rv, *block.rv.owner.inputs)
+            (forward[name],) = self.view.replace_rvs_by_values([unconstrained])
+            (backward[block.name],) = model.replace_rvs_by_values([block.rv])
+        return [Parameters(forward, options), Parameters(backward, options)]
+
+    def _groups(self) -> Groups:
+        members, lengths, family = [], [], []
+        widest = max((atom.n_groups for _, atom in self.atoms), default=0)
+        log_by_size = np.zeros((len(self.atoms), widest + 1))
+        for row, (block, atom) in enumerate(self.atoms):
+            members.append(block.columns.start + np.argsort(atom.groups.ravel(), kind="stable"))
+            lengths.append(np.bincount(atom.groups.ravel()))
+            family += [row] * atom.n_groups
+            if atom.log_model_prior is not None:
+                log_by_size[row, : atom.n_groups + 1] = atom.log_model_prior
+        return Groups(
+            members=np.concatenate([*members, np.arange(self.size)], dtype=np.intp),
+            starts=np.cumsum(np.concatenate([[0], *lengths, [1] * self.size]), dtype=np.intp),
+            log_odds=np.zeros(len(family)),
+            family=np.array(family, dtype=np.intp),
+            log_by_size=log_by_size,
+        )
