@@ -12,12 +12,13 @@ from pytensor.tensor.subtensor import unflatten_index_variables
 from scipy import sparse
 
 from pymc_bftest.arguments import IntArray
+from pymc_bftest.estimators.gaussian.rows import runs
 from pymc_bftest.graph.batched.elementwise import cast, function_of
 from pymc_bftest.graph.batched.pointwise import performer
 from pymc_bftest.graph.batched.program import Traced
 from pymc_bftest.graph.linear.recording import Recording, Role, Step, traced
 from pymc_bftest.graph.linear.slots import Slots, split_magnitude
-from pymc_bftest.graph.linear.terms import Terms, require_room, runs, stacked, total
+from pymc_bftest.graph.linear.terms import Terms, require_room, stacked, total
 
 #: An array of the other variables is looked into only if it, or an ancestor, is larger than this.
 SMALL_ARRAY = 64
@@ -127,10 +128,12 @@ class Expansion:
         return array.gathered(np.broadcast_to(destinations, array.shape), shape)
 
     def cumsum(self, array: Terms, axis: int) -> Terms:
-        along = np.moveaxis(array.positions, axis, -1)
-        lengths = np.arange(array.size) % along.shape[-1] + 1
-        sources = along.ravel()[runs(np.arange(array.size) - lengths + 1, lengths)]
-        entries = (np.ones(len(sources)), (np.repeat(along.ravel(), lengths), sources))
+        along = np.moveaxis(array.positions, axis, -1).ravel()
+        sources = np.flatnonzero(array.counts[along])
+        lengths = array.shape[axis] - sources % array.shape[axis]
+        require_room(lengths.sum())
+        places = (along[runs(sources, lengths)], np.repeat(along[sources], lengths))
+        entries = (np.ones(lengths.sum()), places)
         return array.mapped(sparse.csr_array(entries, shape=(array.size,) * 2), array.shape)
 
     def _reciprocal(self, value: Any) -> Terms:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -101,13 +102,14 @@ class Recording(Tracer):
         with np.errstate(all="ignore"):
             return self.trace(graphs, self._given)
 
-    def arrays(self, points: FloatArray) -> list[Any]:
-        """The inputs of a program of this recording."""
-        parts = zip(self.density.split(points), self.density.blocks, strict=True)
-        return [
-            np.ascontiguousarray(cast(np.moveaxis(part, 0, -1), block.value.type.dtype))
-            for part, block in parts
-        ]
+    def arrays(self, points: FloatArray, present: Sequence[bool] | None = None) -> list[Any]:
+        """The inputs of a program, from points that hold all blocks or only those ``present``."""
+        arrays, start = [], 0
+        for block in compress(self.density.blocks, present or repeat(True)):
+            part = points[:, start : start + block.size].T.reshape(*block.shape, len(points))
+            arrays.append(np.ascontiguousarray(cast(part, block.value.type.dtype)))
+            start += block.size
+        return arrays
 
     def _evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
         outputs = super()._evaluate(node, inputs)

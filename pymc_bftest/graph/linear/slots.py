@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.gaussian.rows import distinct_pairs, runs
 from pymc_bftest.graph.batched.program import Program, Traced
-from pymc_bftest.graph.linear.terms import Terms, distinct_pairs, runs
+from pymc_bftest.graph.linear.terms import Terms, require_room
 
 #: A factor with more terms than this in an element is summed before it multiplies anything.
 LONG_SUM = 4
@@ -77,6 +78,7 @@ class Slots:
         factor = factor.broadcast(shape)
         rows, slots, columns, numbers = array.entries()
         repeats = factor.counts[rows]
+        require_room(repeats.sum())
         partners = runs(factor.matrix.indptr[rows], repeats)
         own = np.repeat(np.arange(len(rows)), repeats)
         slots = self.products(slots[own], factor.slots[factor.matrix.indices[partners]])

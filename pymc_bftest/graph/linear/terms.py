@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.estimators.gaussian.rows import distinct_pairs, summation
 
 #: The most terms in one array. Working on that many takes about 2 GB.
 MAX_TERMS = 30_000_000
@@ -100,8 +100,7 @@ class Terms:
 
     def gathered(self, destinations: IntArray, shape: Shape) -> "Terms":
         """Each element added to its destination in an array of zeros."""
-        entries = (np.ones(self.size), (destinations.ravel(), np.arange(self.size)))
-        return self.mapped(sparse.csr_array(entries, shape=(math.prod(shape), self.size)), shape)
+        return self.mapped(summation(destinations.ravel(), math.prod(shape)), shape)
 
     def scaled(self, factors: Any) -> "Terms":
         each = np.repeat(np.broadcast_to(factors, self.shape).ravel(), self.counts)
@@ -130,18 +129,6 @@ def stacked(parts: Sequence[Terms]) -> Terms:
     matrices, slots, columns = _aligned(parts)
     matrix = sparse.vstack(matrices, format="csr")
     return Terms(matrix.shape[:1], matrix, slots, columns)
-
-
-def distinct_pairs(first: IntArray, second: IntArray) -> tuple[IntArray, IntArray, IntArray]:
-    """Each pair's place among the distinct pairs, and the two halves of those."""
-    places, keys = pd.factorize(first.astype(np.int64) << 32 | second)
-    return places, keys >> 32, keys & (2**32 - 1)
-
-
-def runs(starts: IntArray, lengths: IntArray) -> IntArray:
-    """The ranges with these starts and lengths, end to end."""
-    require_room(lengths.sum())
-    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
 
 
 def require_room(count: Any) -> None:

@@ -1,0 +1,85 @@
+"""The residuals A z + b, with the data separated from what changes between points."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pymc_bftest.arguments import FloatArray, IntArray
+
+#: Rows with more entries than this are worth handing to dense linear algebra.
+LONG_ROW = 8
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Residual i is the sum over k of ``matrix[i, k] * table[slots[k]] * z[nodes[k]]``.
+
+    The table is given later, for each point. Node number ``size`` is the constant 1.
+    """
+
+    matrix: sparse.csr_array
+    slots: IntArray
+    nodes: IntArray
+    size: int
+
+    def subset(self, chosen: Any) -> "Rows":
+        return replace(self, matrix=self.matrix[chosen])
+
+    def incidence(self) -> sparse.csr_array:
+        """Positive where a row involves a node."""
+        return abs(self.matrix.sign()) @ summation(self.nodes, self.size + 1).T.tocsr()
+
+    def by_entry(self) -> tuple[IntArray, IntArray, sparse.csr_array]:
+        """The row and node of each entry of [A b], and the map from the table to their values."""
+        entries = self.matrix.tocoo()
+        places, rows, nodes = distinct_pairs(entries.row, self.nodes[entries.col])
+        shape = (len(rows), self.slots.max(initial=0) + 1)
+        return (
+            rows,
+            nodes,
+            sparse.csr_array((entries.data, (places, self.slots[entries.col])), shape),
+        )
+
+    def shifted(self, origin: FloatArray) -> "Rows":
+        """The same residuals in terms of z - origin."""
+        own = np.arange(len(self.nodes))
+        places, slots, nodes = distinct_pairs(
+            np.tile(self.slots, 2), np.r_[self.nodes, np.full_like(own, self.size)]
+        )
+        numbers = np.r_[np.ones(len(own)), np.append(origin, 0.0)[self.nodes]]
+        change = sparse.csr_array((numbers, (np.tile(own, 2), places)))
+        return Rows(self.matrix @ change, slots, nodes, self.size)
+
+
+def gram(matrix: sparse.csr_array) -> sparse.coo_array:
+    """``matrix.T @ matrix``, with its dense part left to BLAS."""
+    long = np.diff(matrix.indptr) > LONG_ROW
+    if not long.any():
+        return (matrix.T @ matrix).tocoo()
+    short, wide = matrix[~long], matrix[long]
+    full = np.bincount(wide.indices, minlength=wide.shape[1]) > wide.shape[0] / 4
+    dense, thin = wide[:, full].toarray(), wide[:, ~full]
+    mixed = sparse.csr_array(thin.T @ dense)
+    blocks = [[sparse.csr_array(dense.T @ dense), mixed.T], [mixed, thin.T @ thin]]
+    places = np.argsort(np.argsort(~full, kind="stable"))
+    return (sparse.block_array(blocks, format="csr")[places][:, places] + short.T @ short).tocoo()
+
+
+def summation(destinations: IntArray, size: int) -> sparse.csr_array:
+    """The matrix that adds each row of an array to its destination."""
+    count = len(destinations)
+    return sparse.csr_array((np.ones(count), (destinations, np.arange(count))), (size, count))
+
+
+def distinct_pairs(first: IntArray, second: IntArray) -> tuple[IntArray, IntArray, IntArray]:
+    """Each pair's place among the distinct pairs, and the two halves of those."""
+    places, keys = pd.factorize(first.astype(np.int64) << 32 | second)
+    return places, keys >> 32, keys & (2**32 - 1)
+
+
+def runs(starts: IntArray, lengths: IntArray) -> IntArray:
+    """The ranges with these starts and lengths, end to end."""
+    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
