@@ -3,12 +3,14 @@
 from pymc.step_methods import STEP_METHODS
 
 from pymc_bftest.distributions import atom_ops, nonlocal_ops
+from pymc_bftest.distributions.inclusion_draws import inclusion
+from pymc_bftest.distributions.inclusion_result import Inclusion
 from pymc_bftest.distributions.nonlocal_priors import ExponentialMoment, InverseMoment, Moment
 from pymc_bftest.distributions.sampling.step import CoefficientStep
 from pymc_bftest.distributions.spike_and_slab import SpikeAndSlab
 from pymc_bftest.graph.audit.families import LAW, POSITIVE, REAL, SETTING, UNIT, Family, register
 
-__all__ = ["ExponentialMoment", "InverseMoment", "Moment", "SpikeAndSlab"]
+__all__ = ["ExponentialMoment", "Inclusion", "InverseMoment", "Moment", "SpikeAndSlab", "inclusion"]
 
 # Of equally competent step methods, PyMC takes the first.
 STEP_METHODS.insert(0, CoefficientStep)

@@ -79,16 +79,14 @@ def _mode(family: float, shape: float, b: float, a: float, low: float, high: flo
 
 
 @compiled
-def _side(priors: FloatArray, j: int, sign: float, slope: float, curvature: float) -> Any:
-    """The log mass, mode, width and bounds of the target on one side of the prior's centre."""
-    family, loc, scale, shape = (
-        priors[j, FAMILY],
-        priors[j, LOC],
-        priors[j, SCALE],
-        priors[j, SHAPE],
-    )
+def _piece(
+    priors: FloatArray, j: int, slope: float, curvature: float, sign: float, start: float, end: float
+) -> Any:
+    """The log mass, mode, width and bounds of the target between two distances on one side."""
+    family, shape = priors[j, FAMILY], priors[j, SHAPE]
+    loc, scale = priors[j, LOC], priors[j, SCALE]
     first, second = sign * (priors[j, LOWER] - loc) / scale, sign * (priors[j, UPPER] - loc) / scale
-    low, high = max(min(first, second), 0.0), max(first, second)
+    low, high = max(min(first, second), start), min(max(first, second), end)
     if low >= high:
         return -math.inf, 0.0, 1.0, 0.0, 0.0
     a, b = curvature * scale * scale, sign * scale * (slope - curvature * loc)
@@ -116,6 +114,12 @@ def _cdf(cauchy: bool, u: float) -> float:
 
 
 @compiled
+def _weight(log_mass: float, top: float) -> float:
+    """A piece is proposed now and then however small its mass seems, unless it is empty."""
+    return max(math.exp(log_mass - top), 0.002) if log_mass > -math.inf else 0.0
+
+
+@compiled
 def propose(
     priors: FloatArray, j: int, slope: float, curvature: float, t: float, rng: Any
 ) -> tuple[float, float]:
@@ -133,15 +137,26 @@ def propose(
             t = mean + radius * math.cos(2 * math.pi * rng.random())
         return t, (math.log(precision / (2 * math.pi)) - precision * (t - mean) ** 2) / 2
 
-    right, left = _side(priors, j, 1.0, slope, curvature), _side(priors, j, -1.0, slope, curvature)
-    share = 1 / (1 + math.exp(left[0] - right[0]))
-    if left[0] > -math.inf and right[0] > -math.inf:
-        share = min(max(share, 0.002), 0.998)
-    on_right = rng.random() < share if math.isnan(t) else t >= loc
-    _, mode, width, low, high = right if on_right else left
-    sign, share = (1.0, share) if on_right else (-1.0, 1 - share)
     heavy = family == STUDENT or family == INVERSE_MOMENT  # noqa: SIM109
-    tails = 0.03 + (0.6 / (1 + curvature * scale**2) if heavy else 0.0)
+    a, b = curvature * scale**2, scale * (slope - curvature * loc)
+    ahead = math.copysign(1.0, b)
+    # Weak data far out in a heavy tail give their side a second mode, which gets its own piece.
+    cut = abs(b) / (2 * a) if heavy and 0 < a < 1 and b * b > 2 * a else math.inf
+    pieces = (
+        _piece(priors, j, slope, curvature, -ahead, 0.0, math.inf),
+        _piece(priors, j, slope, curvature, ahead, 0.0, cut),
+        _piece(priors, j, slope, curvature, ahead, cut, math.inf),
+    )
+    top = max(pieces[0][0], pieces[1][0], pieces[2][0])
+    behind, near, far = _weight(pieces[0][0], top), _weight(pieces[1][0], top), _weight(pieces[2][0], top)
+    if math.isnan(t):
+        u = rng.random() * (behind + near + far)
+        chosen = int(u >= behind) + int(u >= behind + near)
+    else:
+        chosen = int(ahead * (t - loc) >= 0) + int(ahead * (t - loc) > cut * scale)
+    _, mode, width, low, high = pieces[chosen]
+    sign, share = ahead if chosen else -ahead, (behind, near, far)[chosen] / (behind + near + far)
+    tails = 0.03 + (0.6 / (1 + a) if heavy else 0.0)
     if math.isnan(t):
         cauchy = rng.random() < tails
         p = _cdf(cauchy, low) + rng.random() * (_cdf(cauchy, high) - _cdf(cauchy, low))

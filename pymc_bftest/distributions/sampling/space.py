@@ -107,7 +107,14 @@ class Space:
     def prior_draw(self, state: State) -> FloatArray:
         """Fresh values from each slab, for the excluded coefficients to take."""
         values = np.zeros(self.size)
-        for block, draw in zip(self._drawn, self._draw(state) if self._draw else (), strict=True):
+        try:
+            draws = self._draw(state) if self._draw else []
+        except NotImplementedError as error:
+            raise UnsupportedModelError(
+                f"The prior of one of {[block.name for block in self._drawn]} cannot be drawn "
+                "from. Give its CustomDist a random or dist function."
+            ) from error
+        for block, draw in zip(self._drawn, draws, strict=True):
             values[block.columns] = draw.ravel()
         return values
 
@@ -176,11 +183,6 @@ class Space:
 
     def _draws(self, block: Block) -> Tensor:
         parents = {rv: value for rv, value in self.view.rvs_to_values.items() if rv is not block.rv}
-        if getattr(block.rv.owner.op, "_random_fn", True).__class__.__name__ == "partial":
-            raise UnsupportedModelError(
-                f"The prior of '{block.name}' cannot be drawn from. Give its CustomDist a random "
-                "or dist function."
-            )
         transforms = {rv: self.view.rvs_to_transforms[rv] for rv in parents}
         return replace_rvs_by_values(
             [block.rv], rvs_to_values=parents, rvs_to_transforms=transforms

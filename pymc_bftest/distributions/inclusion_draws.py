@@ -1,0 +1,277 @@
+"""Reads inclusion probabilities from posterior draws."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray, one_of, whole_number
+from pymc_bftest.distributions.inclusion_priors import describe_priors, prior_inclusion
+from pymc_bftest.distributions.inclusion_result import Inclusion
+from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
+from pymc_bftest.errors import DrawsError, InputError
+from pymc_bftest.estimators.chains import (
+    LARGEST_DIVERGENT_SHARE,
+    LARGEST_R_HAT,
+    Chains,
+    effective_size,
+)
+from pymc_bftest.graph.audit.laws import constant
+from pymc_bftest.graph.bambi import is_bambi_model, pymc_model_of
+from pymc_bftest.graph.density import Block
+from pymc_bftest.graph.draws import _values, as_tree, statistic
+from pymc_bftest.graph.shapes import shape_of
+from pymc_bftest.results import Check, OnFailure, enforce
+from pymc_bftest.results.checks import ON_FAILURE
+
+LARGEST_ERROR = 0.05
+LEAST_DRAWS = 100
+#: An event that N independent draws all missed has probability below 3 / N, with 95% confidence.
+RULE_OF_THREE = 3
+
+
+def inclusion(
+    idata: xr.DataTree,
+    *,
+    model: pm.Model | None = None,
+    var_names: str | Sequence[str] | None = None,
+    n_models: int = 20,
+    on_failure: OnFailure = "raise",
+) -> Inclusion:
+    """The inclusion probability of each `SpikeAndSlab` element, and its posterior if included.
+
+    Parameters
+    ----------
+    idata : DataTree
+        From ``pm.sample()``.
+    model : Model, optional
+        By default, the model of the ``with`` context.
+    var_names : str or list of str, optional
+        By default, every spike-and-slab variable.
+    n_models : int, default 20
+        How many of the most probable models to keep.
+    on_failure : {"raise", "warn"}
+        What to do if the chains have not converged.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     effect = bft.SpikeAndSlab("effect", pm.Normal.dist(0, 1))
+    ...     mean = pm.Normal("mean", effect, 0.2, observed=0.48)
+    ...     result = bft.inclusion(pm.sample(cores=1, random_seed=1, quiet=True))
+    >>> bool(abs(result.inclusion["effect"] - 0.758) < 4 * result.error["effect"])
+    True
+    """
+    one_of("on_failure", on_failure, ON_FAILURE)
+    whole_number("n_models", n_models)
+    idata, model = as_tree(idata), _model(model)
+    variables = _chosen(model, var_names)
+    read = [_read(model, variable, idata["posterior"]) for variable in variables]
+    included, values, null = (np.concatenate(part, axis=-1) for part in zip(*read, strict=True))
+    index = pd.Index([label for v in variables for label in _labels(model, v.name, v.groups.shape)])
+
+    # Elements of a group share an indicator, so each is analysed once.
+    offsets = np.cumsum([0, *(variable.n_groups for variable in variables)])
+    group = np.concatenate([v.groups.ravel() + o for v, o in zip(variables, offsets, strict=False)])
+    indicators = included[..., np.unique(group, return_index=True)[1]]
+    terms = [label for variable in variables for label in _group_labels(model, variable)]
+    priors = [prior_inclusion(model, variable) for variable in variables]
+    table = _probabilities(indicators, *(np.concatenate(p) for p in zip(*priors, strict=True)))
+
+    checks = _checks(indicators, table, terms, statistic(idata, "diverging"))
+    enforce(checks, on_failure)
+    table = table.iloc[group].set_axis(index)
+    return Inclusion(
+        **{name: table[name] for name in table},
+        slab=_within_slab(included, values, null).set_axis(index),
+        coef=pd.Series(values.mean(axis=(0, 1)), index, name="coef"),
+        null=pd.Series(null, index, name="null"),
+        top_models=_top_models(indicators, terms, n_models),
+        priors=describe_priors(model, variables),
+        n_chains=included.shape[0],
+        n_draws=included.shape[1],
+        n_observations=sum(int(np.prod(shape_of(rv))) for rv in model.observed_RVs),
+        checks=checks,
+        notes=_notes(table),
+    )
+
+
+def _model(model: Any) -> pm.Model:
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
+    model = pymc_model_of(model) if is_bambi_model(model) else model
+    if not isinstance(model, pm.Model):
+        raise InputError("Pass the PyMC model as model=, or call this inside `with model:`.")
+    return model.root
+
+
+def _chosen(model: pm.Model, var_names: Any) -> list[SpikeAndSlabVariable]:
+    found = {variable.name: variable for variable in spike_and_slab_variables(model)}
+    if not found:
+        raise InputError(
+            "The model has no bft.SpikeAndSlab variable, so nothing in it can equal a null "
+            "exactly. Give one that prior, or test a continuous parameter with bft.point_null."
+        )
+    names = [var_names] if isinstance(var_names, str) else var_names or found
+    for name in names:
+        one_of("var_names", name, found)
+    return [found[name] for name in dict.fromkeys(names)]
+
+
+def _read(
+    model: pm.Model, variable: SpikeAndSlabVariable, posterior: xr.DataTree
+) -> tuple[NDArray[np.bool_], FloatArray, FloatArray]:
+    """Whether each element is included and its value, as (chain, draw, element), and its null."""
+    shape, null = variable.groups.shape, constant(variable.null)
+    null = np.broadcast_to(np.nan if null is None else null, shape).ravel()
+    random_null = np.isnan(null).any()
+    if variable.name in posterior or random_null:
+        values = _stored(model, variable, variable.name, shape, posterior)
+        if not random_null and variable.indicator.name not in posterior:
+            return values != null, values, null
+    else:
+        values = _stored(model, variable, variable.slab.name, shape, posterior)
+    indicator = _stored(
+        model, variable, variable.indicator.name, shape_of(variable.indicator), posterior
+    )
+    included = indicator[..., variable.groups.ravel()] != 0
+    if variable.name not in posterior:
+        return included, np.where(included, values, null), null
+    if not random_null and (~included & (values != null)).any():
+        raise DrawsError(
+            f"Excluded draws of '{variable.name}' differ from the model's null, so they come from "
+            "another model. Sample this one."
+        )
+    return included, values, null
+
+
+def _stored(
+    model: pm.Model,
+    variable: SpikeAndSlabVariable,
+    name: str,
+    shape: tuple[int, ...],
+    posterior: xr.DataTree,
+) -> Any:
+    if name not in posterior:
+        raise DrawsError(
+            f"The draws lack '{name}'. Either they come from another model, or var_names= left it "
+            "out: sample again with it."
+        )
+    block = Block(name, variable.slab, variable.slab, shape, slice(0), discrete=False)
+    values = _values(model, block, posterior[name])
+    return values.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
+
+
+def _labels(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[str]:
+    dims = model.named_vars_to_dims.get(name) or (None,) * len(shape)
+    axes = [model.coords.get(dim) or range(n) for dim, n in zip(dims, shape, strict=True)]
+    cells = (", ".join(map(str, cell)) for cell in itertools.product(*axes))
+    return [f"{name}[{cell}]" for cell in cells] if shape else [name]
+
+
+def _group_labels(model: pm.Model, variable: SpikeAndSlabVariable) -> list[str]:
+    dim = f"{variable.name}_group"
+    if model.named_vars_to_dims.get(variable.indicator.name) == (dim,):
+        return [f"{variable.name}[{label}]" for label in model.coords[dim]]
+    return _labels(model, variable.name, variable.groups.shape)
+
+
+def _probabilities(
+    indicators: NDArray[np.bool_], prior: FloatArray, prior_error: FloatArray
+) -> pd.DataFrame:
+    chains, draws, _ = indicators.shape
+    if chains * draws < LEAST_DRAWS or draws < LEAST_DRAWS / 10:
+        raise DrawsError(
+            f"{chains * draws} draws are too few to estimate a probability and its error. Keep at "
+            f"least {LEAST_DRAWS}; PyMC's default is enough."
+        )
+    share = indicators.mean(axis=(0, 1))
+    moved = (share > 0) & (share < 1)
+    ess = np.array(
+        [effective_size(series.astype(float)) for series in indicators.transpose(2, 0, 1)]
+    )
+    # An indicator that never moved shows nothing of its own mixing, so it is given the others'.
+    ess[~moved] = np.median(ess[moved]) if moved.any() else chains * draws
+    edge = np.minimum(RULE_OF_THREE / ess, 0.5)
+    bounded = np.where(moved, share, np.clip(share, edge, 1 - edge))
+    error = np.where(moved, np.sqrt(share * (1 - share) / ess), 1 / ess)
+    decided = (prior == 0) | (prior == 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log_bf = special.logit(bounded) - special.logit(prior)
+        log_error = np.hypot(error / (share * (1 - share)), prior_error / (prior * (1 - prior)))
+    return pd.DataFrame(
+        {
+            "inclusion": share,
+            "error": np.where(decided, 0.0, error),
+            "prior_inclusion": prior,
+            "log_bf": np.where(decided, np.nan, log_bf),
+            "log_bf_error": np.where(moved, log_error, np.nan),
+            "bound": np.where(moved | decided, "", np.where(share == 1, "lower", "upper")),
+            "ess": ess,
+        }
+    )
+
+
+def _checks(
+    indicators: NDArray[np.bool_], table: pd.DataFrame, terms: list[str], diverging: Any
+) -> tuple[Check, ...]:
+    def longer(worst: int) -> str:
+        return f"The chains have not converged for '{terms[worst]}'. Sample for longer."
+
+    errors = table["error"].to_numpy()
+    checks = [Check.at_most("largest error", errors.max(), LARGEST_ERROR, longer(errors.argmax()))]
+    # R-hat says little about an indicator that moved only a few times; its error says more.
+    common = np.flatnonzero(table["inclusion"].between(0.02, 0.98))
+    if len(common):
+        r_hats = Chains(indicators[..., common].astype(float), terms).r_hats
+        advice = longer(common[r_hats.argmax()])
+        checks.append(Check.at_most("R-hat", r_hats.max(), LARGEST_R_HAT, advice))
+    if diverging is not None and diverging.any():
+        limit = int(LARGEST_DIVERGENT_SHARE * indicators.shape[0] * indicators.shape[1])
+        advice = "NUTS missed part of the posterior. Raise target_accept, or reparameterise."
+        checks.append(Check.at_most("divergences", diverging.sum(), limit, advice))
+    return tuple(checks)
+
+
+def _within_slab(included: NDArray[np.bool_], values: FloatArray, null: FloatArray) -> pd.DataFrame:
+    rows = np.full((len(null), 5), np.nan)
+    for j in np.flatnonzero(included.any(axis=(0, 1))):
+        draws = values[..., j][included[..., j]]
+        sd = draws.std(ddof=1) if len(draws) > 1 else np.nan
+        above = np.heaviside(draws - null[j], 0).mean()
+        rows[j] = draws.mean(), sd, *np.quantile(draws, [0.025, 0.975]), above
+    table = pd.DataFrame(rows, columns=["mean", "sd", "lower", "upper", "prob_above_null"])
+    return table.assign(draws=included.sum(axis=(0, 1)))
+
+
+def _top_models(indicators: NDArray[np.bool_], terms: list[str], count: int) -> pd.DataFrame:
+    flat = indicators.reshape(-1, len(terms))
+    visits, _ = pd.factorize(np.array([row.tobytes() for row in np.packbits(flat, axis=1)], object))
+    rows = []
+    for pattern in np.argsort(-np.bincount(visits), kind="stable")[:count]:
+        here = (visits == pattern).astype(float)
+        chosen = [terms[j] for j in np.flatnonzero(flat[here.argmax()])]
+        ess = effective_size(here.reshape(indicators.shape[:2]))
+        error = max(here.std() / np.sqrt(ess), 1 / ess)
+        rows.append((", ".join(chosen) or "(none)", len(chosen), here.mean(), error))
+    return pd.DataFrame(rows, columns=["terms", "size", "probability", "error"])
+
+
+def _notes(table: pd.DataFrame) -> tuple[str, ...]:
+    notes = []
+    if (table["bound"] != "").any():
+        notes.append(
+            "Where an indicator never moved, the Bayes factor is a 95% bound. For its value, "
+            "compare the models with and without the term, using bft.bayes_factor."
+        )
+    if table["prior_inclusion"].isna().any():
+        notes.append(
+            "A Potential or an improper prior bears on some indicators, so their prior "
+            "probabilities and Bayes factors are unknown."
+        )
+    return tuple(notes)
