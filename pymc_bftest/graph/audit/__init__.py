@@ -1,0 +1,1 @@
+"""Decides whether a model's log density is normalised, and by what constant it is not."""

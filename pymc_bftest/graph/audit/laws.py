@@ -1,0 +1,189 @@
+"""Reads a random variable's distribution, looking through whatever wraps it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import walk
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from pymc_bftest.graph.audit.families import LAW, Bound, Domain, Family, family_of, is_a
+from pymc_bftest.graph.batched import constant_values
+
+MIXTURES = ("Mixture", "Hurdle")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    #: As `Family.parameters` spells it.
+    key: str
+    domain: Domain
+    value: Variable
+
+    @property
+    def name(self) -> str:
+        return self.key.removeprefix("1/").removesuffix("=")
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """A distribution as it stands in the graph.
+
+    Attributes
+    ----------
+    family : Family or None
+        None if it is not on the list, or if it is a ``formula``.
+    components : tuple of Law
+        The distributions that it is built from.
+    formula : Variable or None
+        For ``CustomDist(dist=...)``, the expression from which PyMC derives the density.
+    marginalised : tuple of Law
+        Variables that pymc-extras has summed or integrated out of it.
+    partial : bool
+        Whether the variable is only the observed, or only the missing, part of the distribution.
+    in_loop : bool
+        Whether it is a step inside a Scan, where its parameters cannot be evaluated.
+    """
+
+    rv: Variable
+    name: str
+    family: Family | None = None
+    parameters: tuple[Parameter, ...] = ()
+    components: tuple["Law", ...] = ()
+    formula: Variable | None = None
+    marginalised: tuple["Law", ...] = ()
+    partial: bool = False
+    in_loop: bool = False
+    values: dict[str, Variable] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", {p.name: p.value for p in self.parameters})
+
+    @property
+    def kind(self) -> str:
+        """The family's name; empty if there is none, whatever name the user gave."""
+        return self.family.name if self.family else ""
+
+    @property
+    def discrete(self) -> bool:
+        return not self.rv.type.dtype.startswith("float")
+
+    @property
+    def improper(self) -> bool:
+        return any(part.kind in ("Flat", "HalfFlat") for part in self.parts())
+
+    def parts(self) -> Iterator["Law"]:
+        """This distribution and every one inside it."""
+        yield self
+        for inner in (*self.components, *self.marginalised):
+            yield from inner.parts()
+
+    def bounds(self) -> tuple[Variable, Variable]:
+        """The family's own bounds on the support, whatever its components add."""
+        lower, upper = (self.family or Family(self.name)).support
+        return self._bound(lower), self._bound(upper)
+
+    def _bound(self, bound: Bound) -> Variable:
+        if isinstance(bound, str):
+            return self.values[bound]
+        return bound(self.values) if callable(bound) else pt.constant(bound, dtype="float64")
+
+
+def read_law(rv: Variable) -> Law:
+    node = rv.owner
+    op = node.op
+    if is_a(op, "PartialObservedRV"):
+        return replace(read_law(node.inputs[0]), partial=True)
+    if is_a(op, "EnumerableMarginalRV", "NormalNormalMarginalRV"):
+        inner = inlined(node)
+        return replace(read_law(inner[rv.index]), marginalised=(read_law(inner[0]),))
+    if is_a(op, "CustomSymbolicDistRV") and op.inline_logprob:
+        return _derived_law(rv, type(op).__name__, inlined(node)[rv.index], node.inputs)
+    family = family_of(op)
+    if family is None:
+        inputs = (Parameter("a parameter", Domain("anything"), v) for v in _inputs(node))
+        return Law(rv, type(op).__name__.removesuffix("RV"), parameters=tuple(inputs))
+    slots = list(family.parameters.items())
+    parameters = tuple(
+        Parameter(*slots[min(i, len(slots) - 1)], value) for i, value in enumerate(_inputs(node))
+    )
+    components = tuple(read_law(p.value) for p in parameters if p.domain is LAW)
+    return Law(rv, family.name, family, parameters, components)
+
+
+def _inputs(node: Apply) -> list[Variable]:
+    op = node.op
+    if is_a(op, "TruncatedRV"):
+        *base, lower, upper = node.inputs
+        return [op.base_rv_op.make_node(*base).default_output(), lower, upper]
+    if isinstance(op, RandomVariable) or "[size]" in (getattr(op, "extended_signature", "") or ""):
+        return list(op.dist_params(node))
+    inputs = [v for v in node.inputs if not isinstance(v.type, RandomType)]
+    return inputs[1:] if is_a(op, "KroneckerNormalRV") else inputs
+
+
+def _derived_law(rv: Variable, name: str, formula: Variable, given: Collection[Variable]) -> Law:
+    components: list[Law] = []
+    for source in random_parents([formula], given):
+        if isinstance(source.owner.op, Scan):
+            steps = random_parents(source.owner.op.inner_outputs)
+            components += [replace(read_law(step), in_loop=True) for step in steps]
+        else:
+            components.append(read_law(source))
+    parameters = tuple(Parameter("a parameter", Domain("anything"), v) for v in _inputs(rv.owner))
+    return Law(rv, name, None, parameters, tuple(components), formula)
+
+
+def inlined(node: Apply) -> list[Variable]:
+    """The outputs of an operation that wraps a graph, written in terms of its inputs."""
+    return list(node.op.fgraph.bind(list(node.inputs)))
+
+
+def is_random(variable: Variable) -> bool:
+    node = variable.owner
+    if node is None or isinstance(variable.type, RandomType):
+        return False
+    return isinstance(node.op, MeasurableOp) or (
+        any(isinstance(v.type, RandomType) for v in node.inputs)
+    )
+
+
+def random_parents(
+    graphs: Iterable[Variable], blockers: Collection[Variable] = (), *, shapes: bool = False
+) -> list[Variable]:
+    """The nearest random variables behind ``graphs``; with ``shapes``, also for a shape alone."""
+
+    def behind(variable: Variable) -> list[Variable]:
+        node = variable.owner
+        if node is None or variable in blockers or isinstance(variable.type, RandomType):
+            return []
+        if is_random(variable) or (not shapes and is_a(node.op, "Shape", "Shape_i")):
+            return []
+        return node.inputs
+
+    return [v for v in walk(graphs, behind) if v not in blockers and is_random(v)]
+
+
+def random_ancestors(graphs: Iterable[Variable], blockers: Collection[Variable]) -> set[Variable]:
+    """Every random variable behind ``graphs``, short of ``blockers``."""
+
+    def behind(variable: Variable) -> list[Variable]:
+        return random_parents(variable.owner.inputs, blockers)
+
+    return set(walk(random_parents(graphs, blockers), behind))
+
+
+def constant(variable: Variable) -> NDArray[Any] | None:
+    """The present value of a graph, or None if it is random."""
+    if isinstance(variable, Constant):
+        return variable.data
+    if random_parents([variable], shapes=True):
+        return None
+    return np.asarray(constant_values([variable])[0])

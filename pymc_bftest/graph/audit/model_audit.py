@@ -1,0 +1,224 @@
+"""The audit of one model: every variable is passed, corrected or refused."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import log2
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_bftest.errors import ImproperPriorError, UnsupportedModelError
+from pymc_bftest.graph.audit import refusals
+from pymc_bftest.graph.audit.constants import missing_constants
+from pymc_bftest.graph.audit.declarations import Declarations
+from pymc_bftest.graph.audit.images import covers, read_image
+from pymc_bftest.graph.audit.laws import Law, random_ancestors, random_parents, read_law
+from pymc_bftest.graph.audit.ranges import Ranges
+from pymc_bftest.graph.audit.restrictions import (
+    Renormaliser,
+    Restriction,
+    log_indicator,
+    transform_restriction,
+)
+from pymc_bftest.graph.audit.validity import Condition, has_missing_values, open_conditions
+from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.prior_draws import PriorSampler
+from pymc_bftest.results import Correction
+
+#: The search for invalid parameters: its first and largest number of draws, and its budget.
+FIRST_SEARCH, LARGEST_SEARCH, SEARCH_WORK = 64, 2**14, 1.5e7
+
+
+@dataclass(frozen=True)
+class _Doubt:
+    name: str
+    condition: Condition
+
+
+class Audit:
+    """Making one raises every refusal that needs no simulation."""
+
+    def __init__(self, model: pm.Model, declarations: Declarations) -> None:
+        self.model, self._declared = model, declarations
+        self.laws = {rv: read_law(rv) for rv in model.basic_RVs}
+        refusals.check_evaluation(model, self.laws)
+        declarations.check_against(model)
+        self.prior_potentials = [
+            p for p in model.potentials if declarations.potentials[p.name] == "prior"
+        ]
+        for rv in model.observed_RVs:
+            self._check_likelihood(rv, self.laws[rv])
+        for rv in model.free_RVs:
+            self._check_prior(rv, self.laws[rv])
+        transforms = model.rvs_to_transforms
+        self.images = {
+            rv: read_image(rv, self.laws[rv], transforms[rv], vouched=self._is_vouched(rv))
+            for rv in model.free_RVs
+        }
+        self._ranges = Ranges({rv: (i.lower, i.upper) for rv, i in self.images.items()})
+        #: The variables whose transform may cut off part of their support.
+        self.truncated = [rv for rv in model.free_RVs if not self._is_covered(rv)]
+        # The observed and the missing part of an imputed variable have one constant between them.
+        once = {law.rv: (rv, law) for rv, law in self.laws.items() if rv not in self.shared}
+        self._constants = [
+            correction
+            for rv, law in once.values()
+            for correction in missing_constants(rv.name, law, self._ranges)
+        ]
+
+    @cached_property
+    def shared(self) -> list[Variable]:
+        """Those declared ``shared_improper``, less any whose prior is plainly proper."""
+        weighted = random_parents(self.prior_potentials)
+        return [
+            rv
+            for rv in self.model.free_RVs
+            if rv.name in self._declared.shared_improper
+            and (self.laws[rv].improper or rv in weighted or not _is_listed(self.laws[rv]))
+        ]
+
+    def _is_vouched(self, rv: Variable) -> bool:
+        return self._declared.vouches_for(rv.name) or rv in self.shared
+
+    def _check_likelihood(self, rv: Variable, law: Law) -> None:
+        if law.improper:
+            raise ImproperPriorError(
+                f"'{rv.name}' is observed, but its distribution is or contains a Flat one, so the "
+                "data have no probability. Give it a proper distribution, init_dist included."
+            )
+        if not self._is_vouched(rv):
+            refusals.check_listed(rv.name, law)
+
+    def _check_prior(self, rv: Variable, law: Law) -> None:
+        if (
+            law.improper
+            and rv not in self.shared
+            and rv not in random_parents(self.prior_potentials)
+        ):
+            flat = next(part for part in law.parts() if part.kind in ("Flat", "HalfFlat"))
+            where = "" if flat is law else f" inside its {law.name}"
+            raise ImproperPriorError(
+                f"'{rv.name}' has a {flat.name} prior{where}, so this model's marginal likelihood "
+                "is defined only up to an arbitrary constant. Give it a proper prior on the scale "
+                "of effects you expect. If it is a nuisance parameter with the same prior in every "
+                f"model compared, pass shared_improper=[{rv.name!r}]."
+            )
+        refusals.check_no_atoms(rv.name, law)
+        if not self._is_vouched(rv):
+            refusals.check_listed(rv.name, law)
+            refusals.check_smooth(rv.name, law)
+
+    def corrections(
+        self, density: ModelDensity, rng: np.random.Generator, target_error: float
+    ) -> list[Correction]:
+        """What to add to the log integral of ``density``, once its circles are cut open."""
+        by_transforms = [r for rv in self.model.free_RVs if (r := self._by_transform(rv))]
+        by_potentials = [
+            Restriction(
+                name=potential.name,
+                reason="A Potential in the prior changes its mass.",
+                log_weight=potential.sum(),
+                bounded=False,
+            )
+            for potential in self.prior_potentials
+        ]
+        every = [*by_transforms, *self._by_validity(density, by_transforms, rng), *by_potentials]
+        own = [restriction for restriction in every if not self._is_shared(restriction)]
+        renormaliser = Renormaliser(density, self.images, self._constants, rng, target_error)
+        return [*self._constants, *renormaliser.corrections(own)]
+
+    def _is_covered(self, rv: Variable) -> bool:
+        law, image = self.laws[rv], self.images[rv]
+        # A density that the user vouches for is taken to be normalised over its transform's range.
+        covered = image.first is None or not _is_listed(law) or covers(image, law, self._ranges)
+        if image.circular and not covered:
+            raise UnsupportedModelError(
+                f"'{rv.name}' has the circular transform, but its prior reaches beyond (-π, π). "
+                "Use pm.VonMises, or pm.Uniform(-np.pi, np.pi)."
+            )
+        return covered
+
+    def _by_transform(self, rv: Variable) -> Restriction | None:
+        image, truncates = self.images[rv], rv in self.truncated
+        if image.ascending is None and not truncates:
+            return None
+        transform = self.model.rvs_to_transforms[rv]
+        return transform_restriction(rv, self.laws[rv], image, transform, truncates=truncates)
+
+    def _is_shared(self, restriction: Restriction) -> bool:
+        """Whether it belongs to the shared improper prior, whose constant is left to cancel."""
+        if restriction.rv in self.shared:
+            return True
+        variables = random_ancestors([restriction.log_weight], self.model.observed_RVs)
+        improper = [rv.name for rv in self.shared if rv in variables]
+        if not improper or restriction.exact:
+            return False
+        if variables <= set(self.shared):
+            return True
+        raise ImproperPriorError(
+            f"'{restriction.name}' ties proper priors to the improper one of "
+            f"{', '.join(map(repr, improper))}, so they cannot be normalised. {restriction.reason} "
+            "Keep the improper prior in a Potential of its own, or make it proper."
+        )
+
+    def _by_validity(
+        self, density: ModelDensity, by_transforms: list[Restriction], rng: np.random.Generator
+    ) -> list[Restriction]:
+        doubts = [
+            _Doubt(rv.name, condition)
+            for rv, law in self.laws.items()
+            for condition in open_conditions(law, self._ranges)
+        ]
+        if not doubts:
+            return []
+        restrictions = []
+        failures = self._failure_rates(density, doubts, by_transforms, rng)
+        for doubt, rate in zip(doubts, failures, strict=True):
+            if rate:
+                restrictions.append(self._invalid(doubt, rate))
+        return restrictions
+
+    def _failure_rates(
+        self,
+        density: ModelDensity,
+        doubts: list[_Doubt],
+        by_transforms: list[Restriction],
+        rng: np.random.Generator,
+    ) -> list[float]:
+        """How often each condition fails at prior draws that the transforms can reach."""
+        conditions = [doubt.condition.holds for doubt in doubts]
+        involved = random_ancestors(conditions, self.model.observed_RVs)
+        reach = pt.add(np.float64(0), *(r.log_weight for r in by_transforms if r.rv in involved))
+        ascending = {rv: i.ascending for rv, i in self.images.items() if i.ascending is not None}
+        sampler, size = PriorSampler(density, ascending), FIRST_SEARCH
+        reached, *held = sampler([reach, *conditions], size, rng)
+        if involved and (growth := min(SEARCH_WORK / sampler.work, LARGEST_SEARCH / size)) >= 2:
+            size *= 2 ** int(log2(growth))
+            reached, *held = sampler([reach, *conditions], size, rng, sobol=True)
+        return [float((~holds & (reached == 0)).mean()) for holds in held]
+
+    def _invalid(self, doubt: _Doubt, rate: float) -> Restriction:
+        condition = doubt.condition
+        parents = [rv.name for rv in random_parents([condition.holds]) if rv.name]
+        culprits = ", ".join(map(repr, parents))
+        if not parents or (rate == 1 and has_missing_values(condition)):
+            raise UnsupportedModelError(
+                f"'{doubt.name}' has an invalid parameter: {condition.text}. Check its inputs, "
+                "above all for missing values in a predictor; no row is dropped for you."
+            )
+        if condition.in_mixture:
+            raise UnsupportedModelError(
+                f"In a component of '{doubt.name}', {condition.text}, but the prior of {culprits} "
+                "allows other values, at which the mixture loses mass. Give it a prior that keeps "
+                "the parameter valid."
+            )
+        reason = f"The prior of {culprits} allows invalid values: {condition.text}."
+        return Restriction(
+            name=doubt.name, reason=reason, log_weight=log_indicator(condition.holds)
+        )
+
+
+def _is_listed(law: Law) -> bool:
+    return all(part.family is not None or part.formula is not None for part in law.parts())

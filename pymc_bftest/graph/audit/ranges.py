@@ -1,0 +1,235 @@
+"""Interval arithmetic on a graph: proves most parameters valid without drawing anything."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from math import inf, pi
+
+import numpy as np
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.tensor.elemwise import Elemwise
+from scipy import sparse, special
+
+from pymc_bftest.graph.audit.families import is_a
+from pymc_bftest.graph.audit.laws import MIXTURES, Law, is_random, read_law
+
+
+@dataclass(frozen=True)
+class Range:
+    """Bounds on every element. Where it is not ``defined``, an element may also be NaN."""
+
+    lower: float = -inf
+    upper: float = inf
+    defined: bool = True
+
+    def within(self, lower: float, upper: float) -> bool:
+        return self.defined and lower <= self.lower and self.upper <= upper
+
+
+class Ranges:
+    """The range of any expression under the prior. ``images`` are those of the transforms."""
+
+    def __init__(self, images: Mapping[Variable, tuple[Variable, Variable]]) -> None:
+        self._images = images
+        self._known: dict[Variable, Range] = {}
+
+    def __call__(self, variable: Variable) -> Range:
+        # An explicit stack, because a model built in a loop is deeper than Python's.
+        stack = [variable]
+        while stack:
+            top = stack[-1]
+            computed = top.owner is not None and not is_random(top)
+            waiting = [v for v in top.owner.inputs if v not in self._known] if computed else []
+            if waiting:
+                stack += waiting
+            elif stack.pop() not in self._known:
+                self._known[top] = self._range(top)
+        return self._known[variable]
+
+    def support(self, law: Law) -> Range:
+        if law.formula is not None:
+            return self(law.formula)
+        if law.kind in MIXTURES:
+            return _union(*map(self.support, law.components))
+        own = self._between(*law.bounds())
+        if law.kind == "Truncated":
+            return _overlap(own, self.support(law.components[0]))
+        return own
+
+    def _is_share(self, variable: Variable) -> bool:
+        """Whether it is a / (a + b) with both positive, as in a negative binomial's p."""
+        if not _is_elementwise(variable, "TrueDiv"):
+            return False
+        part, whole = map(_unpadded, variable.owner.inputs)
+        terms = whole.owner.inputs if _is_elementwise(whole, "Add") else []
+        return part in map(_unpadded, terms) and all(self._known[t].lower >= 0 for t in terms)
+
+    def _between(self, lower: Variable, upper: Variable) -> Range:
+        return Range(self(lower).lower, self(upper).upper)
+
+    def _range(self, variable: Variable) -> Range:
+        if isinstance(variable, Constant):
+            return _of_data(variable.data)
+        if isinstance(variable, SharedVariable):
+            return _of_data(variable.get_value(borrow=True))
+        if variable.owner is None:
+            return Range()
+        if is_random(variable):
+            support = self.support(read_law(variable))
+            image = self._between(*self._images[variable]) if variable in self._images else Range()
+            return _overlap(support, image)
+        inputs = [self._known[v] for v in variable.owner.inputs]
+        with np.errstate(all="ignore"):
+            result = Range(0, 1) if self._is_share(variable) else _apply(variable.owner, inputs)
+        if np.isnan([result.lower, result.upper]).any():
+            result = Range(defined=result.defined)
+        return Range(result.lower, result.upper, all(r.defined for r in [result, *inputs]))
+
+
+def _is_elementwise(variable: Variable, name: str) -> bool:
+    return variable.owner is not None and is_a(getattr(variable.owner.op, "scalar_op", None), name)
+
+
+def _unpadded(variable: Variable) -> Variable:
+    padded = variable.owner is not None and getattr(variable.owner.op, "is_left_expand_dims", False)
+    return _unpadded(variable.owner.inputs[0]) if padded else variable
+
+
+def _of_data(data: object) -> Range:
+    if sparse.issparse(data):
+        data = np.append(data.data, 0)  # type: ignore[attr-defined]
+    array = np.asarray(data)
+    if array.dtype.kind not in "biuf" or array.size == 0:
+        return Range()
+    lower, upper = float(array.min()), float(array.max())
+    return Range(defined=False) if np.isnan(lower) else Range(lower, upper)
+
+
+def _union(*ranges: Range) -> Range:
+    return Range(min(r.lower for r in ranges), max(r.upper for r in ranges))
+
+
+def _overlap(a: Range, b: Range) -> Range:
+    return Range(max(a.lower, b.lower), min(a.upper, b.upper))
+
+
+def _add(a: Range, b: Range) -> Range:
+    return Range(a.lower + b.lower, a.upper + b.upper)
+
+
+def _negate(a: Range) -> Range:
+    return Range(-a.upper, -a.lower)
+
+
+def _multiply(a: Range, b: Range) -> Range:
+    corners = [x * y if x and y else 0.0 for x in (a.lower, a.upper) for y in (b.lower, b.upper)]
+    return Range(min(corners), max(corners))
+
+
+def _reciprocal(a: Range) -> Range:
+    if a.lower >= 0:
+        return Range(np.divide(1.0, a.upper), np.divide(1.0, abs(a.lower)))
+    return _negate(_reciprocal(_negate(a))) if a.upper <= 0 else Range()
+
+
+def _absolute(a: Range) -> Range:
+    return Range(max(a.lower, -a.upper, 0.0), max(a.upper, -a.lower))
+
+
+def _power(base: Range, exponent: Range) -> Range:
+    if base.lower >= 0:
+        return _RULES["Exp"](_multiply(_RULES["Log"](base), exponent))
+    whole = exponent.lower == exponent.upper and exponent.lower % 1 == 0
+    if whole and exponent.lower % 2 == 0:
+        return _power(_absolute(base), exponent)
+    return Range(defined=whole)
+
+
+def _rising(
+    f: Callable[..., float], lower: float = -inf, upper: float = inf
+) -> Callable[..., Range]:
+    def rule(*ranges: Range) -> Range:
+        if not all(lower <= r.lower and r.upper <= upper for r in ranges):
+            return Range(defined=False)
+        return Range(f(*(r.lower for r in ranges)), f(*(r.upper for r in ranges)))
+
+    return rule
+
+
+def _total(a: Range) -> Range:
+    """The sum of any number of elements."""
+    return Range(0 if a.lower >= 0 else -inf, 0 if a.upper <= 0 else inf)
+
+
+_RULES: dict[str, Callable[..., Range]] = {
+    "Abs": _absolute,
+    "Add": lambda *ranges: reduce(_add, ranges),
+    "ArcCos": lambda a: Range(0, pi, a.within(-1, 1)),
+    "ArcCosh": _rising(np.arccosh, 1),
+    "ArcSin": _rising(np.arcsin, -1, 1),
+    "ArcTan": _rising(np.arctan),
+    "ArcTanh": _rising(np.arctanh, -1, 1),
+    "Clip": _rising(np.clip),
+    "Cos": lambda a: Range(-1, 1),
+    "Erf": _rising(special.erf),
+    "Erfc": lambda a: _rising(lambda x: special.erfc(-x))(_negate(a)),
+    "Erfinv": _rising(special.erfinv, -1, 1),
+    "Exp": _rising(np.exp),
+    "Expm1": _rising(np.expm1),
+    "Identity": lambda a: a,
+    "Log": _rising(np.log, 0),
+    "Log10": _rising(np.log10, 0),
+    "Log1p": _rising(np.log1p, -1),
+    "Log2": _rising(np.log2, 0),
+    "Maximum": _rising(np.maximum),
+    "Minimum": _rising(np.minimum),
+    "Mul": lambda *ranges: reduce(_multiply, ranges),
+    "Neg": _negate,
+    "Pow": _power,
+    "Reciprocal": _reciprocal,
+    "Second": lambda _, a: a,
+    "Sigmoid": _rising(special.expit),
+    "Sign": _rising(np.sign),
+    "Sin": lambda a: Range(-1, 1),
+    "Softplus": _rising(lambda x: np.logaddexp(0, x)),
+    "Sqr": lambda a: _multiply(_absolute(a), _absolute(a)),
+    "Sqrt": _rising(np.sqrt, 0),
+    "Sub": lambda a, b: _add(a, _negate(b)),
+    "Switch": lambda _, a, b: _union(a, b),
+    "Tanh": _rising(np.tanh),
+    "TrueDiv": lambda a, b: _multiply(a, _reciprocal(b)),
+}
+
+#: Operations whose elements all come from their first input.
+REARRANGING = (
+    *("AdvancedSubtensor", "AdvancedSubtensor1", "Alloc", "CheckAndRaise", "DimShuffle"),
+    *("ExtractDiag", "Max", "Min", "Repeat", "Reshape", "ScalarFromTensor", "SortOp"),
+    *("SpecifyShape", "Subtensor", "TensorFromScalar", "ViewOp"),
+)
+
+
+def _apply(node: Apply, inputs: list[Range]) -> Range:
+    op = getattr(node.op, "core_op", node.op)
+    if getattr(node.outputs[0].type, "dtype", "") == "bool":
+        return Range(0, 1)
+    if isinstance(op, Elemwise):
+        if is_a(op.scalar_op, "Cast"):
+            whole = not node.outputs[0].type.dtype.startswith("float")
+            return _rising(np.trunc)(*inputs) if whole else inputs[0]
+        return _RULES.get(type(op.scalar_op).__name__, lambda *_: Range())(*inputs)
+    if is_a(op, *REARRANGING):
+        return inputs[0]
+    if is_a(op, "Join", "MakeVector") and inputs:
+        ndim = node.inputs[-1].type.ndim  # older versions of Join take the axis as an input
+        return _union(*(r for r, v in zip(inputs, node.inputs, strict=True) if v.type.ndim == ndim))
+    if is_a(op, "Softmax"):
+        return Range(0, 1)
+    if is_a(op, "Shape", "Shape_i"):
+        return Range(0, inf)
+    if is_a(op, "Sum") or (is_a(op, "CumOp") and op.mode == "add"):
+        return _total(inputs[0])
+    if is_a(op, "Dot"):
+        return _total(_multiply(*inputs))
+    # The factor of a matrix that is not positive definite is NaN.
+    return Range(defined=not is_a(op, "Cholesky"))

@@ -1,0 +1,134 @@
+"""Distributions whose density no constant can repair, or that nobody has vouched for."""
+
+from collections.abc import Collection
+
+import pymc as pm
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import Elemwise
+
+from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.graph.audit.families import LAW, is_a
+from pymc_bftest.graph.audit.laws import MIXTURES, Law, random_parents
+
+#: Operations that take a density to a density. Clipping, rounding and the like make atoms.
+_SMOOTH = (
+    *("Abs", "Add", "ArcCosh", "ArcSinh", "ArcTanh", "Cosh", "Erf", "Erfc", "Erfcx", "Exp", "Exp2"),
+    *("Expm1", "Identity", "Log", "Log10", "Log1mexp", "Log1p", "Log2", "Mul", "Neg", "Pow"),
+    *("Reciprocal", "Sigmoid", "Sinh", "Softplus", "Sqr", "Sqrt", "Sub", "Tanh", "TrueDiv"),
+    *("CheckAndRaise", "CumOp", "DimShuffle", "Dot", "IncSubtensor", "Join", "MakeVector", "Max"),
+    *("Min", "SpecifyShape", "Subtensor", "ViewOp"),
+)
+
+
+def check_evaluation(model: pm.Model, laws: dict[Variable, Law]) -> None:
+    """Refuse a model whose log density is random, rescaled or too coarse."""
+    for rv, law in laws.items():
+        _check_kind(rv, law)
+    graphs = {potential.name: [potential] for potential in model.potentials}
+    for rv, law in laws.items():
+        parameters = rv.owner.inputs if law.marginalised else _parameters(law)
+        graphs[rv.name] = [*parameters, model.rvs_to_values[rv]]
+    for name, inputs in graphs.items():
+        _check_fixed(name, inputs, laws)
+    for rv in model.observed_RVs:
+        if model.rvs_to_transforms[rv] is not None:
+            raise UnsupportedModelError(
+                f"'{rv.name}' is observed and has a transform, so PyMC reads its data as "
+                "transformed values. Remove transform= from it."
+            )
+
+
+def _check_kind(rv: Variable, law: Law) -> None:
+    if is_a(rv.owner.op, "MinibatchRandomVariable"):
+        raise UnsupportedModelError(
+            f"'{rv.name}' has total_size, which raises its likelihood to a power, so the model has "
+            "no marginal likelihood. Give it the full data, without total_size or pm.Minibatch."
+        )
+    if any(is_a(part.rv.owner.op, "SimulatorRV") for part in law.parts()):
+        raise UnsupportedModelError(
+            f"'{rv.name}' is a Simulator, whose log density is a random approximation, so the "
+            "model has no marginal likelihood. Write its likelihood as a distribution."
+        )
+    if is_a(rv.owner.op, "MarginalLaplaceRV"):
+        raise UnsupportedModelError(
+            f"'{rv.name}' was marginalised by a Laplace approximation, whose error is unknown. "
+            "Pass the model as it was before marginalising."
+        )
+    if rv.type.dtype in ("float16", "float32"):
+        raise UnsupportedModelError(
+            f"'{rv.name}' is in {rv.type.dtype}, whose rounding can move a log evidence by more "
+            'than its error. Build and sample the model with pytensor.config.floatX = "float64".'
+        )
+
+
+def _parameters(law: Law) -> list[Variable]:
+    own = [p.value for p in law.parameters if p.domain is not LAW]
+    if law.formula is not None:
+        return own
+    return own + [value for part in law.components for value in _parameters(part)]
+
+
+def _check_fixed(name: str, graphs: list[Variable], variables: Collection[Variable]) -> None:
+    strays = random_parents(graphs, variables)
+    if any(is_a(stray.owner.op, "MinibatchIndexRV", "MinibatchOp") for stray in strays):
+        raise UnsupportedModelError(
+            f"'{name}' depends on a Minibatch, so its log density is random and the model has no "
+            "marginal likelihood. Give it the full data."
+        )
+    if strays:
+        raise UnsupportedModelError(
+            f"'{name}' depends on a random value that is not a variable of this model, such as a "
+            ".dist() or a variable of another model, so its log density is random. Make that "
+            "value a named variable of this model."
+        )
+
+
+def check_listed(name: str, law: Law) -> None:
+    """Refuse a distribution that is not known to integrate to one."""
+    for part in law.parts():
+        if part.family is not None or part.formula is not None:
+            continue
+        if is_a(part.rv.owner.op, "CustomDistRV", "CustomSymbolicDistRV"):
+            cause = f"a hand-written logp ({part.name}), which may lack its normalising constant"
+        else:
+            cause = f"the distribution {part.name}, which is not among those known to be normalised"
+        raise UnsupportedModelError(
+            f"'{name}' has {cause}. If its density integrates to one for all parameter values, "
+            f"say so with normalized=[{name!r}]."
+        )
+
+
+def check_no_atoms(name: str, law: Law) -> None:
+    """Refuse a continuous prior that puts probability on single values."""
+    for part in () if law.discrete else law.parts():
+        if part.kind in ("Censored", "DiracDelta", "Hurdle", "SpikeAndSlab") or _mixes_types(part):
+            raise UnsupportedModelError(
+                f"'{name}' has a prior ({part.name}) that puts probability on single values, which "
+                "a sampler of its density never visits. Use pm.Truncated for a bound, "
+                "bft.SpikeAndSlab for a point mass, or clip a variable in a pm.Deterministic."
+            )
+
+
+def _mixes_types(law: Law) -> bool:
+    return law.kind in MIXTURES and any(part.discrete for part in law.components)
+
+
+def check_smooth(name: str, law: Law) -> None:
+    """Refuse a continuous prior whose formula may collapse its density."""
+    for part in () if law.discrete else law.parts():
+        if part.formula is None:
+            continue
+        given = part.rv.owner.inputs
+        sources = random_parents([part.formula], given)
+        for variable in ancestors([part.formula], blockers=[*given, *sources]):
+            if variable in sources or not random_parents([variable], given):
+                continue
+            op = variable.owner.op
+            op = op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)
+            if not is_a(op, *_SMOOTH):
+                raise UnsupportedModelError(
+                    f"'{name}' has a prior whose dist= applies {op} to a random value, which can "
+                    "put probability on single values that a sampler never visits. Apply it in a "
+                    f"pm.Deterministic, or pass normalized=[{name!r}] if the result has a density."
+                )

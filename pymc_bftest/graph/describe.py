@@ -1,0 +1,131 @@
+"""Each variable's distribution as text, much as its author wrote it."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import walk
+from pytensor.tensor.elemwise import Elemwise
+
+from pymc_bftest.graph.audit.families import LAW, SETTING, is_a
+from pymc_bftest.graph.audit.laws import Law, Parameter, constant, is_random
+
+#: A longer expression is shown as f(its variables).
+MAX_LENGTH = 60
+MAX_OPERATIONS = 60
+MAX_LISTED = 6
+
+_OPERATORS = {
+    **{"GT": (" > ", 0), "GE": (" >= ", 0), "LT": (" < ", 0), "LE": (" <= ", 0)},
+    **{"Add": (" + ", 1), "Sub": (" - ", 1), "Mul": (" * ", 2), "TrueDiv": (" / ", 2)},
+    **{"Dot": (" @ ", 2), "Pow": ("**", 4)},
+}
+_NEGATION, _ATOM = 3, 5
+_UNSEEN = ("Alloc", "Cast", "CheckAndRaise", "DimShuffle", "Identity", "SpecifyShape", "ViewOp")
+
+
+class Describer:
+    """``names`` holds the variables to call by name: the model's random and named ones."""
+
+    def __init__(self, names: Mapping[Variable, str]) -> None:
+        self._names = names
+
+    def law(self, law: Law) -> str:
+        components = iter(law.components)
+        arguments = [
+            self.law(next(components)) if p.domain is LAW else self._parameter(p)
+            for p in law.parameters
+            if p.domain is not SETTING and not law.in_loop
+        ]
+        text = f"{law.name}({', '.join(arguments)})" if arguments else law.name
+        for hidden in law.marginalised:
+            text += f", with {hidden.rv.name or 'a variable'} ~ {self.law(hidden)} marginalised"
+        return text
+
+    def expression(self, variable: Variable, *, exact: bool = False) -> str:
+        """With ``exact``, different expressions never read the same, however long they are."""
+        behind = list(walk([variable], self._sources))
+        if len(behind) <= MAX_OPERATIONS:
+            text = self._written(variable)[0]
+            if len(text) <= MAX_LENGTH and not (exact and ("…" in text or "values" in text)):
+                return text
+        names = sorted(self._names[v] for v in behind if v in self._names)
+        return f"f{'#' + self._fingerprint(behind) if exact else ''}({', '.join(names)})"
+
+    def _sources(self, variable: Variable) -> list[Variable]:
+        """The inputs that give it its values, as opposed to its shape."""
+        if variable in self._names or variable.owner is None or is_random(variable):
+            return []
+        op, inputs = _operation(variable), variable.owner.inputs
+        if is_a(op, "Second"):
+            return inputs[1:]
+        return inputs[:1] if is_a(op, *_UNSEEN) else inputs
+
+    def _parameter(self, parameter: Parameter) -> str:
+        value = parameter.value
+        if parameter.key.startswith("1/"):
+            value = _reciprocal(value)
+        text = self.expression(value)
+        return f"{parameter.name}={text}" if parameter.key.endswith("=") else text
+
+    def _written(self, variable: Variable) -> tuple[str, int]:
+        """The text, and how tightly it binds."""
+        if variable in self._names or is_random(variable):
+            return self._names.get(variable, variable.name or "…"), _ATOM
+        node, op = variable.owner, _operation(variable)
+        if is_a(op, "Second", *_UNSEEN):
+            return self._written(*self._sources(variable))
+        if not any(v in self._names or is_random(v) for v in walk([variable], self._sources)):
+            return _numbers(constant(variable)), _ATOM
+        name = type(op).__name__
+        if "Subtensor" in name and "Inc" not in name:
+            return f"{self._operand(node.inputs[0], _ATOM)}[…]", _ATOM
+        if name == "Neg":
+            return f"-{self._operand(node.inputs[0], _NEGATION)}", _NEGATION
+        if name in _OPERATORS:
+            sign, strength = _OPERATORS[name]
+            first = self._operand(node.inputs[0], strength + (name == "Pow"))
+            rest = (self._operand(v, strength + 1) for v in node.inputs[1:])
+            return sign.join([first, *rest]), strength
+        if name in ("MakeVector", "Join"):
+            return f"[{', '.join(self._operand(v, 0) for v in node.inputs)}]", _ATOM
+        return f"{name.lower()}({', '.join(self._operand(v, 0) for v in node.inputs)})", _ATOM
+
+    def _operand(self, variable: Variable, strength: int) -> str:
+        text, own = self._written(variable)
+        return text if own >= strength else f"({text})"
+
+    def _fingerprint(self, variables: list[Variable]) -> str:
+        digest = hashlib.sha256()
+        for variable in variables:
+            if variable in self._names or variable.owner is not None:
+                digest.update(self._names.get(variable, str(_operation(variable))).encode())
+            else:
+                digest.update(str(np.asarray(constant(variable)).tolist()).encode())
+        return digest.hexdigest()[:8]
+
+
+def _operation(variable: Variable) -> object:
+    op = variable.owner and variable.owner.op
+    return op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)
+
+
+def _reciprocal(value: Variable) -> Variable:
+    while value.owner is not None and is_a(value.owner.op, "DimShuffle"):
+        value = value.owner.inputs[0]
+    if value.owner is not None and is_a(getattr(value.owner.op, "scalar_op", None), "Reciprocal"):
+        return value.owner.inputs[0]
+    return 1 / value.astype("float64")
+
+
+def _numbers(array: NDArray[Any] | None) -> str:
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+        return "…"
+    if array.size and (array == array.flat[0]).all():
+        return f"{array.flat[0]:.6g}"
+    if array.size > MAX_LISTED:
+        return f"[{array.size} values]"
+    return f"[{', '.join(f'{x:.6g}' for x in array.flat)}]"

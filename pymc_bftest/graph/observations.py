@@ -1,0 +1,57 @@
+"""Identifies a model's observed data, so that only models of the same data are compared."""
+
+import hashlib
+from collections.abc import Mapping
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.graph.audit.families import is_a
+from pymc_bftest.graph.audit.laws import MIXTURES, Law, constant
+from pymc_bftest.graph.batched import constant_values
+from pymc_bftest.results import Observations
+
+_ROUNDING = ("Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven")
+
+
+def read_observations(model: pm.Model, laws: Mapping[Variable, Law]) -> Observations:
+    """Imputed entries are parameters, not observations."""
+    arrays = constant_values([model.rvs_to_values[rv] for rv in model.observed_RVs])
+    data = {rv: np.asarray(a, float) for rv, a in zip(model.observed_RVs, arrays, strict=True)}
+    values = np.concatenate([[], *(array.ravel() for array in data.values())])
+    return Observations(
+        sizes={rv.name: array.size for rv, array in data.items()},
+        digest=digest(np.sort(values)),
+        ordered_digest=digest(values),
+        n_discrete=sum(int(_on_atoms(laws[rv], array).sum()) for rv, array in data.items()),
+    )
+
+
+def digest(values: FloatArray) -> str:
+    # Adding zero turns -0.0 into 0.0.
+    return hashlib.sha256((values + 0.0).astype("<f8").tobytes()).hexdigest()
+
+
+def _on_atoms(law: Law, data: FloatArray) -> FloatArray:
+    """Which values have a probability rather than a density."""
+    if law.discrete or (law.formula is not None and _is_rounded(law)):
+        return np.ones(data.shape, bool)
+    found = np.zeros(data.shape, bool)
+    if law.kind in ("Censored", "DiracDelta"):
+        for edge in map(constant, law.bounds()):
+            # The observed part of an imputed variable no longer has its bounds' shape.
+            if edge is not None:
+                found |= np.isin(data, edge) if law.partial else data == edge
+    if law.kind in MIXTURES:
+        for part in law.components:
+            if part.kind == "DiracDelta" and (atom := constant(part.values["c"])) is not None:
+                found |= np.isin(data, atom)
+    return found
+
+
+def _is_rounded(law: Law) -> bool:
+    nodes = (v.owner for v in ancestors([law.formula], law.rv.owner.inputs) if v.owner)
+    return any(is_a(getattr(node.op, "scalar_op", None), *_ROUNDING) for node in nodes)
