@@ -16,7 +16,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import applys_between, graph_inputs
+from pytensor.graph.traversal import ancestors, applys_between, graph_inputs
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
@@ -67,6 +67,18 @@ class ModelDensity:
         model = self.model
         names = [v.name for v in (*model.free_RVs, *model.observed_RVs, *model.potentials)]
         return dict(zip(names, self._lowered(model.logp(sum=False)), strict=True))
+
+    def with_terms(self, terms: Mapping[str, TensorVariable]) -> "ModelDensity":
+        """The sum of other terms, over the same columns."""
+        other = ModelDensity.__new__(ModelDensity)
+        other.model, other.blocks, other.dim = self.model, self.blocks, self.dim
+        other._plain, other.terms = self._plain, dict(terms)
+        return other
+
+    def parents_of(self, expressions: Sequence[Variable]) -> list[str]:
+        """The free variables that ``expressions`` are, or are computed from directly."""
+        found = set(ancestors(expressions, self.model.free_RVs))
+        return [block.name for block in self.blocks if block.rv in found]
 
     def function(self, expressions: Sequence[Any]) -> "PointFunction":
         """Expressions of the model's random or value variables, as a function of points."""
@@ -120,6 +132,11 @@ class ModelDensity:
     def join(self, parts: Sequence[NDArray[Any]], n: int) -> FloatArray:
         flat = [part.reshape(n, b.size) for part, b in zip(parts, self.blocks, strict=True)]
         return np.concatenate(flat, axis=1, dtype=np.float64)
+
+    @cached_property
+    def owners(self) -> list[str]:
+        """The variable of each column."""
+        return [block.name for block in self.blocks for _ in range(block.size)]
 
     def names_of(self, columns: ArrayLike) -> list[str]:
         """The variables that own any of ``columns``."""

@@ -1,5 +1,6 @@
 """Posterior probabilities over a table of models."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.results.base import Result
 from pymc_bftest.results.bayes_factor import REGIME
 from pymc_bftest.results.evidence import Evidence
@@ -24,6 +26,8 @@ class Comparison(Result):
         Each model's `Evidence`, by name.
     prior : dict
         Each model's prior probability, by name.
+    terms : dict
+        The terms that each model has, by name.
 
     Examples
     --------
@@ -39,6 +43,7 @@ class Comparison(Result):
 
     evidences: dict[str, Evidence]
     prior: dict[str, float]
+    terms: dict[str, tuple[str, ...]]
 
     def summary(self) -> pd.DataFrame:
         """One row a model, the most probable first.
@@ -65,9 +70,8 @@ class Comparison(Result):
         weight = special.softmax(table["log_joint"].to_numpy())
         # Delta method: d weight_i / d log_evidence_j = weight_i (δ_ij - weight_j).
         slopes = weight[:, None] * (np.eye(len(weight)) - weight)
-        # Bounds add up; independent standard errors add in quadrature.
-        order = 1 if table["error_is_bound"].any() else 2
-        log_bf_error = (error**order + error[0] ** order) ** (1 / order)
+        order, spread = self._spread(table.index)
+        log_bf_error = (spread**order + spread[0] ** order) ** (1 / order)
         log_bf_error[0] = 0.0
         return pd.DataFrame(
             {
@@ -79,12 +83,45 @@ class Comparison(Result):
                 "denominator": [table.index[0]] * len(table),
                 "prior": table["prior"],
                 "weight": weight,
-                "weight_error": np.linalg.norm(slopes * error, ord=order, axis=1),
+                "weight_error": np.linalg.norm(slopes * spread, ord=order, axis=1),
                 "method": table["method"],
                 "reliable": table["reliable"],
             },
             index=table.index,
         )
+
+    def inclusion(self) -> pd.DataFrame:
+        """For each term that some models lack, the evidence for the models that have it.
+
+        Columns: ``prior`` and ``posterior`` inclusion probability, and the inclusion Bayes factor
+        (included over excluded) as ``log_bf``, with its ``error``.
+        """
+        names = [name for name, weight in self.prior.items() if weight > 0]
+        log_prior = np.log([self.prior[name] for name in names])
+        log_joint = log_prior + [self.evidences[name].log_evidence for name in names]
+        order, spread = self._spread(names)
+        rows = {}
+        for term in dict.fromkeys(term for name in names for term in self.terms[name]):
+            has = np.array([term in self.terms[name] for name in names])
+            if has.all():
+                continue
+            before, after = (
+                special.logsumexp(values[has]) - special.logsumexp(values[~has])
+                for values in (log_prior, log_joint)
+            )
+            shares = [special.softmax(log_joint[side]) * spread[side] for side in (has, ~has)]
+            error = np.linalg.norm(np.concatenate(shares), ord=order)
+            rows[term] = (special.expit(before), special.expit(after), after - before, error)
+        columns = ["prior", "posterior", "log_bf", "error"]
+        table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("term")
+        return table.assign(reliable=self.reliable)
+
+    def _spread(self, names: Iterable[str]) -> tuple[int, FloatArray]:
+        """The errors, and the norm that adds them: bounds add up, standard errors in quadrature."""
+        evidences = [self.evidences[name] for name in names]
+        if any(evidence.error_is_bound for evidence in evidences):
+            return 1, np.array([evidence.bound for evidence in evidences])
+        return 2, np.array([evidence.error for evidence in evidences])
 
     def _overview(self) -> list[Block]:
         table = self.summary()

@@ -116,6 +116,11 @@ class Evidence(Result):
         # A PyMC model cannot be pickled by the standard library.
         return self.__dict__ | {"model": None}
 
+    @property
+    def bound(self) -> float:
+        """``error`` as a bound, for adding to one: three standard errors, unless it is one already."""
+        return self.error if self.error_is_bound else 3 * self.error
+
     def summary(self) -> pd.DataFrame:
         """One row: ``log_evidence``, ``error``, ``method``, the sizes and ``reliable``."""
         row = {

@@ -83,7 +83,7 @@ def cast(value: Any, dtype: Any) -> Any:
 def apply(kind: str, *arguments: Any, function: Callable[..., Any] | None = None) -> Any:
     """The function ``kind`` of traced or constant arrays with equally many axes."""
     function = function or FUNCTIONS[kind]
-    if len(arguments) > 2 and isinstance(function, np.ufunc) and function.nin == 2:
+    if len(arguments) != 2 and isinstance(function, np.ufunc) and function.nin == 2:
         small_first = sorted(arguments, key=lambda a: (isinstance(a, Traced), a.size))
         return reduce(lambda a, b: apply(kind, a, b, function=function), small_first)
     if not any(isinstance(argument, Traced) for argument in arguments):

@@ -75,7 +75,11 @@ def check_rule(node: Apply, value: Any, *conditions: Any) -> Any:
 
 
 @rule("CAReduce")
-def _reduce(node: Apply, x: Traced) -> Any:
+def reduce_rule(node: Apply, x: Any) -> Any:
+    if not x.ndim:  # PyMC's CAR sums a scalar along an axis, which NumPy would reject
+        return elementwise.cast(x, node.outputs[0].type.dtype)
+    if not isinstance(x, Traced):
+        return None
     if not isinstance(function := elementwise.function_of(node.op.scalar_op), np.ufunc):
         return None
     x, axes = elementwise.cast(x, node.outputs[0].type.dtype), _axes(node.op, x)
@@ -226,3 +230,7 @@ def concatenate(parts: list[Any], axis: int) -> Any:
     if not any_traced(parts):
         return np.concatenate(parts, axis)
     return parts[0] if len(parts) == 1 else Traced(join, *map(with_batch_axis, parts))
+
+
+#: PyTensor's own versions of these would lose precision, or raise.
+ALSO_FOR_CONSTANTS = (elementwise_rule, check_rule, reduce_rule)

@@ -56,8 +56,7 @@ class Tracer:
         rule = next((rules.RULES[name] for name in names if name in rules.RULES), None)
         if core is not op and names[0] not in matrices.STACKABLE:
             rule = self._blockwise
-        # PyTensor's own versions of these two would lose precision, or raise.
-        if rule and (not constant or rule in (rules.elementwise_rule, rules.check_rule)):
+        if rule and (not constant or rule in rules.ALSO_FOR_CONSTANTS):
             result = rule(node, *inputs)
             if result is not None:
                 return result if isinstance(result, list) else [result]

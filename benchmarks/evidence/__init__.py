@@ -1,0 +1,1 @@
+"""Accuracy and time of the evidence estimators, beside their peers."""

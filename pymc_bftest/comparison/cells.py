@@ -1,0 +1,139 @@
+"""How atoms and nonlocal zeros cut a model's space into cells, each with a mode of its own.
+
+A cell is one inclusion pattern with one sign for each included nonlocal element.
+"""
+
+import math
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.distributions.reading import nonlocal_variables, spike_and_slab_variables
+from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.graph.density import ModelDensity
+
+
+class Cells:
+    """Points here have all of the density's columns. False if the model has neither kind of prior."""
+
+    def __init__(self, density: ModelDensity) -> None:
+        self._density = density
+        self._blocks = blocks = {block.rv: block for block in density.blocks}
+        self._atoms = spike_and_slab_variables(density.model)
+        self._zeros = [v for v in nonlocal_variables(density.model) if v.two_sided]
+        columns = np.arange(density.dim)
+        self.indicator_columns = _joined(
+            [columns[blocks[a.indicator].columns] for a in self._atoms]
+        )
+        self._signed_columns = _joined([columns[blocks[v.rv].columns] for v in self._zeros])
+        #: For each slab column, the column of its indicator; -1 for the others.
+        self._switch_of = np.full(density.dim, -1)
+        for atom in self._atoms:
+            indicator = blocks[atom.indicator].columns.start
+            self._switch_of[blocks[atom.slab].columns] = indicator + atom.groups.ravel()
+        if self._zeros:
+            self._offsets = density.function([v.rv - v.centre for v in self._zeros])
+        n_bits = len(self.indicator_columns) + len(self._signed_columns)
+        self._hash = np.random.default_rng(0).integers(2**62, size=n_bits)
+
+    def __bool__(self) -> bool:
+        return bool(self._atoms or self._zeros)
+
+    @property
+    def names(self) -> list[str]:
+        slabs = {atom.slab for atom in self._atoms}
+        return [a.name for a in self._atoms] + [v.name for v in self._zeros if v.rv not in slabs]
+
+    @property
+    def needed(self) -> list[str]:
+        """The variables that the labels depend on, which no reduction may integrate out."""
+        centres = [variable.centre for variable in self._zeros]
+        own = [atom.indicator for atom in self._atoms] + [variable.rv for variable in self._zeros]
+        return self._density.parents_of([*centres, *own])
+
+    @property
+    def advice(self) -> str:
+        names = ", ".join(f"'{name}'" for name in self.names)
+        return (
+            f"Each inclusion pattern and each sign of {names} has its own. Test fewer of them at a "
+            "time, or use bft.inclusion or bft.select, which need no evidence."
+        )
+
+    def refuse_other_discrete(self) -> None:
+        indicators = {atom.indicator for atom in self._atoms}
+        others = [b.name for b in self._density.blocks if b.discrete and b.rv not in indicators]
+        if others and self._atoms:
+            raise UnsupportedModelError(
+                f"The discrete variable '{others[0]}' cannot be summed out together with the atom "
+                f"of '{self._atoms[0].name}'. Marginalise it in the model, as with pm.Mixture."
+            )
+
+    def label(self, points: FloatArray) -> IntArray:
+        signs = (self._signed_offsets(points) > 0) & self._included(points)[:, self._signed_columns]
+        return np.hstack([points[:, self.indicator_columns] > 0.5, signs]) @ self._hash
+
+    def mirrored(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
+        """Each point with one included nonlocal element on its other side, and the point's row."""
+        rows, which = np.nonzero(self._included(points)[:, self._signed_columns])
+        result, columns = points[rows], self._signed_columns[which]
+        if not len(rows):
+            return result, rows
+        offsets = self._signed_offsets(points)[rows, which]
+        waiting = np.ones(len(rows), dtype=bool)
+        for reach in (1.0, 0.3, 0.03, 0.001):  # a truncated prior may be short on the other side
+            todo = np.flatnonzero(waiting)
+            values = {k: v.copy() for k, v in self._density.constrain(points[rows[todo]]).items()}
+            for variable in self._zeros:
+                block = self._blocks[variable.rv]
+                element = columns[todo] - block.columns.start
+                own = np.flatnonzero((element >= 0) & (element < block.size))
+                flat = values[block.name].reshape(len(todo), block.size)
+                flat[own, element[own]] -= (1 + reach) * offsets[todo[own]]
+            moved = self._density.unconstrain(values)[np.arange(len(todo)), columns[todo]]
+            result[todo, columns[todo]], waiting[todo] = moved, ~np.isfinite(moved)
+            if not waiting.any():
+                break
+        return result[~waiting], rows[~waiting]
+
+    def in_patterns(
+        self, point: FloatArray, prior: FloatArray, patterns: FloatArray | None
+    ) -> FloatArray:
+        """``point`` in each of the patterns, by default all. ``prior`` gives new slabs a start."""
+        if patterns is None:
+            count = len(self.indicator_columns)
+            patterns = (np.arange(2**count)[:, None] >> np.arange(count)) & 1
+        point = np.where(self._included(point[None])[0], point, np.quantile(prior, 0.7, axis=0))
+        points = np.repeat(point[None], len(patterns), axis=0)
+        points[:, self.indicator_columns] = patterns
+        return points
+
+    def stand_ins(self, kept: IntArray) -> ModelDensity | None:
+        """A term that swaps the prior of each excluded slab element for a standard normal.
+
+        An excluded element touches nothing, so the integral stays; its prior's modes and tails go.
+        """
+        terms = {}
+        for atom in self._atoms:
+            slab, indicator = self._blocks[atom.slab], self._blocks[atom.indicator]
+            involved = self._density.parents_of([atom.slab, *atom.slab.owner.inputs])
+            if set(involved) <= set(self._density.names_of(kept)):
+                normal = -(slab.value**2 + math.log(2 * math.pi)) / 2
+                included = indicator.value.ravel()[atom.groups]
+                terms[slab.name] = pt.switch(included, 0, normal - self._density.terms[slab.name])
+        return self._density.with_terms(terms) if terms else None
+
+    def with_stand_in_draws(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
+        return np.where(self._included(points), points, rng.standard_normal(points.shape))
+
+    def _included(self, points: FloatArray) -> np.ndarray:
+        return (self._switch_of < 0) | (points[:, self._switch_of] > 0.5)
+
+    def _signed_offsets(self, points: FloatArray) -> FloatArray:
+        if not self._zeros or not len(points):
+            return np.empty((len(points), len(self._signed_columns)))
+        return np.hstack([offset.reshape(len(points), -1) for offset in self._offsets(points)])
+
+
+def _joined(columns: list[IntArray]) -> IntArray:
+    return np.concatenate([np.empty(0, dtype=np.intp), *columns])

@@ -1,0 +1,233 @@
+"""`evidence`: from a model, and perhaps its draws, to an audited log marginal likelihood."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number
+from pymc_bftest.comparison.routes import Routes
+from pymc_bftest.comparison.sampling import CAREFUL_RUN, sample_posterior
+from pymc_bftest.errors import DiagnosticError, InputError
+from pymc_bftest.estimators.estimate import DEFAULT_ERROR, Estimate, Goal
+from pymc_bftest.graph.draws import Draws
+from pymc_bftest.graph.prepare import Declarations, is_model, prepare
+from pymc_bftest.progress import progress
+from pymc_bftest.results import Check, Evidence, OnFailure, enforce
+from pymc_bftest.results.checks import ON_FAILURE
+
+METHODS = ("auto", "analytic", "laplace", "bridge")
+LARGEST_ERROR = 0.3
+
+
+def evidence(
+    idata: Any = None,
+    *,
+    model: Any = None,
+    method: str = "auto",
+    target_error: float | None = None,
+    effort: float = 1.0,
+    potentials: Mapping[str, str] | None = None,
+    normalized: Sequence[str] = (),
+    shared_improper: Sequence[str] = (),
+    on_failure: OnFailure = "raise",
+    sample_kwargs: Mapping[str, Any] | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+) -> Evidence:
+    r"""The log marginal likelihood of a model, with its error.
+
+    .. math:: \log p(y) = \log \int p(y \mid \theta) \, p(\theta) \, d\theta
+
+    Parameters
+    ----------
+    idata : xarray.DataTree or pymc.Model, optional
+        Posterior draws. Or the model alone, which is then sampled only if it must be.
+    model : pymc.Model or bambi.Model, optional
+        By default, the model of the ``with`` context.
+    method : {"auto", "analytic", "laplace", "bridge"}
+        ``"auto"`` integrates exactly what it can, and the rest by importance or bridge sampling.
+        ``"analytic"`` is for linear Gaussian models. ``"laplace"`` reports a measured bound as its
+        error. ``"bridge"`` works on all the continuous parameters, from the draws.
+    target_error : float, optional
+        Work until the standard error is this small, or refuse. By default, work stops at 0.0002
+        or when a budget of about half a second is spent.
+    effort : float, default 1
+        Multiplies the budgets. They count work, not time, so a seed fixes the answer.
+    potentials : dict, optional
+        Says of each Potential, by name, whether it is ``"prior"`` or ``"likelihood"``.
+    normalized : list of str, optional
+        The CustomDist variables whose densities you vouch integrate to 1.
+    shared_improper : list of str, optional
+        Nuisance variables with an improper prior that every compared model shares. The evidence
+        is then defined only up to a constant, which cancels in a Bayes factor.
+    on_failure : {"raise", "warn"}
+        What to do if a check fails. ``"warn"`` returns the result with ``reliable=False``.
+    sample_kwargs : dict, optional
+        For `pymc.sample`, if it is called.
+    random_seed : int or Generator, optional
+    progressbar : bool, default True
+
+    Returns
+    -------
+    Evidence
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     p = pm.Beta("p", 2, 2)
+    ...     successes = pm.Binomial("successes", n=20, p=p, observed=7)
+    >>> round(bft.evidence(model, random_seed=1).log_evidence, 2)
+    -2.76
+    """
+    if is_model(idata):
+        if model is not None:
+            raise InputError(
+                "Two models were given. Write evidence(idata, model=m) or evidence(m)."
+            )
+        idata, model = None, idata
+    options = Options(
+        method=method,
+        target_error=target_error,
+        effort=effort,
+        potentials=potentials or {},
+        normalized=normalized,
+        shared_improper=shared_improper,
+        on_failure=on_failure,
+        sample_kwargs=sample_kwargs or {},
+        progressbar=progressbar,
+    )
+    result = Job(model, idata, options, random_seed).run()
+    enforce(result.checks, on_failure)
+    return result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords of `evidence`, checked."""
+
+    method: str = "auto"
+    target_error: float | None = None
+    effort: float = 1.0
+    potentials: Mapping[str, str] = field(default_factory=dict)
+    normalized: Sequence[str] = ()
+    shared_improper: Sequence[str] = ()
+    on_failure: OnFailure = "raise"
+    sample_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    progressbar: bool = True
+
+    def __post_init__(self) -> None:
+        one_of("method", self.method, METHODS)
+        one_of("on_failure", self.on_failure, ON_FAILURE)
+        positive_number("effort", self.effort)
+        if self.target_error is not None:
+            positive_number("target_error", self.target_error)
+
+
+class Job:
+    """One model's evidence. Making the job audits the model, which is quick; `run` does the work."""
+
+    def __init__(self, model: Any, idata: Any, options: Options, random_seed: RandomSeed) -> None:
+        self._arguments = (model, idata, options, random_seed)
+        self._options, self._idata, self._seed = options, idata, random_seed
+        self._rng = as_generator(random_seed)
+        declarations = Declarations(
+            potentials=options.potentials,
+            normalized=options.normalized,
+            shared_improper=options.shared_improper,
+        )
+        target_error = options.target_error or DEFAULT_ERROR
+        self.prepared = prepare(
+            model, idata, declarations, rng=self._rng, target_error=target_error
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Job, self._arguments
+
+    def run(self) -> Evidence:
+        """The result, with any failed checks in it."""
+        options, prepared = self._options, self.prepared
+        from_priors = math.hypot(*(correction.error for correction in prepared.corrections))
+        with progress("Evidence", None, enabled=options.progressbar) as advance:
+            goal = Goal(
+                target_error=self._own_share(from_priors), effort=options.effort, advance=advance
+            )
+            routes = Routes(prepared.density, prepared.draws, self._sample, self._rng, goal)
+            estimate = getattr(routes, options.method)()
+        if math.isnan(estimate.log_value) or estimate.log_value == math.inf:
+            raise DiagnosticError(
+                f"The model's log density is {estimate.log_value}. Check the data and the "
+                "parameters of each distribution with model.debug()."
+            )
+        estimate = estimate.widened(from_priors)
+        log_evidence = estimate.log_value + sum(c.log_factor for c in prepared.corrections)
+        log_fit = None if routes.mode is None else self._log_likelihood(routes.mode)
+        return Evidence(
+            log_evidence=float(log_evidence),
+            error=float(estimate.error),
+            error_is_bound=estimate.error_is_bound,
+            method=estimate.method,
+            description=f"{estimate.description}.",
+            checks=(*estimate.checks, *self._error_checks(estimate)),
+            notes=(*prepared.notes, *routes.notes),
+            n_parameters=prepared.density.dim,
+            priors=prepared.priors,
+            likelihood=prepared.likelihood,
+            observations=prepared.observations,
+            corrections=tuple(prepared.corrections),
+            shared_improper=tuple(prepared.shared_improper),
+            log_fit=log_fit,
+            log_occam=None if log_fit is None else log_evidence - log_fit,
+            log_ratios=estimate.log_ratios,
+            settings={
+                "method": options.method,
+                "target_error": options.target_error,
+                "effort": options.effort,
+                "potentials": dict(options.potentials),
+                "normalized": options.normalized,
+                "random_seed": self._seed if isinstance(self._seed, int | np.integer) else None,
+            },
+            model=self._arguments[0] or prepared.model,
+            idata=self._idata,
+        )
+
+    def _own_share(self, from_priors: float) -> float | None:
+        """The part of the target that is left after the corrections' error, with a margin."""
+        if (target := self._options.target_error) is None:
+            return None
+        return 0.97 * math.sqrt(max(target**2 - from_priors**2, target**2 / 4))
+
+    def _sample(self, careful: bool) -> Draws:
+        idata = sample_posterior(
+            self.prepared.model,
+            self._rng,
+            progressbar=self._options.progressbar,
+            **{**(CAREFUL_RUN if careful else {}), **self._options.sample_kwargs},
+        )
+        draws = self.prepared.with_draws(idata).draws
+        assert draws is not None
+        self._idata = idata if self._idata is None or careful else self._idata
+        return draws
+
+    def _log_likelihood(self, point: np.ndarray) -> float:
+        density = self.prepared.density
+        terms = {name: density.terms[name] for name in self.prepared.likelihood}
+        return float(density.with_terms(terms).log_density(point[None])[0])
+
+    def _error_checks(self, estimate: Estimate) -> list[Check]:
+        if not estimate.error:
+            return []
+        target = self._options.target_error
+        limit = min(target or LARGEST_ERROR, LARGEST_ERROR)
+        if estimate.method == "laplace":
+            advice = 'The posterior is too far from normal for Laplace. Use method="auto".'
+        elif target is not None and estimate.error < LARGEST_ERROR:
+            advice = (
+                f"That needs about {(estimate.error / limit) ** 2:,.0f} times this work. Raise effort, "
+                "sample more draws, or accept a larger target_error."
+            )
+        else:
+            advice = "Sample more draws, raise effort, or reparameterise the model."
+        return [Check.at_most("error", estimate.error, limit, advice)]

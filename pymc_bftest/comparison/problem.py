@@ -1,0 +1,136 @@
+"""A model's integral as an estimator needs it: a target, its landscape, starts and draws."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.comparison.cells import Cells
+from pymc_bftest.estimators.chains import Chains
+from pymc_bftest.estimators.estimate import Estimate
+from pymc_bftest.estimators.modes import Landscape
+from pymc_bftest.estimators.target import Target
+from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.draws import Draws
+from pymc_bftest.graph.reduction import Reduction
+from pymc_bftest.graph.relabelling import Relabellings
+
+
+class Problem:
+    """The columns that ``reduction`` keeps, or all of them. ``prior`` gives full prior points."""
+
+    def __init__(
+        self,
+        density: ModelDensity,
+        cells: Cells,
+        prior: Callable[[], FloatArray],
+        reduction: Reduction | None,
+    ) -> None:
+        self.density, self.cells, self.reduction, self._prior = density, cells, reduction, prior
+        self.kept = (
+            np.arange(density.dim) if reduction is None else np.asarray(reduction.kept, np.intp)
+        )
+        self.fixed = np.flatnonzero(np.isin(self.kept, cells.indicator_columns))
+        self.n_free = len(self.kept) - len(self.fixed)
+        self._stand_ins = cells.stand_ins(self.kept)
+
+    @cached_property
+    def target(self) -> Target:
+        base = self.density.target if self.reduction is None else self.reduction.target
+        if (extra := self._stand_ins) is None:
+            return base
+
+        def gradient(points: FloatArray) -> FloatArray:
+            assert base.gradient
+            return base.gradient(points) + extra.gradient(self.embed(points))[:, self.kept]
+
+        return Target(
+            dim=base.dim,
+            log_density=lambda points: (
+                base.log_density(points) + extra.log_density(self.embed(points))
+            ),
+            gradient=gradient if base.gradient else None,
+            cost=base.cost + extra.target.cost,
+        )
+
+    @cached_property
+    def starts(self) -> FloatArray:
+        return self._prior()[:, self.kept]
+
+    def hessian(self, point: FloatArray) -> FloatArray:
+        """Exact, for a problem without a reduction."""
+        return sum(part.hessian(point) for part in (self.density, self._stand_ins) if part)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [self.density.owners[column] for column in self.kept]
+
+    def embed(self, points: FloatArray) -> FloatArray:
+        """Full points, with arbitrary values in the columns that are integrated out."""
+        if self.reduction is None:
+            return points
+        full = np.repeat(self._prior()[:1], len(points), axis=0)
+        full[:, self.kept] = points
+        return full
+
+    @cached_property
+    def landscape(self) -> Landscape:
+        cells, kept = self.cells, self.kept
+        if not cells:
+            return Landscape(neighbours=self._relabellings.neighbours)
+
+        def neighbours(points: FloatArray) -> tuple[FloatArray, IntArray]:
+            mirrored, origins = cells.mirrored(self.embed(points))
+            return mirrored[:, kept], origins
+
+        return Landscape(
+            fixed=self.fixed,
+            label=lambda points: cells.label(self.embed(points)),
+            variants=self.in_every_pattern if len(self.fixed) else None,
+            neighbours=neighbours,
+            advice=cells.advice,
+        )
+
+    def in_every_pattern(self, point: FloatArray, patterns: FloatArray | None = None) -> FloatArray:
+        return self.cells.in_patterns(self.embed(point[None])[0], self._prior(), patterns)[
+            :, self.kept
+        ]
+
+    def chains(self, draws: Draws, rng: np.random.Generator) -> Chains:
+        flat = draws.points.reshape(-1, self.density.dim)
+        if self._stand_ins is not None:
+            flat = self.cells.with_stand_in_draws(flat, rng)
+        points = flat[:, self.kept].reshape(*draws.points.shape[:2], -1)
+        return Chains(points, self.names, draws.divergences)
+
+    def with_one_labelling(self, chains: Chains) -> tuple[Target, Chains, Landscape, str]:
+        """If components can swap labels but do not, the same integral over one labelling."""
+        if self.cells or (ordering := self._relabellings.ordering(chains)) is None:
+            return self.target, chains, self.landscape, ""
+        base, log_count = self.target, math.log(ordering.count)
+
+        def log_density(points: FloatArray) -> FloatArray:
+            return np.where(ordering.holds(points), base.log_density(points) + log_count, -np.inf)
+
+        target = replace(base, log_density=log_density, cost=base.cost + 20 * base.dim)
+        relabelled = chains.moved_to(ordering.impose(chains.flat), chains.names)
+        words = f", counting the {ordering.count:,} labellings of {quoted(ordering.names)}"
+        return target, relabelled, Landscape(), words
+
+    def completed(self, estimate: Estimate) -> Estimate:
+        """With the reduction's share of the description and of the error."""
+        if self.reduction is None:
+            return estimate
+        description = f"{estimate.description}, with {self.reduction.description}"
+        return replace(estimate.widened(self.reduction.error), description=description)
+
+    @cached_property
+    def _relabellings(self) -> Relabellings:
+        return Relabellings(self.density, self.target, self.kept, self.embed)
+
+
+def quoted(names: list[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)

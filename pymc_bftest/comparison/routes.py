@@ -1,0 +1,240 @@
+"""Which estimator integrates which form of the model, and what is tried when one fails."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.comparison import patterns
+from pymc_bftest.comparison.cells import Cells
+from pymc_bftest.comparison.problem import Problem, quoted
+from pymc_bftest.errors import DiagnosticError, LimitError, UnsupportedModelError
+from pymc_bftest.estimators.estimate import Estimate, Goal
+from pymc_bftest.estimators.integrate import integrate, integrate_with_draws
+from pymc_bftest.estimators.laplace import laplace
+from pymc_bftest.estimators.modes import find_modes
+from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.draws import Draws
+from pymc_bftest.graph.gaussian import collapse_gaussian
+from pymc_bftest.graph.groups import integrate_groups, sum_discrete
+from pymc_bftest.graph.prior_draws import prior_points
+from pymc_bftest.graph.reduction import Reduction
+from pymc_bftest.results.checks import failures
+
+#: Without draws, "auto" tries importance sampling up to this many parameters before it samples.
+MOST_WITHOUT_DRAWS = 40
+#: With draws, it still does so up to this many, or up to the next after a reduction.
+FEW = 3
+FEW_AFTER_REDUCTION = 16
+#: "auto" looks no further once an attempt passes its checks with this error.
+ACCEPTABLE_ERROR = 0.05
+#: Limits on the number of parameters that are integrated numerically.
+MOST_FOR_BRIDGE = 20_000
+MOST_FOR_LAPLACE = 2_000
+
+#: Runs MCMC on the model; a longer and more careful run if given True.
+type Sampler = Callable[[bool], Draws]
+
+
+class Routes:
+    """One method for each value of ``method``. ``notes`` gathers what a reader should be told."""
+
+    def __init__(
+        self,
+        density: ModelDensity,
+        draws: Draws | None,
+        sample: Sampler,
+        rng: np.random.Generator,
+        goal: Goal,
+    ) -> None:
+        self._density, self._draws, self._sample = density, draws, sample
+        self._rng, self._goal = rng, goal
+        self._cells = Cells(density)
+        self._cells.refuse_other_discrete()
+        self.notes: list[str] = []
+        #: Laplace's highest mode.
+        self.mode: FloatArray | None = None
+
+    def analytic(self) -> Estimate:
+        if not self._density.dim:
+            return self._exact(self._problem(None))
+        reduction = collapse_gaussian(self._density, keep=self._cells.needed)
+        problem = self._problem(reduction)
+        if problem.n_free:
+            raise UnsupportedModelError(f'{reduction.obstacle} Use method="auto".')
+        return self._exact(problem)
+
+    def laplace(self) -> Estimate:
+        if not self._density.dim:
+            return self.analytic()
+        if self._other_discrete or not self._density.differentiable:
+            cause = (
+                f"{quoted(self._other_discrete)} is discrete"
+                if self._other_discrete
+                else "the model has none"
+            )
+            raise UnsupportedModelError(
+                f'Laplace\'s approximation needs exact second derivatives, and {cause}. Use method="auto".'
+            )
+        problem = self._problem(None)
+        _limit(problem, MOST_FOR_LAPLACE, "Laplace's approximation")
+        patterns.require_enumerable(problem, self._goal)
+        modes = find_modes(
+            problem.target, self._likely(problem), problem.starts, problem.landscape, self._goal
+        )
+        estimate = laplace(
+            problem.target, problem.hessian, modes, problem.landscape.label, self._rng, self._goal
+        )
+        self.mode = modes.peaks.points[0]
+        return estimate
+
+    def bridge(self) -> Estimate:
+        problem = self._problem(self._discrete_sum())
+        if not problem.n_free:
+            return self._exact(problem)
+        return self._first_good(self._bridges(problem, resample=self._draws is None))
+
+    def auto(self) -> Estimate:
+        problem = self._problem(self._best_reduction() if self._density.dim else None)
+        if not problem.n_free and patterns.enumerable(problem, self._goal):
+            return self._exact(problem)
+        if self._draws is None or self._cells:
+            most = MOST_WITHOUT_DRAWS
+        else:
+            most = FEW if problem.reduction is None else FEW_AFTER_REDUCTION
+        direct = problem.n_free <= most and patterns.enumerable(problem, self._goal)
+        attempts = [partial(self._without_draws, problem)] if direct else []
+        return self._first_good([*attempts, *self._bridges(problem, resample=True)])
+
+    def _bridges(self, problem: Problem, *, resample: bool) -> list[Callable[[], Estimate]]:
+        def with_own_draws(careful: bool) -> Estimate:
+            _limit(problem, MOST_FOR_BRIDGE, "Bridge sampling")
+            return self._with_draws(problem, self._sample(careful))
+
+        if self._draws is None:
+            return [partial(with_own_draws, False), partial(with_own_draws, True)]
+        given = partial(self._with_draws, problem, self._draws)
+        return [given, partial(with_own_draws, True)] if resample else [given]
+
+    def _first_good(self, attempts: list[Callable[[], Estimate]]) -> Estimate:
+        results: list[Estimate] = []
+        for attempt in attempts:
+            try:
+                results.append(attempt())
+            except (DiagnosticError, LimitError) as refusal:
+                if attempt is attempts[-1] and not results:
+                    raise
+                if isinstance(refusal, LimitError) and self._cells:
+                    raise  # no sampler reduces the number of cells
+                continue
+            if results[-1].passed and results[-1].error <= ACCEPTABLE_ERROR:
+                break
+        best = min(reversed(results), key=lambda e: e.error if e.passed else math.inf)
+        if self._draws is not None and best.passed:
+            given = next((e for e in results if e.method == "bridge"), best)
+            if not given.passed:
+                self.notes.append(
+                    f"The draws given were set aside for a longer run. {failures(given.checks)}"
+                )
+        return best
+
+    def _exact(self, problem: Problem) -> Estimate:
+        patterns.require_enumerable(problem, self._goal)
+        if len(problem.fixed):
+            value, how = (
+                patterns.exact_sum(problem),
+                f"Sum over {2 ** len(problem.fixed):,} inclusion patterns",
+            )
+        else:
+            value = float(problem.target.log_density(np.empty((1, 0)))[0])
+            how = (
+                "Closed form" if problem.reduction else "The likelihood itself, as nothing is free"
+            )
+        return problem.completed(
+            Estimate(log_value=value, error=0.0, method="analytic", description=how)
+        )
+
+    def _without_draws(self, problem: Problem) -> Estimate:
+        chains = None if self._draws is None else problem.chains(self._draws, self._rng)
+        estimate = integrate(
+            problem.target,
+            problem.starts,
+            self._rng,
+            self._goal,
+            landscape=problem.landscape,
+            chains=chains,
+        )
+        return problem.completed(estimate)
+
+    def _with_draws(self, problem: Problem, draws: Draws) -> Estimate:
+        _limit(problem, MOST_FOR_BRIDGE, "Bridge sampling")
+        chains = problem.chains(draws, self._rng)
+        chains.require_length()
+        if not patterns.enumerable(problem, self._goal):
+            return problem.completed(patterns.from_visited(problem, chains, self._rng, self._goal))
+        target, chains, landscape, words = problem.with_one_labelling(chains)
+        estimate = integrate_with_draws(
+            target, chains, problem.starts, self._rng, self._goal, landscape=landscape
+        )
+        return problem.completed(replace(estimate, description=estimate.description + words))
+
+    def _best_reduction(self) -> Reduction | None:
+        """The one that leaves the fewest parameters, if it is worth the gradients that it costs."""
+        found = []
+        with suppress(UnsupportedModelError, LimitError):
+            found.append(collapse_gaussian(self._density, keep=self._cells.needed))
+        if self._other_discrete:
+            return self._discrete_sum()
+        if not found or len(found[0].kept) > FEW + len(self._cells.indicator_columns):
+            points, posterior = self._typical_points
+            groups = integrate_groups(self._density, points, posterior=posterior)
+            if groups and set(self._cells.needed) <= set(self._density.names_of(groups.kept)):
+                found.append(groups)
+        best = min(found, key=lambda reduction: len(reduction.kept), default=None)
+        worthwhile = max(
+            FEW_AFTER_REDUCTION + len(self._cells.indicator_columns), 0.7 * self._density.dim
+        )
+        return best if best and len(best.kept) <= worthwhile else None
+
+    def _discrete_sum(self) -> Reduction | None:
+        if not self._other_discrete:
+            return None
+        points, posterior = self._typical_points
+        return sum_discrete(self._density, points, posterior=posterior)
+
+    def _problem(self, reduction: Reduction | None) -> Problem:
+        return Problem(self._density, self._cells, lambda: self._prior, reduction)
+
+    def _likely(self, problem: Problem) -> FloatArray:
+        if self._draws is None:
+            return problem.starts[:0]
+        return problem.chains(self._draws, self._rng).points[:, -1]
+
+    @cached_property
+    def _other_discrete(self) -> list[str]:
+        atoms = self._cells.indicator_columns
+        return [b.name for b in self._density.blocks if b.discrete and b.columns.start not in atoms]
+
+    @cached_property
+    def _prior(self) -> FloatArray:
+        return prior_points(self._density, 512 if self._density.dim <= 200 else 32, self._rng)
+
+    @property
+    def _typical_points(self) -> tuple[FloatArray, bool]:
+        if self._draws is None:
+            return self._prior, False
+        return self._draws.points.reshape(-1, self._density.dim), True
+
+
+def _limit(problem: Problem, most: int, method: str) -> None:
+    if problem.n_free > most:
+        largest = max(problem.density.blocks, key=lambda block: block.size)
+        raise LimitError(
+            f"{method} takes up to {most:,} parameters, and this model leaves {problem.n_free:,}, "
+            f"most of them in '{largest.name}'. Use method=\"auto\", which integrates out Gaussian "
+            "and grouped effects, or marginalise them in the model."
+        )

@@ -1,0 +1,223 @@
+"""Bridge sampling (Meng and Wong, 1996).
+
+With w = target / proposal and any cap c, the integral is
+
+    mean over proposals of min(w, c)  /  mean over posterior draws of min(1, c / w).
+
+The numerator is importance sampling with bounded weights; the denominator measures the share of
+the posterior that the cap leaves in. The cap is where a proposal and an effective draw are equally
+informative, as in the optimal bridge. Unlike that bridge, this one is linear in the bulk of the
+weights, so the gains of Sobol points and of mirroring (as in Warp-III) come through in full.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import DiagnosticError, DrawsError
+from pymc_bftest.estimators import proposals, weights
+from pymc_bftest.estimators.adaptation import adapt, sample_at
+from pymc_bftest.estimators.chains import SETTLED_R_HAT, Chains, effective_size
+from pymc_bftest.estimators.estimate import Estimate, Goal
+from pymc_bftest.estimators.folding import Folding
+from pymc_bftest.estimators.proposals import Proposal, Sample
+from pymc_bftest.estimators.proposals.layers import standard_normal
+from pymc_bftest.estimators.target import Target
+from pymc_bftest.estimators.weights import Tally
+from pymc_bftest.results.checks import Check
+
+#: A fit gains little from more draws than this, or more numbers in all than the next.
+MOST_FITTED_DRAWS = 4000
+MOST_FITTED_NUMBERS = 5_000_000
+LEAST_OVERLAP = 0.02
+TINY = 1e-300
+#: The most posterior mass that may lie beyond the range of the draws, in any one direction.
+LARGEST_MISSED_MASS = 0.05
+#: Up to this much lies there by chance. In funnels, the true error was under four times the rest.
+USUAL_MISSED_MASS = 0.004
+MISSED_MASS_ERROR = 4.0
+#: The error, in nats, for each unit share of divergent draws.
+DIVERGENCE_ERROR = 0.1
+
+
+def bridge(target: Target, chains: Chains, rng: np.random.Generator, goal: Goal) -> Estimate:
+    """Each half of the draws in turn fits the proposal, and the other half enters the estimate."""
+    log_density = log_density_at(target, chains)
+    middle = chains.points.shape[1] // 2
+    halves = (slice(None, middle), slice(middle, None))
+    points = [chains.points[:, half].reshape(-1, target.dim).T for half in halves]
+    values = [log_density[:, half] for half in halves]
+
+    step = math.ceil(points[0].shape[1] / min(MOST_FITTED_DRAWS, MOST_FITTED_NUMBERS / target.dim))
+    samples = [sample_at(target, half[:, ::step], goal) for half in points]
+    # A richer proposal takes time to fit, so skip it where a few points meet the goal anyway.
+    few_points = goal.work / 10 / (target.cost + 40 * target.dim)
+    recipe, first = proposals.choose(
+        samples[0],
+        np.ascontiguousarray(points[1][:, ::step]),
+        values[1].ravel()[::step],
+        good_enough=math.log1p(4 * few_points * goal.error**2),
+        trust_tails=not chains.divergences,
+    )
+    box = (
+        np.array([chains.flat.min(axis=0), chains.flat.max(axis=0)]) if chains.divergences else None
+    )
+    folds = [
+        Fold.start(target, proposal, points[i], values[i], rng, weights.REPLICATES // 2, box)
+        for i, proposal in [(1, first), (0, proposals.fit(recipe, samples[1]))]
+    ]
+    inflation = 1 + 10 * np.clip(chains.r_hats.max() - SETTLED_R_HAT, 0, 0.1)
+    estimate = weights.refine([fold.tally for fold in folds], lambda: _pool(folds, chains), goal)
+    estimate = replace(estimate, error=float(estimate.error * inflation))
+    return estimate if box is None else _with_missed_mass(estimate, folds, chains)
+
+
+def bridge_over_modes(
+    folding: Folding, chains: Chains, rng: np.random.Generator, goal: Goal
+) -> Estimate:
+    """For draws that say nothing of how the modes share the mass.
+
+    They start the proposal, which then adapts on its own points. All that they add to the
+    estimate is counted as error, and the weights must pass the tail check by themselves.
+    """
+    target, folded = folding.target, folding.fold(chains.flat, rng)
+    log_density = target.log_density(folded)
+    if not np.isfinite(log_density).all():
+        raise DiagnosticError(
+            "Some draws lie far from every peak of the posterior. Sample for longer, or "
+            "reparameterise."
+        )
+    proposal, _ = adapt(
+        target, _from_folded_draws(target, folded, log_density, rng, goal), rng, goal
+    )
+    fold = Fold.start(target, proposal, folded.T, log_density.reshape(chains.points.shape[:2]), rng)
+
+    def summarise() -> Estimate:
+        estimate = _pool([fold], chains)
+        uncapped = fold.tally.reference + math.log(fold.tally.total / fold.tally.size + TINY)
+        return estimate.widened(abs(uncapped - estimate.log_value))
+
+    return weights.refine([fold.tally], summarise, goal, unaided=True)
+
+
+def _from_folded_draws(
+    target: Target,
+    folded: FloatArray,
+    log_density: FloatArray,
+    rng: np.random.Generator,
+    goal: Goal,
+) -> list[Proposal]:
+    """Candidates: the plain normal, and a fit that ignores which modes the draws are in."""
+    points = folded.T.copy()
+    sample = sample_at(target, points[:, : len(folded) // 2], goal)
+    picker = rng.standard_normal(sample.points.shape[1])
+    gradients = None if sample.gradients is None else np.vstack([sample.gradients[:-1], -picker])
+    sample = Sample(np.vstack([sample.points[:-1], picker]), gradients)
+    log_density = log_density - standard_normal(points[-1:])
+    points[-1] = rng.standard_normal(len(folded))
+    log_density += standard_normal(points[-1:])
+    rest = slice(len(folded) // 2, None)
+    _, fitted = proposals.choose(sample, points[:, rest], log_density[rest], good_enough=0.01)
+    return [Proposal(target.dim, []), fitted]
+
+
+def log_density_at(target: Target, chains: Chains) -> FloatArray:
+    values = target.log_density(chains.flat).reshape(chains.points.shape[:2])
+    if count := int((~np.isfinite(values)).sum()):
+        raise DrawsError(
+            f"The model's log density is not finite at {count} of the draws, so they are not from "
+            "this model and these data. Sample it again."
+        )
+    return values
+
+
+@dataclass
+class Fold:
+    """One proposal's tally, and the log weights at draws (chain, draw) that did not fit it."""
+
+    tally: Tally
+    at_draws: FloatArray
+    effective_draws: float
+
+    @classmethod
+    def start(
+        cls,
+        target: Target,
+        proposal: Proposal,
+        points: FloatArray,
+        log_density: FloatArray,
+        rng: np.random.Generator,
+        replicates: int = weights.REPLICATES,
+        box: FloatArray | None = None,
+    ) -> "Fold":
+        at_draws = log_density - proposal.log_density(points).reshape(log_density.shape)
+        at_draws[np.isnan(at_draws)] = np.inf  # the proposal has no density there
+        reference = float(np.quantile(at_draws, 0.1, method="lower"))
+        tally = Tally(target, proposal, reference, rng, replicates=replicates, box=box)
+        return cls(tally, at_draws, effective_size(log_density))
+
+    def solve(self) -> tuple[float, FloatArray, FloatArray, float]:
+        """The log integral, the numerator's replicates, the denominator's terms and the log cap."""
+        headroom = math.log(max(self.tally.size / self.effective_draws, 8))
+        log_integral = self.tally.reference
+        for _ in range(5):  # the cap follows the estimate, which barely depends on it
+            means, log_cap = self.tally.means(log_integral + headroom)
+            terms = np.exp(np.minimum(log_cap - self.at_draws, 0))
+            log_integral = self.tally.reference + math.log(
+                (means.mean() + TINY) / (terms.mean() + TINY)
+            )
+        return log_integral, means + TINY, terms + TINY, log_cap
+
+
+def _pool(folds: list[Fold], chains: Chains) -> Estimate:
+    values, variances, overlaps = [], [], []
+    for fold in folds:
+        log_integral, means, terms, log_cap = fold.solve()
+        from_draws = terms.var() / terms.mean() ** 2 / effective_size(terms)
+        rare = weights.rare_weight_error(fold.tally, log_integral, log_cap)
+        values.append(log_integral)
+        variances.append(weights.standard_error(means) ** 2 + from_draws + rare**2)
+        overlaps.append(terms.mean())
+    error = math.sqrt(sum(variances)) / len(folds)
+    log_value = float(np.mean(values))
+    tallies = [fold.tally for fold in folds]
+    advice = (
+        "The proposal reaches too little of the posterior. Sample more draws, or reparameterise "
+        "(for a hierarchy, try the other centring)."
+    )
+    return Estimate(
+        log_value=log_value,
+        error=float(error),
+        method="bridge",
+        description=(
+            f"Bridge sampling with {chains.size:,} draws and "
+            f"{sum(tally.size for tally in tallies):,} proposals"
+        ),
+        checks=(
+            Check.at_least("overlap", min(overlaps), LEAST_OVERLAP, advice),
+            *weights.undefined_check(tallies),
+        ),
+        log_ratios={
+            "posterior": folds[0].at_draws.ravel()[:: -(-folds[0].at_draws.size // weights.KEPT)]
+            - log_value,
+            "proposal": tallies[0].first - log_value,
+        },
+    )
+
+
+def _with_missed_mass(estimate: Estimate, folds: list[Fold], chains: Chains) -> Estimate:
+    """Proposals reach past the draws, so they show whether the chains stopped short of any mass."""
+    shares = sum(fold.tally.beyond_box for fold in folds) / sum(fold.tally.total for fold in folds)
+    worst = int(np.argmax(np.max(shares, axis=0)))
+    missed = float(np.max(shares))
+    advice = (
+        f"The chains stopped short of part of the posterior of '{chains.names[worst]}'. "
+        'Reparameterise (for a hierarchy, try the other centring), or use method="auto".'
+    )
+    check = Check.at_most("mass beyond the draws", missed, LARGEST_MISSED_MASS, advice)
+    unseen = MISSED_MASS_ERROR * max(missed - USUAL_MISSED_MASS, 0)
+    return estimate.widened(unseen + DIVERGENCE_ERROR * chains.divergences / chains.size).checked(
+        check
+    )

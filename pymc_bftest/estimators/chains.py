@@ -1,0 +1,93 @@
+"""Posterior draws as an estimator sees them, and whether they have converged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.results.checks import Check
+from pymc_bftest.results.numbers import counted
+
+LARGEST_R_HAT = 1.05
+#: R-hat above this widens the error.
+SETTLED_R_HAT = 1.01
+LEAST_ESS = 50
+LEAST_DRAWS = 200
+LARGEST_DIVERGENT_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Chains:
+    """``points`` has shape (chain, draw, dim); ``names`` has the variable of each coordinate."""
+
+    points: FloatArray
+    names: Sequence[str]
+    divergences: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.points.shape[0] * self.points.shape[1]
+
+    @property
+    def flat(self) -> FloatArray:
+        return self.points.reshape(self.size, -1)
+
+    def moved_to(self, flat: FloatArray, names: Sequence[str]) -> "Chains":
+        """The same draws in other coordinates."""
+        return replace(self, points=flat.reshape(*self.points.shape[:2], -1), names=names)
+
+    @cached_property
+    def r_hats(self) -> FloatArray:
+        """Split R-hat of each coordinate, in one pass: ArviZ's takes a millisecond for each."""
+        half = self.points.shape[1] // 2
+        halves = np.concatenate([self.points[:, :half], self.points[:, half : 2 * half]])
+        within, between = (
+            halves.var(axis=1, ddof=1).mean(axis=0),
+            halves.mean(axis=1).var(axis=0, ddof=1),
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.nan_to_num(
+                np.sqrt((half - 1) / half + between / within), nan=np.inf, posinf=np.inf
+            )
+
+    @cached_property
+    def ess(self) -> float:
+        """The smallest effective sample size among the coordinates with the largest R-hat."""
+        return min(effective_size(self.points[..., i]) for i in np.argsort(-self.r_hats)[:3])
+
+    def require_length(self) -> None:
+        chains, draws, _ = self.points.shape
+        if self.size < LEAST_DRAWS or draws < LEAST_DRAWS / 10:
+            raise DiagnosticError(
+                f"{counted(chains, 'chain')} of {counted(draws, 'draw')} are too few for bridge "
+                f"sampling, which needs {LEAST_DRAWS} in all. Sample more; PyMC's default is enough."
+            )
+
+    def checks(self) -> list[Check]:
+        worst = self.names[int(self.r_hats.argmax())]
+        longer = (
+            f"The chains have not converged for '{worst}'. Sample for longer, or reparameterise."
+        )
+        checks = [
+            Check.at_most("R-hat", self.r_hats.max(), LARGEST_R_HAT, longer),
+            Check.at_least("effective sample size", self.ess, LEAST_ESS, longer),
+        ]
+        if self.divergences:
+            advice = (
+                "The chains missed part of the posterior. Raise target_accept, or reparameterise "
+                "(for a hierarchy, try the other centring)."
+            )
+            limit = int(LARGEST_DIVERGENT_SHARE * self.size)
+            checks.append(Check.at_most("divergences", self.divergences, limit, advice))
+        return checks
+
+
+def effective_size(series: FloatArray) -> float:
+    """For the mean of a (chain, draw) array; never more than its size."""
+    if np.ptp(series) == 0:
+        return float(series.size)
+    return float(min(array_stats.ess(series / series.std(), method="mean"), series.size))

@@ -1,0 +1,95 @@
+"""Adaptive importance sampling on Sobol points, from the modes. It needs no draws."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.estimators import proposals, weights
+from pymc_bftest.estimators.adaptation import adapt
+from pymc_bftest.estimators.ascent import Labeller
+from pymc_bftest.estimators.estimate import Estimate, Goal
+from pymc_bftest.estimators.folding import Folding
+from pymc_bftest.estimators.modes import Modes
+from pymc_bftest.estimators.proposals import Proposal
+from pymc_bftest.estimators.quadrature import quadrature
+from pymc_bftest.estimators.target import Target
+from pymc_bftest.estimators.weights import Tally
+from pymc_bftest.results.checks import Check
+from pymc_bftest.results.numbers import counted
+
+#: A point this many nats under the highest mode, beyond half the dimension, cannot hide much mass.
+HARMLESS_DEPTH = 15.0
+
+
+def from_modes(
+    target: Target, modes: Modes, label: Labeller, rng: np.random.Generator, goal: Goal
+) -> Estimate:
+    """By quadrature where that settles, and otherwise by importance sampling."""
+    return quadrature(target, modes, goal) or importance(target, modes, label, rng, goal)
+
+
+def importance(
+    target: Target, modes: Modes, label: Labeller, rng: np.random.Generator, goal: Goal
+) -> Estimate:
+    if not len(modes):
+        raise DiagnosticError(
+            "No peak of the posterior was found: its density keeps rising or is flat in some "
+            'direction, as in a funnel. Pass draws from pm.sample() and use method="auto".'
+        )
+    folding = None
+    if len(modes) == 1 and len(modes.free) == target.dim:
+        working = target
+        start = Proposal(
+            target.dim, proposals.gaussian(modes.peaks.points[0], modes.peaks.roots[0])
+        )
+    else:
+        folding = Folding(target, modes, label)
+        working, start = folding.target, Proposal(folding.target.dim, [])
+    proposal, reference = adapt(working, [start], rng, goal)
+    if not np.isfinite(reference):
+        reference = float(special.logsumexp(modes.log_masses))
+    tally = Tally(working, proposal, reference, rng)
+    estimate = weights.refine([tally], lambda: _summarise(tally, len(modes)), goal, unaided=True)
+
+    strays = modes.strays[_high(target, modes)]
+    if len(strays):
+        located = strays if folding is None else folding.fold(strays, rng)
+        estimate = estimate.checked(_stray_check(tally, located, estimate.log_value))
+    return estimate.checked(*modes.checks)
+
+
+def _summarise(tally: Tally, n_modes: int) -> Estimate:
+    means = tally.means()[0] + 1e-300
+    log_value = tally.reference + math.log(means.mean())
+    return Estimate(
+        log_value=log_value,
+        error=math.hypot(
+            weights.standard_error(means), weights.rare_weight_error(tally, log_value)
+        ),
+        method="importance",
+        description=(
+            f"Importance sampling with {tally.size:,} Sobol points"
+            + (f" over {counted(n_modes, 'mode')}" if n_modes > 1 else "")
+        ),
+        checks=tuple(weights.undefined_check([tally])),
+        log_ratios={"proposal": tally.first - log_value},
+    )
+
+
+def _high(target: Target, modes: Modes) -> np.ndarray:
+    floor = modes.peaks.heights.max() - len(modes.free) / 2 - HARMLESS_DEPTH
+    return target.log_density(modes.strays) > floor if len(modes.strays) else np.zeros(0, bool)
+
+
+def _stray_check(tally: Tally, strays: FloatArray, log_value: float) -> Check:
+    """Climbs that ended high but on no peak must at least lie where the proposal goes."""
+    log_weights = tally.target.log_density(strays) - tally.proposal.log_density(strays.T)
+    missed = int((~(log_weights - log_value < math.log(tally.size))).sum())
+    advice = (
+        "The density is high in places that are no regular peak, as in a funnel. Pass draws from "
+        'pm.sample() and use method="auto".'
+    )
+    return Check.at_most("high points out of the proposal's reach", missed, 0, advice)

@@ -1,0 +1,111 @@
+"""The two ways in: integrate a density without draws, or with them. Both count every mode."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.estimators.ascent import cost_of_climb
+from pymc_bftest.estimators.bridge import bridge, bridge_over_modes
+from pymc_bftest.estimators.chains import LARGEST_R_HAT, Chains
+from pymc_bftest.estimators.estimate import REPAIR_FACTOR, Estimate, Goal
+from pymc_bftest.estimators.folding import Folding
+from pymc_bftest.estimators.importance import from_modes
+from pymc_bftest.estimators.modes import Landscape, Modes, find_modes
+from pymc_bftest.estimators.target import Target
+
+#: An unvisited mode matters if Laplace's method gives it this share of the mass.
+MATERIAL_SHARE = 1e-6
+#: A dip of this many nats on the way to a mode separates it from the draws.
+VALLEY_DEPTH = 2.0
+
+
+def integrate(
+    target: Target,
+    starts: FloatArray,
+    rng: np.random.Generator,
+    goal: Goal | None = None,
+    *,
+    landscape: Landscape | None = None,
+    chains: Chains | None = None,
+) -> Estimate:
+    """Without draws. ``starts`` are scattered points, such as prior draws.
+
+    Any ``chains`` add starts, and must lie where the proposal goes. They need not have converged.
+    """
+    goal, landscape = goal or Goal(), landscape or Landscape()
+    likely = starts[:0] if chains is None else representatives(chains, landscape)
+    modes = find_modes(target, likely, starts, landscape, goal)
+    if chains is not None:
+        some = chains.flat[:: math.ceil(chains.size / 100)]
+        modes = replace(modes, strays=np.vstack([modes.strays, some]))
+    return from_modes(target, modes, landscape.label, rng, goal)
+
+
+def integrate_with_draws(
+    target: Target,
+    chains: Chains,
+    starts: FloatArray,
+    rng: np.random.Generator,
+    goal: Goal | None = None,
+    *,
+    landscape: Landscape | None = None,
+) -> Estimate:
+    """By bridge sampling, over several modes if the draws lie in several or miss one."""
+    goal, landscape = goal or Goal(), landscape or Landscape()
+    stuck = chains.r_hats.max() > LARGEST_R_HAT
+    # In high dimension a search is dear and the joint mode means little, so it needs a reason.
+    allowance = REPAIR_FACTOR if stuck else 1 / 100
+    if not landscape.has_cells and cost_of_climb(target, target.dim) > allowance * goal.work:
+        return _bridge_one_mode(target, chains, rng, goal)
+
+    likely = representatives(chains, landscape, per_chain=4 if stuck else 1)
+    modes = find_modes(target, likely, starts, landscape, goal)
+    if landscape.has_cells and not len(modes):
+        raise DiagnosticError(f"No peak of the posterior was found. {landscape.advice}")
+    several = len(modes) > 1 and (stuck or landscape.has_cells)
+    if several or len(landscape.fixed) or _misses_a_mode(target, modes, chains):
+        folding = Folding(target, modes, landscape.label)
+        estimate = bridge_over_modes(folding, chains, rng, goal)
+        description = f"{estimate.description} over {len(modes):,} modes"
+        return replace(estimate, description=description).checked(*modes.checks)
+    return _bridge_one_mode(target, chains, rng, goal).checked(*modes.checks)
+
+
+def _bridge_one_mode(
+    target: Target, chains: Chains, rng: np.random.Generator, goal: Goal
+) -> Estimate:
+    checks = chains.checks()
+    if not all(check.passed for check in checks):  # more proposals cannot repair the draws
+        goal = replace(goal, target_error=None, effort=goal.effort / REPAIR_FACTOR)
+    return bridge(target, chains, rng, goal).checked(*checks)
+
+
+def representatives(chains: Chains, landscape: Landscape, *, per_chain: int = 1) -> FloatArray:
+    """A few draws of every chain, and one from each cell that the chains visited."""
+    spaced = np.linspace(-1, 0, per_chain, endpoint=False) * -(chains.points.shape[1] - 1)
+    some = chains.points[:, spaced.astype(int)].reshape(-1, chains.points.shape[2])
+    if not landscape.has_cells:
+        return some
+    return np.vstack(
+        [some, chains.flat[np.unique(landscape.label(chains.flat), return_index=True)[1]]]
+    )
+
+
+def _misses_a_mode(target: Target, modes: Modes, chains: Chains) -> bool:
+    if not len(modes):
+        return False
+    near = stats.chi2.ppf(0.9, target.dim)
+    material = np.flatnonzero(modes.log_masses > modes.log_masses[0] + math.log(MATERIAL_SHARE))
+    for index in material:
+        distances = np.square(modes.standardised(index, chains.flat)).sum(axis=1)
+        if distances.min() < near:
+            continue
+        nearest, peak = chains.flat[distances.argmin()], modes.peaks.points[index]
+        path = target.log_density(np.linspace(nearest, peak, 50))
+        if not path.min() > min(path[0], path[-1]) - VALLEY_DEPTH:
+            return True
+    return False

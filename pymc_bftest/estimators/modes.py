@@ -1,0 +1,196 @@
+"""Finds the modes of a density, the ones that no chain visited included."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.errors import LimitError
+from pymc_bftest.estimators.ascent import Labeller, Peaks, ascend, cost_of_climb
+from pymc_bftest.estimators.estimate import Goal
+from pymc_bftest.estimators.target import Target
+from pymc_bftest.results.checks import Check
+
+#: A mode with less than this share of the mass is neither followed up nor integrated.
+NEGLIGIBLE = 1e-9
+MOST_MODES = 60_000
+#: Modes in one cell are told apart by distance, at a cost that grows with their number.
+MOST_MODES_IN_CELL = 130
+MOST_BATCHES = 5
+
+
+def _one_cell(points: FloatArray) -> IntArray:
+    return np.zeros(len(points), dtype=np.intp)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Landscape:
+    """What the model's structure says about where its modes are.
+
+    Attributes
+    ----------
+    fixed : ndarray
+        Discrete columns, which are summed over. They must be part of the label.
+    label : callable
+        Labels points by cell, such as the signs of coefficients whose prior vanishes at zero.
+    variants : callable
+        Maps one point to a start in each cell that must be tried.
+    neighbours : callable
+        Maps modes to starts near other modes, and to the row that each came from.
+    advice : str
+        The way out if there are too many modes.
+    """
+
+    fixed: IntArray = field(default_factory=lambda: np.empty(0, dtype=np.intp))
+    label: Labeller = _one_cell
+    variants: Callable[[FloatArray], FloatArray] | None = None
+    neighbours: Callable[[FloatArray], tuple[FloatArray, IntArray]] | None = None
+    advice: str = "Remove the symmetry or periodicity that causes them, for instance by ordering."
+
+    @property
+    def has_cells(self) -> bool:
+        return self.label is not _one_cell
+
+
+@dataclass(frozen=True)
+class Modes:
+    """Distinct regular peaks, the heaviest first, and the ends of climbs that found none."""
+
+    peaks: Peaks
+    free: IntArray
+    strays: FloatArray
+    checks: tuple[Check, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.peaks)
+
+    @property
+    def log_volumes(self) -> FloatArray:
+        return np.linalg.slogdet(self.peaks.roots[:, self.free])[1]
+
+    @property
+    def log_masses(self) -> FloatArray:
+        return self.peaks.heights + self.log_volumes + len(self.free) * math.log(2 * math.pi) / 2
+
+    def standardised(self, index: int, points: FloatArray) -> FloatArray:
+        """``points`` in standard deviations from one mode."""
+        offsets = (points - self.peaks.points[index])[:, self.free]
+        return offsets @ np.linalg.inv(self.peaks.roots[index, self.free]).T
+
+
+def find_modes(
+    target: Target, likely: FloatArray, spread: FloatArray, landscape: Landscape, goal: Goal
+) -> Modes:
+    """Climb from every ``likely`` point, and from as many ``spread`` ones as the budget allows."""
+    search = _Search(target, np.vstack([likely, spread]), landscape, goal)
+    size = int(np.clip(goal.work / 25 / search.cost, 0 if len(likely) else 3, 24))
+    ranked = _best_and_any(target, spread)
+    search.climb(np.vstack([likely, ranked[:size]]))
+    if landscape.variants and len(search.found):
+        search.climb(landscape.variants(search.modes().peaks.points[0]))
+    search.follow_neighbours()
+
+    # A second peak in any cell shows a rugged density, so go on until more starts find no more.
+    used, news = size, 0.0
+    for _ in range(MOST_BATCHES if search.rugged and size else 0):
+        starts, before = ranked[used : 2 * used], len(search.found)
+        if not len(starts):
+            break
+        search.climb(starts)
+        news, used = (len(search.found) - before) / len(starts), 2 * used
+        search.follow_neighbours()
+        if not news:
+            break
+    advice = f"The posterior has more modes than a search can find. {landscape.advice}"
+    check = Check.at_most("share of late starts that found a new mode", news, 0.1, advice)
+    return search.modes((check,) if news else ())
+
+
+def _best_and_any(target: Target, points: FloatArray) -> FloatArray:
+    """The points with positive density: the highest ones in turn with ones taken as they come."""
+    heights = target.log_density(points) if len(points) else np.empty(0)
+    usable = np.flatnonzero(np.isfinite(heights))
+    order = np.column_stack([usable[np.argsort(-heights[usable])], usable]).ravel()
+    return points[order[np.sort(np.unique(order, return_index=True)[1])]]
+
+
+class _Search:
+    def __init__(
+        self, target: Target, points: FloatArray, landscape: Landscape, goal: Goal
+    ) -> None:
+        self.target, self.landscape, self.goal = target, landscape, goal
+        self.free = np.setdiff1d(np.arange(target.dim), landscape.fixed)
+        self.cost = cost_of_climb(target, len(self.free))
+        low, high = np.quantile(points, [0.25, 0.75], axis=0)
+        self.root = np.diag(np.where(high > low, high - low, 1.0) / 10)[:, self.free]
+        self.found = ascend(target, points[:0], self.root, landscape.label)
+        self.strays = points[:0]
+        self.followed = np.zeros(0, dtype=bool)
+        self.cells: dict[int, list[int]] = {}
+
+    @property
+    def rugged(self) -> bool:
+        return len(self.found) > len(self.cells)
+
+    def climb(self, starts: FloatArray, roots: FloatArray | None = None) -> None:
+        if len(self.found) + len(starts) > MOST_MODES:
+            raise LimitError(
+                f"The posterior has over {MOST_MODES:,} modes. {self.landscape.advice}"
+            )
+        roots = np.broadcast_to(
+            self.root if roots is None else roots, (len(starts), *self.root.shape)
+        )
+        chunk = max(1, 2**21 // (self.root.size * (1 if self.target.gradient else len(self.free))))
+        for i in range(0, len(starts), chunk):
+            peaks = ascend(
+                self.target, starts[i : i + chunk], roots[i : i + chunk], self.landscape.label
+            )
+            self._add(peaks[np.argsort(-peaks.heights)])
+            self.goal.advance(len(peaks) * self.cost)
+
+    def follow_neighbours(self) -> None:
+        while self.landscape.neighbours and len(self.found):
+            waiting = np.flatnonzero(self._significant() & ~self.followed)
+            if not len(waiting):
+                return
+            self.followed[waiting] = True
+            starts, origins = self.landscape.neighbours(self.found.points[waiting])
+            labels, origins = self.landscape.label(starts), waiting[origins]
+            # One start is enough for a cell not yet seen. In its own cell, each start counts.
+            new = np.unique(labels, return_index=True)[1]
+            new = new[~np.isin(labels[new], self.found.labels)]
+            chosen = np.union1d(new, np.flatnonzero(labels == self.found.labels[origins]))
+            self.climb(starts[chosen], self.found.roots[origins[chosen]])
+
+    def modes(self, checks: tuple[Check, ...] = ()) -> Modes:
+        kept = self.found[self._significant()]
+        order = np.argsort(-Modes(kept, self.free, self.strays).log_masses)
+        return Modes(kept[order], self.free, self.strays, checks)
+
+    def _significant(self) -> np.ndarray:
+        log_masses = Modes(self.found, self.free, self.strays).log_masses
+        return log_masses > special.logsumexp(np.append(log_masses, -np.inf)) + math.log(NEGLIGIBLE)
+
+    def _add(self, peaks: Peaks) -> None:
+        lost = ~peaks.regular & np.isfinite(peaks.heights)
+        self.strays = np.vstack([self.strays, peaks.points[lost]])
+        pool = Modes(self.found + peaks[peaks.regular], self.free, self.strays)
+        kept = list(range(len(self.found)))
+        for i in range(len(self.found), len(pool)):
+            others = self.cells.setdefault(int(pool.peaks.labels[i]), [])
+            if others:
+                gaps = pool.standardised(i, pool.peaks.points[[kept[j] for j in others]])
+                if np.square(gaps).sum(axis=1).min() < 1:
+                    continue
+            others.append(len(kept))
+            kept.append(i)
+        self.found = pool.peaks[np.array(kept, dtype=np.intp)]
+        self.followed = np.append(self.followed, np.zeros(len(kept) - len(self.followed), bool))
+        crowd = np.unique(self.found.labels[self._significant()], return_counts=True)[1]
+        if crowd.max(initial=0) > MOST_MODES_IN_CELL:
+            raise LimitError(
+                f"The posterior has over {MOST_MODES_IN_CELL} modes. {self.landscape.advice}"
+            )

@@ -1,0 +1,88 @@
+"""Invertible maps and their composition. Points are the columns of a (dim, n) array."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Points from a density, and its gradient at each where that can be had."""
+
+    points: FloatArray
+    gradients: FloatArray | None
+
+
+class Layer(Protocol):
+    """Both directions also return the log Jacobian of `forward`. ``cost`` is work for a point."""
+
+    @property
+    def cost(self) -> float: ...
+
+    def forward(self, z: FloatArray) -> tuple[FloatArray, Any]: ...
+
+    def inverse(self, x: FloatArray) -> tuple[FloatArray, Any]: ...
+
+
+#: New layers, outermost first, and the sample as it looks from inside them.
+type Fitted = tuple[list[Layer], Sample]
+
+
+class HeavyTails:
+    """Stretches each coordinate's tails, so that weights fall to zero far out.
+
+    That guards against tails heavier than the fit could see, and Sobol points integrate the
+    resulting one-dimensional effects almost exactly. The stretch weakens as dimension grows.
+    """
+
+    def __init__(self, dim: int) -> None:
+        self.rate = min(0.6, 0.8 * dim**-0.45)
+        self.cost = 8.0 * dim
+
+    def forward(self, z: FloatArray) -> tuple[FloatArray, Any]:
+        scaled = self.rate * z
+        return np.sinh(scaled) / self.rate, np.log(np.cosh(scaled)).sum(axis=0)
+
+    def inverse(self, x: FloatArray) -> tuple[FloatArray, Any]:
+        scaled = self.rate * x
+        return np.arcsinh(scaled) / self.rate, np.log1p(scaled**2).sum(axis=0) / 2
+
+
+class Proposal:
+    """A normalised density on R^dim. ``layers`` run from the outermost to the innermost."""
+
+    def __init__(self, dim: int, layers: Sequence[Layer]) -> None:
+        self.dim = dim
+        self.layers = [*layers, HeavyTails(dim)]
+        self.cost = 20.0 * dim + sum(layer.cost for layer in self.layers)
+
+    def push(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The points that standard normal ``z`` map to, and the log density there."""
+        log_density = standard_normal(z)
+        with np.errstate(all="ignore"):
+            for layer in reversed(self.layers):
+                z, log_jacobian = layer.forward(z)
+                log_density -= log_jacobian
+        return z, log_density
+
+    def log_density(self, x: FloatArray) -> FloatArray:
+        z, log_jacobian = pull(self.layers, x)
+        return standard_normal(z) - log_jacobian
+
+
+def pull(layers: Sequence[Layer], x: FloatArray) -> tuple[FloatArray, FloatArray]:
+    total = np.zeros(x.shape[1])
+    with np.errstate(all="ignore"):
+        for layer in layers:
+            x, log_jacobian = layer.inverse(x)
+            total += log_jacobian
+    return x, total
+
+
+def standard_normal(z: FloatArray) -> FloatArray:
+    return -0.5 * (np.einsum("ij,ij->j", z, z) + len(z) * math.log(2 * math.pi))

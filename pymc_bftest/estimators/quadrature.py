@@ -1,0 +1,103 @@
+"""The trapezoid rule around one mode, which converges exponentially on a smooth density.
+
+The grid is stretched so that tails need few nodes, and grows outwards from the mode until the
+density is negligible, so it follows any connected shape.
+"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.estimate import Estimate, Goal
+from pymc_bftest.estimators.modes import Modes
+from pymc_bftest.estimators.target import Target
+
+MOST_DIMENSIONS = 4
+#: The spacing, in standard deviations, starts here and shrinks by the next factor.
+FIRST_STEP = 1.3
+REFINEMENT = 0.72
+MOST_GRIDS = 12
+MOST_NODES = 400_000
+#: The grid is close to even within this many standard deviations.
+EVEN_RANGE = 3.0
+#: Nodes this many nats below the tolerance end the grid's growth.
+MARGIN = 4.0
+#: An unfinished refinement is still better than sampling if it has reached this error.
+USEFUL_ERROR = 1e-3
+_BITS = 15
+
+
+def quadrature(target: Target, modes: Modes, goal: Goal) -> Estimate | None:
+    """The error is the change from the last grid but one. None if the grids do not settle."""
+    if len(modes) != 1 or len(modes.free) != target.dim or target.dim > MOST_DIMENSIONS:
+        return None
+    tolerance = goal.error / 10
+    grids = _Grids(target, modes, depth=MARGIN + target.dim - math.log(tolerance), goal=goal)
+    values: list[float] = []
+    error = math.inf
+    while len(values) < MOST_GRIDS and error > tolerance:
+        value = grids.integral(FIRST_STEP * REFINEMENT ** len(values))
+        if value is None:
+            break
+        values.append(value)
+        if len(values) >= 3:
+            # Two grids can agree by chance, so the change before counts for a little.
+            error = max(abs(values[-1] - values[-2]), abs(values[-2] - values[-3]) / 50)
+    if not error <= (goal.target_error or USEFUL_ERROR):
+        return None
+    return Estimate(
+        log_value=values[-1],
+        error=math.hypot(error, tolerance / 20),
+        method="quadrature",
+        description=f"Quadrature on {grids.size:,} nodes",
+        checks=modes.checks,
+    )
+
+
+class _Grids:
+    def __init__(self, target: Target, modes: Modes, depth: float, goal: Goal) -> None:
+        self._target, self._modes, self._depth, self._goal = target, modes, depth, goal
+        self._allowance = min(3 * goal.work / target.cost, MOST_NODES)
+        strays = modes.standardised(0, modes.strays) / EVEN_RANGE
+        #: Where the last grid found mass, and every other point that is known to be high.
+        self._seeds = np.vstack([np.zeros(target.dim), EVEN_RANGE * np.arcsinh(strays)])
+        self.size = 0
+
+    def integral(self, step: float) -> float | None:
+        """None if the budget runs out or the density is undefined somewhere that matters."""
+        dim = self._target.dim
+        if self.size / REFINEMENT**dim > self._allowance:
+            return None
+        around = np.vstack([np.zeros(dim), np.eye(dim), -np.eye(dim)]).astype(np.int64)
+        frontier = np.round(self._seeds / step).astype(np.int64)
+        seen, kept, heights = np.empty(0, dtype=np.int64), [], np.empty(0)
+        while len(frontier):
+            nodes = (frontier[:, None] + around).reshape(-1, dim)
+            keys, first = np.unique(_keys(nodes), return_index=True)
+            new = ~np.isin(keys, seen, assume_unique=True)
+            nodes, seen = nodes[first[new]], np.append(seen, keys[new])
+            self._allowance -= len(nodes)
+            if self._allowance < 0 or np.abs(nodes).max(initial=0) * step > 60:
+                return None
+            latest = self._heights(nodes * step)
+            if not (latest < np.inf).all():
+                return None
+            heights = np.append(heights, latest)
+            frontier = nodes[latest > heights.max() - self._depth]
+            kept.append(frontier)
+        self._seeds, self.size = np.vstack(kept) * step, len(heights)
+        return float(special.logsumexp(heights) + dim * math.log(step) + self._modes.log_volumes[0])
+
+    def _heights(self, t: FloatArray) -> FloatArray:
+        if not len(t):
+            return np.empty(0)
+        peaks = self._modes.peaks
+        points = peaks.points[0] + EVEN_RANGE * np.sinh(t / EVEN_RANGE) @ peaks.roots[0].T
+        self._goal.advance(len(t) * self._target.cost)
+        return self._target.log_density(points) + np.log(np.cosh(t / EVEN_RANGE)).sum(axis=1)
+
+
+def _keys(nodes: IntArray) -> IntArray:
+    return (nodes + 2 ** (_BITS - 1)) @ (1 << _BITS * np.arange(nodes.shape[1]))
