@@ -1,0 +1,234 @@
+"""Integrates conditionally independent groups by quadrature that follows the other parameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.group_frames import Frames, GroupDensity, settle, stencil
+from pymc_bftest.estimators.group_rules import ORDERS, Integrals, Rule, rule
+from pymc_bftest.estimators.target import Target
+
+FINE_TOLERANCE = 1e-5
+# Up to this work a point, the rule must reach FINE_TOLERANCE. Dearer rules may be coarser.
+CHEAP = 3e5
+MAX_COST = 5e8
+# The work allowed for finding the posterior when only prior draws are at hand.
+SEARCH_BUDGET = 3e10
+# The work of the rule itself for each group and node, on top of the model's.
+BOOKKEEPING = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hierarchy:
+    """A density that is a product over groups once `dim` shared parameters are fixed.
+
+    Attributes
+    ----------
+    condition : callable
+        Maps points of shape (n, dim) to the log of the factor that no group enters, and to the
+        groups' density at those points.
+    cost : float
+        The work for one node of all groups at one point.
+    """
+
+    dim: int
+    groups: int
+    size: int
+    condition: Callable[[FloatArray], tuple[FloatArray, GroupDensity]]
+    cost: float
+
+    def work(self, nodes: int) -> float:
+        return nodes * (self.cost + BOOKKEEPING * self.groups * self.size)
+
+    def in_chunks(
+        self, function: Callable[[FloatArray], FloatArray], points: FloatArray
+    ) -> FloatArray:
+        step = max(1, int(4e6 // self.work(1)))
+        parts = [function(points[start : start + step]) for start in range(0, len(points), step)]
+        return np.concatenate([np.empty(0), *parts])
+
+
+@dataclass(frozen=True)
+class _Marginal:
+    """The density of the shared parameters. Points at which the rule is rough get finer ones."""
+
+    hierarchy: Hierarchy
+    start: Frames  # of one point
+    level: int
+    roughness: float = np.inf  # as much as was seen where the rule's error was measured
+    floor: float = -np.inf  # the lowest log density there
+
+    def __call__(self, points: FloatArray) -> FloatArray:
+        return self.hierarchy.in_chunks(self._chunk, points)
+
+    @property
+    def cost(self) -> float:
+        size = self.hierarchy.size
+        return self.hierarchy.work(len(rule(size, self.level).nodes) + 3 * len(stencil(size)))
+
+    def _chunk(self, points: FloatArray) -> FloatArray:
+        shared, density = self.hierarchy.condition(points)
+        result = shared.copy()
+        live = np.flatnonzero(np.isfinite(shared))
+        if live.size:
+            result[live] += self._refine(
+                lambda rows, nodes: density(live[rows], nodes), self.floor - shared[live]
+            )
+        return result
+
+    def _refine(self, density: GroupDensity, floor: FloatArray) -> FloatArray:
+        size, rows = self.hierarchy.size, np.arange(len(floor))
+        frames = settle(density, self.start[np.zeros_like(rows)])
+        total = np.empty(len(rows))
+        finest = len(ORDERS[size]) - 1
+        for level in [*range(self.level, finest, 2), finest]:
+            integrals = rule(size, level).integrate(density, rows, frames[rows])
+            total[rows] = integrals.log_value.sum(axis=1)
+            # A point that lies k nats below the bulk has weight exp(-k), so it may be rougher.
+            with np.errstate(all="ignore"):
+                allowance = 1e-5 * np.fmax(floor[rows] - total[rows], 0.0) ** 2
+            excess = integrals.roughness.sum(axis=1) - self.roughness - allowance
+            rows, excess = rows[excess > 0], excess[excess > 0]
+            if not rows.size:
+                break
+        total[rows[excess > 0.05]] = np.nan
+        return total
+
+
+def by_quadrature(
+    hierarchy: Hierarchy,
+    points: FloatArray,
+    effects: FloatArray,
+    *,
+    posterior: bool,
+    tolerance: float,
+) -> tuple[Target, float] | None:
+    """The marginal density of the shared parameters and its error, or None if no rule will do.
+
+    Parameters
+    ----------
+    points, effects : ndarray
+        Joint draws of the shared parameters, (n, dim), and of the groups, (n, groups, size).
+    posterior : bool
+        Whether the draws are from the posterior. If not, its bulk is searched for.
+    tolerance : float
+        The largest error worth having, in nats.
+    """
+    rng = np.random.default_rng(0)  # The rule is a property of the model, not of the user's seed.
+    centre = np.median(effects, axis=0)[None]
+    rough = _Marginal(hierarchy, Frames.unit(centre if posterior else 0 * centre), level=0)
+    count = int(np.clip(3e7 // rough.cost, 4, 24)) if hierarchy.dim else 1
+    if posterior or not hierarchy.dim:
+        trials = points[rng.integers(len(points), size=count)]
+    elif (found := _search_bulk(rough, points, count, rng)) is not None:
+        trials = found
+    else:
+        return None
+    _, density = hierarchy.condition(np.median(trials, axis=0)[None])
+    start = settle(density, rough.start)
+    guesses = effects[rng.integers(len(effects), size=(3, count))]
+    return _choose_rule(replace(rough, start=start), trials, guesses, tolerance, rng)
+
+
+def _search_bulk(
+    marginal: _Marginal, draws: FloatArray, count: int, rng: np.random.Generator
+) -> FloatArray | None:
+    """Points spread a little more widely than a normal fit to the posterior."""
+    dim = marginal.hierarchy.dim
+    if 15 * len(stencil(dim)) * marginal.cost > SEARCH_BUDGET:
+        return None
+    starts = np.vstack([np.zeros(dim), np.median(draws, axis=0), draws[:count]])
+    values = np.fmax(marginal(starts), -np.inf)
+    if not np.isfinite(values.max()):
+        return None
+
+    def density(rows: IntArray, nodes: FloatArray) -> FloatArray:
+        return marginal(nodes.reshape(-1, dim)).reshape(1, -1, 1)
+
+    first = Frames.unit(starts[values.argmax()][None, None])
+    bulk = settle(density, Frames(first.centre, 0.1 * first.root))
+    return bulk.place(1.2 * rng.normal(size=(count, dim)))[0, :, 0]
+
+
+def _choose_rule(
+    marginal: _Marginal,
+    trials: FloatArray,
+    guesses: FloatArray,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> tuple[Target, float] | None:
+    """Take the coarsest rule that two finer ones confirm, and that misses no other mode."""
+    hierarchy, rows = marginal.hierarchy, np.arange(len(trials))
+    shared, density = hierarchy.condition(trials)
+    frames = settle(density, marginal.start[np.zeros_like(rows)])
+    rivals = None
+    results: list[Integrals] = []
+    for finer in range(len(ORDERS[hierarchy.size])):
+        results.append(rule(hierarchy.size, finer).integrate(density, rows, frames))
+        if finer < 2:
+            continue
+        chosen, integrals = replace(marginal, level=finer - 2), results[-3]
+        totals = shared + np.array([result.log_value.sum(axis=1) for result in results[-3:]])
+        usable = np.isfinite(totals[2])
+        if chosen.cost > MAX_COST or not usable.any():
+            return None
+        error = 2 * np.abs(totals[1:, usable] - totals[0, usable]).max(axis=0).mean()
+        wanted = min(tolerance, FINE_TOLERANCE * max(1.0, chosen.cost / CHEAP) ** 1.5)
+        if finer == len(ORDERS[hierarchy.size]) - 1:
+            wanted = min(tolerance, max(wanted, 1e-3))
+        if not error <= wanted:
+            continue
+        if rivals is None:
+            rivals = _other_modes(density, frames, guesses, rng)
+        used = rule(hierarchy.size, chosen.level)
+        error += _missed_mass(used, density, frames, integrals, rivals)[usable].mean()
+        if error <= wanted:
+            roughness = max(3 * integrals.roughness[usable].sum(axis=1).max(), wanted)
+            chosen = replace(chosen, roughness=roughness, floor=np.median(totals[2, usable]))
+            return Target(dim=hierarchy.dim, log_density=chosen, cost=chosen.cost), float(error)
+    return None
+
+
+def _other_modes(
+    density: GroupDensity, frames: Frames, guesses: FloatArray, rng: np.random.Generator
+) -> list[tuple[Frames, np.ndarray]]:
+    """Frames reached from dispersed starts, each with the groups where it lies somewhere new."""
+    direction = np.einsum("...ij,...j->...i", frames.root, rng.normal(size=frames.centre.shape))
+    direction /= frames.distance(frames.centre + direction)[..., None]
+    starts = [*guesses, -frames.centre, *(frames.centre + k * direction for k in (-20, -6, 6, 20))]
+    rivals = []
+    for start in starts:
+        found = settle(density, Frames(start, frames.root))
+        elsewhere = frames.distance(found.centre) > 2
+        if elsewhere.any():
+            rivals.append((found, elsewhere))
+    return rivals
+
+
+def _missed_mass(
+    used: Rule,
+    density: GroupDensity,
+    frames: Frames,
+    integrals: Integrals,
+    rivals: list[tuple[Frames, np.ndarray]],
+) -> FloatArray:
+    """The error that depends on which mode a search finds, at each point.
+
+    A rule that covers every mode gives the same integral and the same mean from each of them.
+    Otherwise the other mode's whole mass is missed.
+    """
+
+    def mean(frame: Frames, result: Integrals) -> FloatArray:
+        return frame.centre + np.einsum("...ij,...j->...i", frame.root, result.mean)
+
+    missed = np.zeros_like(integrals.log_value)
+    at_mean = Frames(mean(frames, integrals), frames.root)
+    for rival, elsewhere in rivals:
+        other = used.integrate(density, np.arange(len(missed)), rival)
+        with np.errstate(all="ignore"):
+            ratio = np.exp(other.log_value - integrals.log_value)
+        same = at_mean.distance(mean(rival, other)) < 0.1
+        missed = np.fmax(missed, np.where(elsewhere, np.where(same, np.abs(ratio - 1), ratio), 0))
+    return missed.sum(axis=1)

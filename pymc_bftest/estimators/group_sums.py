@@ -1,0 +1,134 @@
+"""Sums a product of factors over discrete variables, by variable elimination.
+
+The variables are coloured so that those which meet during elimination differ in colour. Giving all
+variables of one colour the same value index then visits every entry of every table, so the model
+is evaluated once for each combination of colours' indices, however many variables there are.
+"""
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from pymc_bftest.arguments import FloatArray, IntArray
+
+# More variables than this in one table would need over 2^MAX_WIDTH entries.
+MAX_WIDTH = 30
+
+
+@dataclass(frozen=True)
+class Elimination:
+    """An order in which to sum variables out.
+
+    Attributes
+    ----------
+    colour : ndarray
+        The table axis of each variable.
+    home : ndarray
+        For each factor, the variable whose table takes it in; -1 if it has no variables.
+    rounds : list
+        Variables of one colour to be summed out together, and the variables whose tables take the
+        results; -1 where a result is final.
+    """
+
+    colour: IntArray
+    home: IntArray
+    rounds: list[tuple[IntArray, IntArray]]
+
+    def axes(self, sizes: IntArray) -> tuple[int, ...]:
+        """The length of each table axis, given the number of values of each variable."""
+        return tuple(int(sizes[self.colour == c].max()) for c in np.unique(self.colour))
+
+    def log_sum(self, tables: FloatArray, sizes: IntArray) -> FloatArray:
+        """Sum over the first `sizes` values of each variable. Tables are (points, *axes, variables)."""
+        tables = np.moveaxis(tables, -1, 0).copy()
+        total = np.zeros(tables.shape[1])
+        for variables, parents in self.rounds:
+            axis = 2 + self.colour[variables[0]]
+            table = np.moveaxis(tables[variables], axis, 0).copy()
+            table[np.arange(len(table))[:, None] >= sizes[variables]] = -np.inf
+            message = np.expand_dims(_log_sum_exp(table), axis)
+            final = parents < 0
+            total += message[final][(slice(None), slice(None), *[0] * (tables.ndim - 2))].sum(0)
+            if len(np.unique(parents)) == len(parents):
+                tables[parents[~final]] += message[~final]
+            else:
+                np.add.at(tables, parents[~final], message[~final])
+        return total
+
+
+def _log_sum_exp(table: FloatArray) -> FloatArray:
+    peak = table.max(axis=0)
+    peak[np.isinf(peak)] = 0.0
+    with np.errstate(all="ignore"):
+        return peak + np.log(np.exp(table - peak).sum(axis=0))
+
+
+def plan_elimination(scopes: sparse.csr_array, sizes: IntArray) -> Elimination | None:
+    """Plan the sum of factors whose variables are the rows of `scopes`; None if it is too wide."""
+    if np.diff(scopes.indptr).max(initial=0) > MAX_WIDTH:
+        return None
+    cliques = _eliminate(sparse.csr_array(scopes.T @ scopes))
+    if cliques is None:
+        return None
+    count = len(sizes)
+    rank, parent = np.zeros(count, dtype=np.intp), np.full(count, -1)
+    rank[list(cliques)] = np.arange(len(cliques))
+    height = np.zeros(count, dtype=np.intp)
+    for variable, others in cliques.items():
+        if others:
+            parent[variable] = above = min(others, key=rank.__getitem__)
+            height[above] = max(height[above], height[variable] + 1)
+    colour = _colour(cliques, sizes)
+    members = defaultdict(list)
+    for variable, key in enumerate(zip(height.tolist(), colour.tolist(), strict=True)):
+        members[key].append(variable)
+    rounds = [(np.array(members[key]), parent[members[key]]) for key in sorted(members)]
+
+    home = np.full(scopes.shape[0], -1)
+    filled = np.diff(scopes.indptr) > 0
+    if filled.any():
+        keys = rank[scopes.indices] * count + scopes.indices
+        home[filled] = np.minimum.reduceat(keys, scopes.indptr[:-1][filled]) % count
+    return Elimination(colour, home, rounds)
+
+
+def _eliminate(links: sparse.csr_array) -> dict[int, set[int]] | None:
+    """Linked variables by fewest neighbours first, each with its neighbours when its turn comes."""
+    neighbours = {
+        v: set(links.indices[links.indptr[v] : links.indptr[v + 1]].tolist()) - {v}
+        for v in np.flatnonzero(np.diff(links.indptr) > 1).tolist()
+    }
+    queue = sorted((len(others), v) for v, others in neighbours.items())
+    cliques: dict[int, set[int]] = {}
+    while queue:
+        degree, variable = heapq.heappop(queue)
+        if variable in cliques or degree != len(neighbours[variable]):
+            continue
+        if degree >= MAX_WIDTH:
+            return None
+        cliques[variable] = others = neighbours[variable]
+        for other in others:
+            neighbours[other] |= others
+            neighbours[other] -= {variable, other}
+            heapq.heappush(queue, (len(neighbours[other]), other))
+    return cliques
+
+
+def _colour(cliques: dict[int, set[int]], sizes: IntArray) -> IntArray:
+    """Colour in reverse order, each variable taking the free axis that it lengthens least."""
+    colour = np.zeros(len(sizes), dtype=np.intp)
+    lengths: list[int] = []
+    for variable in reversed(cliques):
+        size, used = int(sizes[variable]), {colour[other] for other in cliques[variable]}
+        free = [c for c in range(len(lengths)) if c not in used]
+        if not free:
+            free = [len(lengths)]
+            lengths.append(size)
+        colour[variable] = best = min(free, key=lambda c: (max(size / lengths[c], 1), lengths[c]))
+        lengths[best] = max(lengths[best], size)
+    alone = np.setdiff1d(np.arange(len(sizes)), list(cliques))
+    colour[alone] = np.argmax(lengths) if lengths else 0
+    return colour

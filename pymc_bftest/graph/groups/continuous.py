@@ -1,0 +1,203 @@
+"""Finds groups of continuous variables that are independent given the rest, and integrates them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.group_conjugate import in_closed_form
+from pymc_bftest.estimators.group_frames import GroupDensity
+from pymc_bftest.estimators.group_quadrature import Hierarchy, by_quadrature
+from pymc_bftest.estimators.group_rules import MAX_GROUP_SIZE
+from pymc_bftest.graph.density import Block, ModelDensity
+from pymc_bftest.graph.groups.factors import Factors
+from pymc_bftest.graph.groups.reach import EntangledError
+from pymc_bftest.graph.reduction import Reduction
+
+# With fewer groups, quadrature costs more than the dimensions that it removes.
+LEAST_GROUPS = 4
+# Nodes of all groups evaluated in one call.
+CHUNK = 2**18
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    """A split of some blocks' columns into groups, no two of which enter the same element."""
+
+    blocks: list[Block]
+    group: IntArray  # of each of the blocks' columns
+    owner: IntArray  # the group of each element of the density, or -1
+
+    @property
+    def sizes(self) -> IntArray:
+        return np.bincount(self.group)
+
+    @property
+    def columns(self) -> IntArray:
+        return np.concatenate([np.arange(b.columns.start, b.columns.stop) for b in self.blocks])
+
+
+def integrate_groups(
+    density: ModelDensity, points: FloatArray, *, posterior: bool = True, tolerance: float = 5e-3
+) -> Reduction | None:
+    """The density with its conditionally independent groups integrated out.
+
+    Parameters
+    ----------
+    points : ndarray
+        Draws of shape (n, dim), from the posterior or else from the prior.
+    tolerance : float
+        The largest error of the quadrature worth having, in nats. Cheap models get 1e-5 regardless.
+
+    Returns
+    -------
+    Reduction or None
+        None if there are no such groups, or they cannot be integrated accurately.
+    """
+    candidates = [block for block in density.blocks if block.size > 1]
+    points = points[np.isfinite(points).all(axis=1)]
+    if not candidates or not len(points) or any(block.discrete for block in density.blocks):
+        return None
+    factors = Factors(density, candidates, points[0])
+    for grouping in _groupings(factors, candidates):
+        model = _GroupedModel(factors, grouping)
+        hierarchy, shared = model.hierarchy(points), points[:, model.kept]
+        count, sizes = hierarchy.groups, grouping.sizes
+        names = " and ".join(f"'{block.name}'" for block in grouping.blocks)
+        subject = f"{names} ({sizes.sum()} values in {count} group{'s' * (count > 1)})"
+        if (sizes == sizes[0]).all() and (target := in_closed_form(hierarchy, shared)):
+            error, description = 0.0, f"{subject} integrated out exactly"
+        elif sizes.max() > MAX_GROUP_SIZE or count < LEAST_GROUPS:
+            continue
+        elif found := by_quadrature(
+            hierarchy, shared, model.effects(points), posterior=posterior, tolerance=tolerance
+        ):
+            (target, error), description = found, f"{subject} integrated out by quadrature"
+        else:
+            return None
+        if model.reproduces(points):
+            return Reduction(kept=model.kept, target=target, description=description, error=error)
+    return None
+
+
+def _groupings(factors: Factors, candidates: Sequence[Block]) -> Iterator[_Grouping]:
+    """From the largest block down: it, and the others that keep the groups small."""
+    scopes, alone = {}, {}
+    for block in sorted(candidates, key=lambda block: -block.size):
+        try:
+            scopes[block.name] = factors.scopes(block)
+        except EntangledError:
+            continue
+        alone[block.name] = _split([block], scopes)
+    small = [one for one in alone.values() if one.sizes.max() <= MAX_GROUP_SIZE]
+    most = max((one.group.size for one in small if len(one.sizes) >= LEAST_GROUPS), default=0)
+    covered: set[str] = set()
+    for name, grouping in alone.items():
+        if name in covered:
+            continue
+        transform = factors.density.model.rvs_to_transforms[grouping.blocks[0].rv]
+        if getattr(transform, "name", None) == "simplex" and grouping.group.size >= most:
+            yield grouping
+        if grouping.sizes.max() > MAX_GROUP_SIZE:
+            continue
+        single = grouping
+        for other in small:
+            if other is not single and other.blocks[0].name not in covered:
+                joint = _split([*grouping.blocks, *other.blocks], scopes)
+                if joint.sizes.max() <= MAX_GROUP_SIZE and len(joint.sizes) >= LEAST_GROUPS:
+                    grouping = joint
+        covered.update(block.name for block in grouping.blocks)
+        # Without a transform, a few values can be neither conjugate nor worth a quadrature.
+        if len(grouping.sizes) >= LEAST_GROUPS or (transform and grouping.sizes.max() == 1):
+            yield grouping
+
+
+def _split(blocks: list[Block], scopes: dict[str, sparse.csr_array]) -> _Grouping:
+    scope = sparse.hstack([scopes[block.name] for block in blocks], format="csr")
+    widths, count = np.diff(scope.indptr), scope.shape[1]
+    first = scope.indices[scope.indptr[:-1][widths > 0]]
+    links = (np.repeat(first, widths[widths > 0]), scope.indices)
+    graph = sparse.csr_array((np.ones(scope.nnz, dtype=bool), links), shape=(count, count))
+    group = connected_components(graph, directed=False)[1].astype(np.intp)
+    owner = np.full(len(widths), -1)
+    owner[widths > 0] = group[first]
+    return _Grouping(blocks, group, owner)
+
+
+class _GroupedModel:
+    """Evaluates each group's share of the density. Small groups are padded with standard normals."""
+
+    def __init__(self, factors: Factors, grouping: _Grouping) -> None:
+        self.density, self.columns = factors.density, grouping.columns
+        self.kept = np.setdiff1d(np.arange(self.density.dim), self.columns)
+        sizes, group = grouping.sizes, grouping.group
+        self.shape = (len(sizes), int(sizes.max()))
+        self.padding = np.arange(self.shape[1]) >= sizes[:, None]
+        #: For each column, its place among the kept ones or in the flattened groups.
+        self.place = np.empty(self.density.dim, dtype=np.intp)
+        self.place[self.kept] = np.arange(len(self.kept))
+        self.place[self.columns[np.argsort(group, kind="stable")]] = np.flatnonzero(~self.padding)
+        self.latent = {block.name for block in grouping.blocks}
+        self.by_group = factors.totals(grouping.owner, len(sizes))
+        self.shared = factors.totals(np.where(grouping.owner < 0, 0, -1), 1)
+
+    def hierarchy(self, points: FloatArray) -> Hierarchy:
+        self.by_group(*(points[:1, block.columns] for block in self.by_group.blocks))
+        return Hierarchy(
+            dim=len(self.kept),
+            groups=self.shape[0],
+            size=self.shape[1],
+            condition=self.condition,
+            cost=self.by_group.cost,
+        )
+
+    def effects(self, points: FloatArray) -> FloatArray:
+        flat = np.zeros((len(points), self.padding.size))
+        flat[:, self.place[self.columns]] = points[:, self.columns]
+        return flat.reshape(-1, *self.shape)
+
+    def condition(self, points: FloatArray) -> tuple[FloatArray, GroupDensity]:
+        def density(rows: IntArray, nodes: FloatArray) -> FloatArray:
+            flat, source = nodes.reshape(-1, self.padding.size), np.repeat(rows, nodes.shape[1])
+            values = np.empty((len(flat), self.shape[0]))
+            step = max(1, CHUNK // (self.padding.size + len(self.kept)))
+            for chunk in (slice(start, start + step) for start in range(0, len(flat), step)):
+                parts = self._parts(self.by_group.blocks, points[source[chunk]], flat[chunk])
+                values[chunk] = self.by_group(*parts)
+            values = values.reshape(nodes.shape[:3])
+            if self.padding.any():
+                values -= (
+                    np.einsum("...gi,gi->...g", nodes**2 + np.log(2 * np.pi), self.padding) / 2
+                )
+            return values
+
+        anywhere = np.zeros((len(points), self.padding.size))
+        return self.shared(*self._parts(self.shared.blocks, points, anywhere))[:, 0], density
+
+    def reproduces(self, points: FloatArray) -> bool:
+        """Whether groups taken from different draws add up to the model's own density."""
+        rng = np.random.default_rng(0)
+        pairs = points[rng.integers(len(points), size=(2, 3))]
+        pairs[1][:, self.kept] = pairs[0][:, self.kept]
+        first = rng.random(self.shape[0]) < 0.5
+        mixed = pairs[1].copy()
+        taken = self.columns[first[self.place[self.columns] // self.shape[1]]]
+        mixed[:, taken] = pairs[0][:, taken]
+        shared, density = self.condition(mixed[:, self.kept])
+        values = density(np.arange(3), np.stack([self.effects(draws) for draws in pairs], axis=1))
+        with np.errstate(invalid="ignore"):
+            total = shared + np.where(first, values[:, 0], values[:, 1]).sum(axis=1)
+        total += self.padding.sum() * np.log(2 * np.pi) / 2
+        expected = self.density.log_density(mixed)
+        # Extreme prior draws can overflow in one form and not in the other.
+        finite = np.isfinite(total) & np.isfinite(expected)
+        return np.allclose(total[finite], expected[finite], rtol=1e-8, atol=1e-7)
+
+    def _parts(self, blocks: list[Block], points: FloatArray, flat: FloatArray) -> list[FloatArray]:
+        return [
+            (flat if block.name in self.latent else points).take(self.place[block.columns], axis=1)
+            for block in blocks
+        ]
