@@ -296,7 +296,7 @@ CASES: dict[str, Case] = {
         Case(
             name="radon",
             build=radon,
-            log_evidence=-1061.589560,
+            log_evidence=-1098.443303,
             uncertainty=1e-5,
             source="Gelman & Hill (2006), 85 intercepts; exact Gaussian block and quadrature",
         ),

@@ -21,6 +21,11 @@ from pymc_bftest.estimators.target import Target
 MATERIAL_SHARE = 1e-6
 #: A dip of this many nats on the way to a mode separates it from the draws.
 VALLEY_DEPTH = 2.0
+#: Squared gradients this many times their median, at one draw in a hundred, show a narrow neck.
+STIFFNESS = 8.0
+#: The error allowed for the mass that divergent chains leave in a funnel's neck. No proposal that is
+#: fitted to those chains reaches it; on the centred eight schools it is 0.06 to 0.14 nats.
+FUNNEL_ERROR = 0.1
 
 
 def integrate(
@@ -58,9 +63,10 @@ def integrate_with_draws(
     goal, landscape = goal or Goal(), landscape or Landscape()
     stuck = chains.r_hats.max() > LARGEST_R_HAT
     # In high dimension a search is dear and the joint mode means little, so it needs a reason.
-    allowance = REPAIR_FACTOR if stuck else 1 / 100
+    narrowing = _diverges_at_a_neck(target, chains)
+    allowance = REPAIR_FACTOR if stuck else 3 if narrowing else 1 / 100
     if not landscape.has_cells and cost_of_climb(target, target.dim) > allowance * goal.work:
-        return _bridge_one_mode(target, chains, rng, goal)
+        return _bridge_one_mode(target, chains, rng, goal).widened(FUNNEL_ERROR * narrowing)
 
     likely = representatives(chains, landscape, per_chain=4 if stuck else 1)
     modes = find_modes(target, likely, starts, landscape, goal)
@@ -72,7 +78,17 @@ def integrate_with_draws(
         estimate = bridge_over_modes(folding, chains, rng, goal)
         description = f"{estimate.description} over {len(modes):,} modes"
         return replace(estimate, description=description).checked(*modes.checks)
-    return _bridge_one_mode(target, chains, rng, goal).checked(*modes.checks)
+    estimate = _bridge_one_mode(target, chains, rng, goal).checked(*modes.checks)
+    # A neck that climbs slide down for ever is a funnel. One they climb out of is only a tail.
+    return estimate.widened(FUNNEL_ERROR * (narrowing and len(modes.strays) > 0))
+
+
+def _diverges_at_a_neck(target: Target, chains: Chains) -> bool:
+    if not chains.divergences or target.gradient is None:
+        return False
+    slopes = np.nan_to_num(target.gradient(chains.flat[:: math.ceil(chains.size / 2000)]))
+    steepness = np.square(slopes / (np.abs(slopes).mean(axis=0) + 1e-300)).mean(axis=1)
+    return bool(np.quantile(steepness, 0.99) > STIFFNESS * np.median(steepness))
 
 
 def _bridge_one_mode(
