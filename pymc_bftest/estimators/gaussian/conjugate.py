@@ -57,7 +57,7 @@ def fit_gamma_kernel(log_density: Callable[[FloatArray], FloatArray]) -> GammaKe
         centre += step
     else:
         return None
-    t = np.r_[NEAR / math.sqrt(max(shape, 1)), FAR]
+    t = np.r_[NEAR / math.sqrt(max(shape, 1)), FAR, -min(16 / shape, 40)]
     expected = height + shape * t - rate * np.expm1(t)
     misfit = np.abs(log_density(centre + t) - expected)
     if not (misfit < 3e-7 + 1e-11 * np.abs(expected)).all():

@@ -42,7 +42,7 @@ class Factor:
         return self.log_volume() - self.residual / 2
 
     def colour(self, noise: FloatArray) -> FloatArray:
-        """Gaussian draws from standard ones of shape (nodes, draws, points). Zero gives the mean."""
+        """Draws from standard normals of shape (nodes, draws, points). Zero gives the mean."""
         start = self.plan.tail_start
         z = np.concatenate([noise, np.ones((1, *noise.shape[1:]))])
         z[start:-1] = self._solve_tail(z[start:-1] - self.tail[:-1, -1:], "N")

@@ -67,7 +67,7 @@ class GaussianIntegral:
     def _centre(self, reference: FloatArray) -> None:
         """Data far from zero would cancel in every sum of squares, so measure z from a fit."""
         factor, error = self._cholesky(reference)
-        if error[0] < 1e-13 * (self.size + factor.residual[0]):
+        if error[0] <= 1e-13 * (self.size + factor.residual[0]):
             return
         origin = factor.colour(np.zeros((self.size, 1, 1))).ravel()
         if np.isfinite(origin).all():

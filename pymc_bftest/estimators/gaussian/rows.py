@@ -71,7 +71,8 @@ def gram(matrix: sparse.csr_array) -> sparse.coo_array:
 def summation(destinations: IntArray, size: int) -> sparse.csr_array:
     """The matrix that adds each row of an array to its destination."""
     count = len(destinations)
-    return sparse.csr_array((np.ones(count), (destinations, np.arange(count))), (size, count))
+    places = destinations.astype(np.int32), np.arange(count, dtype=np.int32)
+    return sparse.csr_array((np.ones(count), places), (size, count))
 
 
 def distinct_pairs(first: IntArray, second: IntArray) -> tuple[IntArray, IntArray, IntArray]:

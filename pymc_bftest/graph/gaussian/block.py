@@ -9,14 +9,13 @@ import numpy as np
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.gaussian import Factor, GaussianIntegral
-from pymc_bftest.graph.batched.program import Program, Traced, with_batch_axis
+from pymc_bftest.graph.batched.program import Traced
+from pymc_bftest.graph.gaussian.originals import OriginalTerms
 from pymc_bftest.graph.gaussian.squares import Squares
 from pymc_bftest.graph.linear.recording import Recording, traced
 from pymc_bftest.graph.linear.slots import SlotFunction
 from pymc_bftest.graph.linear.terms import Terms, stacked
 
-#: Points at which the recognised form is compared with the model's own density.
-PROBES = 3
 #: Elements of the table of slots that are computed at once.
 TABLE_ELEMENTS = 2**18
 
@@ -51,8 +50,12 @@ class GaussianBlock:
         names: Sequence[str],
         inside: Sequence[Any],
         outside: Sequence[Any],
+        originals: OriginalTerms,
     ) -> None:
-        """``inside`` holds the recorded terms that involve the block, and ``outside`` the rest."""
+        """``inside`` holds the recorded terms that involve the block, and ``outside`` the rest.
+
+        The former may have been restated, and are checked against the model's ``originals``.
+        """
         density = recording.density
         self.names, self._recording = list(names), recording
         self._ranges = {b.name: np.r_[b.columns] for b in density.blocks if b.name in names}
@@ -64,22 +67,19 @@ class GaussianBlock:
         reader = Squares(recording, [value for value, other in roots if not other])
         form = reader.read(inside)
         self._variables = form.variables
-        self._scalars = [
-            stacked([Terms.constant([]), *parts]).pruned()
-            for parts in (
-                [form.constant, form.log_jacobian],
-                reader.guards,
-                [reader.slots.elements(_total(term)) for term in traced(outside)],
-            )
-        ]
-        self._fixed = sum(float(np.sum(term)) for term in outside if not isinstance(term, Traced))
+        self._constant = form.constant
+        sums = [reader.slots.elements(_total(term)) for term in traced(outside)]
+        fixed = [Terms.constant(np.sum(term)) for term in outside if not isinstance(term, Traced)]
+        # The first may veto a point at which the second is undefined.
+        self._vetoes = _listed([*reader.guards, *sums, *fixed])
+        self._offsets = _listed([form.constant, form.log_jacobian])
         self._slots = SlotFunction(reader.slots, [value for value, other in roots if other])
 
-        exact = Program(recording.inputs, [with_batch_axis(term) for term in inside])
-        probes = self._probes(exact)
+        probes = originals.probes(self.columns)[:, self.given]
         self._integral = GaussianIntegral(form.residuals, self._table(probes[:1]))
-        self._verify(probes, exact)
-        self.cost = self._slots.cost + self._integral.cost + self._scalars[0].matrix.nnz
+        for probe in probes:
+            self._verify(probe[None], originals)
+        self.cost = self._slots.cost + self._integral.cost + self._offsets.matrix.nnz
 
     def log_marginal(self, points: FloatArray) -> FloatArray:
         """The model's density, integrated over the block."""
@@ -98,7 +98,7 @@ class GaussianBlock:
     def moments(
         self, points: FloatArray, names: Sequence[str] | None = None
     ) -> tuple[FloatArray, FloatArray]:
-        """The conditional means (n, k) and covariances (n, k, k) of all members, or of ``names``."""
+        """Conditional means (n, k) and covariances (n, k, k) of all members, or of ``names``."""
         chosen = self.columns_of(self.names if names is None else names)
         size, k = len(self.columns), len(chosen)
         row, node, values = self._variables.subset(chosen).by_entry()
@@ -144,10 +144,9 @@ class GaussianBlock:
                 yield _Chunk(slice(first + start, first + part.stop), table, factor, outside[part])
 
     def _outside(self, table: FloatArray) -> FloatArray:
-        constant, guards, others = (_values(terms, table) for terms in self._scalars)
-        impossible = np.isneginf(guards).any(axis=0) | np.isneginf(others).any(axis=0)
-        value = self._fixed + sum(part.sum(axis=0) for part in (constant, guards, others))
-        return np.where(impossible, -np.inf, value)
+        vetoes = _values(self._vetoes, table)
+        value = vetoes.sum(axis=0) + _values(self._offsets, table).sum(axis=0)
+        return np.where(np.isneginf(vetoes).any(axis=0), -np.inf, value)
 
     def _colour(self, chunk: _Chunk, noise: FloatArray) -> FloatArray:
         """The model's values (points, draws, columns) from noise of the transposed shape."""
@@ -158,41 +157,24 @@ class GaussianBlock:
         values = variables.matrix @ products.reshape(len(products), z[0].size)
         return values.reshape(len(values), *z.shape[1:]).T
 
-    def _probes(self, exact: Program) -> FloatArray:
-        """A few points at which the block's terms are finite."""
-        rng = np.random.default_rng(0)
-        found: list[FloatArray] = []
-        for spread in (0.3, 0.3, 0.6, 1.0, 1.0, 2.0, 4.0):
-            points = rng.normal(size=(PROBES, len(self.given))) * spread
-            points += spread * (spread != 0.6)
-            found.extend(points[np.isfinite(self._exact(exact, self.join(points, 0.0)))])
-            if len(found) >= PROBES:
-                break
-        if not found:
-            raise UnsupportedModelError("Its density was not finite at any point that was tried.")
-        return np.array(found[: PROBES if len(self.given) else 1])
-
-    def _exact(self, exact: Program, points: FloatArray) -> FloatArray:
-        with np.errstate(all="ignore"):
-            terms = exact(*self._recording.arrays(points))
-        return sum((t.reshape(-1, t.shape[-1]).sum(axis=0) for t in terms), np.zeros(len(points)))
-
-    def _verify(self, probes: FloatArray, exact: Program) -> None:
+    def _verify(self, probe: FloatArray, originals: OriginalTerms) -> None:
         """The model's density must be the marginal times the conditional, near and far."""
-        rng = np.random.default_rng(1)
-        for probe in probes[:, None]:
-            with np.errstate(all="ignore"):
-                table = self._table(probe)
-                chunk = _Chunk(slice(1), table, self._integral.factor(table), np.zeros(1))
-                noise = rng.normal(size=(len(self.columns), 2, 1)) * [[1], [5]]
-                constant = _values(self._scalars[0], table)[0]
-                expected = constant - (chunk.factor.residual + (noise**2).sum(axis=0).ravel()) / 2
-                points = self.join(probe.repeat(2, axis=0), self._colour(chunk, noise)[0])
-            if not np.allclose(self._exact(exact, points), expected, rtol=1e-7, atol=1e-5):
-                raise UnsupportedModelError(
-                    "The Gaussian form does not reproduce the model's density, as happens when "
-                    "flat priors leave a combination of the values undetermined."
-                )
+        noise = np.random.default_rng(1).normal(size=(len(self.columns), 2, 1)) * [[1], [5]]
+        with np.errstate(all="ignore"):
+            table = self._table(probe)
+            chunk = _Chunk(slice(1), table, self._integral.factor(table), np.zeros(1))
+            squares = chunk.factor.residual + (noise**2).sum(axis=0).ravel()
+            expected = _values(self._constant, table)[0] - squares / 2
+            points = self.join(probe.repeat(2, axis=0), self._colour(chunk, noise)[0])
+        if not np.allclose(originals(points), expected, rtol=1e-7, atol=1e-5):
+            raise UnsupportedModelError(
+                "The Gaussian form does not reproduce the model's density, as happens when flat "
+                "priors leave a combination of the values undetermined."
+            )
+
+
+def _listed(arrays: Sequence[Terms]) -> Terms:
+    return stacked([Terms.constant([]), *arrays]).pruned()
 
 
 def _total(term: Traced) -> Traced:

@@ -13,6 +13,8 @@ from pymc_bftest.estimators.target import Target
 from pymc_bftest.graph.density import Block, ModelDensity
 from pymc_bftest.graph.gaussian.block import GaussianBlock
 from pymc_bftest.graph.gaussian.membership import Membership, choose_members, family
+from pymc_bftest.graph.gaussian.originals import OriginalTerms
+from pymc_bftest.graph.gaussian.restating import restated_terms
 from pymc_bftest.graph.gaussian.squares import NotSquaresError
 from pymc_bftest.graph.linear.degrees import Degree, degrees_of
 from pymc_bftest.graph.linear.recording import Recording
@@ -66,7 +68,8 @@ def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> G
         If there is nothing to integrate out. The message names the variable in the way.
     """
     recording = Recording(density)
-    terms = dict(zip(density.terms, recording.record(list(density.terms.values())), strict=True))
+    graphs = density.terms | restated_terms(density)
+    terms = dict(zip(graphs, recording.record(list(graphs.values())), strict=True))
     variables = {b.name: x for b, x in zip(density.blocks, recording.inputs, strict=True)}
     degrees = dict(zip(terms, degrees_of(recording, list(terms.values()), variables), strict=True))
     membership = choose_members(density, degrees, keep)
@@ -118,10 +121,12 @@ def _read_block(
     membership: Membership,
 ) -> GaussianBlock:
     names = membership.members
-    inside = [term for name, term in terms.items() if degrees[name].present.intersection(names)]
-    outside = [term for name, term in terms.items() if degrees[name].present.isdisjoint(names)]
+    involved = [name for name in terms if degrees[name].present.intersection(names)]
+    inside = [terms[name] for name in involved]
+    outside = [term for name, term in terms.items() if name not in involved]
+    originals = OriginalTerms(recording, involved)
     try:
-        return GaussianBlock(recording, names, inside, outside)
+        return GaussianBlock(recording, names, inside, outside, originals)
     except NotSquaresError:
         reason = "The density has a term that is linear in it, outside any square."
     except UnsupportedModelError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from pymc_bftest.graph.audit.families import family_of
 from pymc_bftest.graph.density import Block, ModelDensity
 from pymc_bftest.graph.linear.degrees import Degree, combined
 
@@ -41,7 +42,8 @@ def choose_members(
 
 def family(block: Block) -> str:
     op = getattr(block.rv.owner.op, "core_op", block.rv.owner.op)
-    return str(getattr(op, "_print_name", [type(op).__name__])[0])
+    known = family_of(op)
+    return known.name if known else type(op).__name__.removesuffix("RV")
 
 
 def _has_gaussian_prior(block: Block, degrees: Mapping[str, Degree]) -> bool:

@@ -61,10 +61,9 @@ class Squares(Expansion):
         used, rows = np.unique(columns, return_inverse=True)
         weights = Terms.from_entries(used.shape, rows, slots, 0 * rows, -2 * numbers)
         bases = stacked([Terms.constant([]), *(base for _, base in self._squared)])
-        residuals = self.slots.multiply(
-            self._in_new_coordinates(bases.take(np.searchsorted(squares, used))),
-            self.slots.power(weights, 0.5),
-        )
+        self._squared.clear()
+        bases = self._in_new_coordinates(bases.take(np.searchsorted(squares, used)))
+        residuals = self.slots.multiply(bases, self.slots.power(weights, 0.5))
         retired = np.concatenate([squares, *(old for old, _ in self._replaced)])
         live = np.setdiff1d(np.arange(1, self.column_count), retired)
         return SumOfSquares(

@@ -1,6 +1,6 @@
 """In which variables an array is linear or quadratic, from the operations alone."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -65,17 +65,17 @@ def degrees_of(
         value: Degree(frozenset([block.name])).distorted()
         for block, value in zip(recording.density.blocks, recording.inputs, strict=True)
     }
+    unknown = combined(known.values())  # an array that a rule made for itself may hold anything
     known |= {value: Degree(frozenset([name])) for name, value in variables.items()}
     for output, step in recording.steps.items():
         if output not in known:
-            known[output] = _degree(step, known)
+            known[output] = _degree(step, lambda value: known.get(value, unknown))
     return [known[output] if isinstance(output, Traced) else Degree() for output in outputs]
 
 
-def _degree(step: Step, known: Mapping[Traced, Degree]) -> Degree:
-    # An array that is not known is a stand-in inside a stacked operation, and leads to no output.
-    operands = [known.get(value, Degree()) for value in traced(step.operands)]
-    settings = combined(known.get(value, Degree()) for value in traced(step.settings)).distorted()
+def _degree(step: Step, degree_of: Callable[[Traced], Degree]) -> Degree:
+    operands = [degree_of(value) for value in traced(step.operands)]
+    settings = combined(map(degree_of, traced(step.settings))).distorted()
     if step.role is Role.SQUARE:
         inner = combined(operands)
         return inner | Degree(squared=inner.present, nonlinear=inner.squared)

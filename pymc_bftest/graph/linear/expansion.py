@@ -49,15 +49,19 @@ class Expansion:
         return np.arange(first, self.column_count).reshape(shape)
 
     def expand(self, outputs: Sequence[Any]) -> list[Terms]:
+        """Call it once: what has been used is dropped on the way."""
         needed, plan = set(traced(outputs)), []
         for output, step in reversed(self.recording.steps.items()):
             if output in needed and output not in self._terms and self._looks_into(step):
-                plan.append(step)
                 opaque = step.role is Role.SOLVE
-                needed.update(traced(step.operands if opaque else step.operands + step.settings))
+                inputs = set(traced(step.operands if opaque else step.operands + step.settings))
+                plan.append((step, inputs - needed))
+                needed |= inputs
         with np.errstate(all="ignore"):
-            for step in reversed(plan):
+            for step, finished in reversed(plan):
                 self._terms[step.output] = self._step(step).broadcast(step.output.shape)
+                for value in finished:
+                    self._terms.pop(value, None)
         return [self.terms(output) for output in outputs]
 
     def terms(self, value: Any) -> Terms:

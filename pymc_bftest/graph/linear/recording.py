@@ -132,6 +132,8 @@ def _classify(node: Apply, inputs: list[Any]) -> tuple[Role, list[Any], list[Any
     role, chosen = ROLES.get(name, (Role.ELEMENTWISE if elementwise else Role.OTHER, NONE))
     if name == "Pow" and not traced(inputs[1:]) and (inputs[1] == 2).all():
         role, chosen = Role.SQUARE, FIRST
+    elif name == "Mul" and len(inputs) == 2 and inputs[0] is inputs[1]:
+        return Role.SQUARE, inputs[:1], []
     elif name == "Join" and not hasattr(op, "axis"):  # the axis is the first input
         chosen = slice(1, None)
     elif name == "Cast" and node.outputs[0].type.dtype.startswith("float"):

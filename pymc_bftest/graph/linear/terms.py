@@ -147,7 +147,7 @@ def _aligned(parts: Sequence[Terms]) -> tuple[list[sparse.csr_array], IntArray, 
     ends = np.cumsum([len(part.slots) for part in parts])
     matrices = [
         _csr(part.matrix.data.copy(), own[part.matrix.indices], part.counts, len(slots))
-        for part, own in zip(parts, np.split(places, ends[:-1]), strict=True)
+        for part, own in zip(parts, np.split(places.astype(np.int32), ends[:-1]), strict=True)
     ]
     return matrices, slots, columns
 
@@ -157,5 +157,6 @@ def _identity(size: int) -> sparse.csr_array:
 
 
 def _csr(numbers: FloatArray, keys: IntArray, counts: Any, width: int) -> sparse.csr_array:
-    starts = np.concatenate([[0], np.cumsum(counts)])
+    starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
+    keys = keys.astype(np.int32, copy=False)
     return sparse.csr_array((numbers, keys, starts), shape=(len(counts), width))
