@@ -21,7 +21,7 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class _Family:
-    """Densities proportional to ``exp(statistics(u) @ coefficients)``, all coefficients positive."""
+    """Densities proportional to ``exp(statistics(u) @ c)``, with every ``c`` positive."""
 
     statistics: Callable[[FloatArray], FloatArray]
     log_normaliser: Callable[[FloatArray], FloatArray]
@@ -115,7 +115,7 @@ class _ClosedForm:
 
 def in_closed_form(hierarchy: Hierarchy, points: FloatArray) -> Target | None:
     """The marginal density of the shared parameters, or None unless the groups are conjugate."""
-    families = [_BETA, _gamma(1), _gamma(-1)] if hierarchy.size == 1 else [_DIRICHLET]
+    families = [*[_BETA, _gamma(1), _gamma(-1)] * (hierarchy.size == 1), _DIRICHLET]
     trials = points[np.linspace(0, len(points) - 1, 8 if hierarchy.dim else 1).astype(int)]
     for family in families:
         marginal = _ClosedForm(hierarchy, family)

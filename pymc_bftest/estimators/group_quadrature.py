@@ -16,6 +16,8 @@ CHEAP = 3e5
 MAX_COST = 5e8
 # The work allowed for finding the posterior when only prior draws are at hand.
 SEARCH_BUDGET = 3e10
+# Past the first few, no rule is tried that would take more work than this to test.
+TRIAL_BUDGET = 1.5e9
 # The work of the rule itself for each group and node, on top of the model's.
 BOOKKEEPING = 20
 
@@ -82,7 +84,7 @@ class _Marginal:
         size, rows = self.hierarchy.size, np.arange(len(floor))
         frames = settle(density, self.start[np.zeros_like(rows)])
         total = np.empty(len(rows))
-        finest = len(ORDERS[size]) - 1
+        finest = min(len(ORDERS[size]) - 1, self.level + 8)
         for level in [*range(self.level, finest, 2), finest]:
             integrals = rule(size, level).integrate(density, rows, frames[rows])
             total[rows] = integrals.log_value.sum(axis=1)
@@ -165,7 +167,9 @@ def _choose_rule(
     frames = settle(density, marginal.start[np.zeros_like(rows)])
     rivals = None
     results: list[Integrals] = []
-    for finer in range(len(ORDERS[hierarchy.size])):
+    work = [len(rows) * hierarchy.work(order**hierarchy.size) for order in ORDERS[hierarchy.size]]
+    levels = max(6, sum(each <= TRIAL_BUDGET for each in work))
+    for finer in range(levels):
         results.append(rule(hierarchy.size, finer).integrate(density, rows, frames))
         if finer < 2:
             continue
@@ -176,7 +180,7 @@ def _choose_rule(
             return None
         error = 2 * np.abs(totals[1:, usable] - totals[0, usable]).max(axis=0).mean()
         wanted = min(tolerance, FINE_TOLERANCE * max(1.0, chosen.cost / CHEAP) ** 1.5)
-        if finer == len(ORDERS[hierarchy.size]) - 1:
+        if finer == levels - 1:
             wanted = min(tolerance, max(wanted, 1e-3))
         if not error <= wanted:
             continue

@@ -12,7 +12,7 @@ from pymc_bftest.estimators.group_frames import Frames, GroupDensity
 # Nodes on each axis, by the number of axes. Gauss-Hermite suits nearly normal groups; from
 # TRAPEZOID_FROM nodes on, a stretched trapezoid rule takes over for skewed and long-tailed ones.
 ORDERS = {
-    1: (5, 7, 9, 12, 16, 21, 31, 45, 65, 97, 145, 217, 325),
+    1: (5, 7, 9, 12, 16, 21, 31, 45, 65, 97, 145, 217, 325, 487, 731, 1097),
     2: (3, 5, 7, 9, 12, 16, 21, 31, 45, 65),
     3: (3, 4, 5, 6, 7, 9, 12, 16, 21),
     4: (3, 4, 5, 6, 7, 9, 11),

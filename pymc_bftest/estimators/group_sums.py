@@ -42,7 +42,7 @@ class Elimination:
         return tuple(int(sizes[self.colour == c].max()) for c in np.unique(self.colour))
 
     def log_sum(self, tables: FloatArray, sizes: IntArray) -> FloatArray:
-        """Sum over the first `sizes` values of each variable. Tables are (points, *axes, variables)."""
+        """Sum tables of shape (points, *axes, variables) over each variable's first values."""
         tables = np.moveaxis(tables, -1, 0).copy()
         total = np.zeros(tables.shape[1])
         for variables, parents in self.rounds:

@@ -128,7 +128,7 @@ def _split(blocks: list[Block], scopes: dict[str, sparse.csr_array]) -> _Groupin
 
 
 class _GroupedModel:
-    """Evaluates each group's share of the density. Small groups are padded with standard normals."""
+    """Evaluates each group's share of the density. Small groups are padded with unit normals."""
 
     def __init__(self, factors: Factors, grouping: _Grouping) -> None:
         self.density, self.columns = factors.density, grouping.columns

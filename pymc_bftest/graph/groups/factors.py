@@ -188,7 +188,9 @@ def _added_into(term: Variable) -> Iterator[Variable]:
     if (kind := _kind(term)) == "Add":
         for operand in term.owner.inputs:
             yield from _added_into(operand)
-    elif kind in ("Sum", *_RESHAPING) or (kind and isinstance(term.owner.op, CheckAndRaise)):
+    elif kind == "Second":
+        yield from _added_into(term.owner.inputs[1])
+    elif kind in ("Sum", "Alloc", "CheckParameterValue", "Assert", *_RESHAPING):
         yield from _added_into(term.owner.inputs[0])
 
 
