@@ -1,0 +1,283 @@
+"""The data of a selection, standardised and in the order that the searches need."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_bftest.arguments import FloatArray, IntArray, as_floats
+from pymc_bftest.errors import InputError, LimitError
+from pymc_bftest.results import Record
+from pymc_bftest.selection.encoding import Columns, Formula, Table, factor_levels, listed
+from pymc_bftest.selection.noise import KnownNoise, UnknownNoise
+from pymc_bftest.selection.quadratic import factorise
+
+FAMILIES = ("gaussian", "logistic", "poisson")
+MOST_COLUMNS = 1_000_000
+MOST_FORCED_COLUMNS = 2000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Design(Record):
+    """Columns in this order: the intercept, the forced terms, the candidates.
+
+    Attributes
+    ----------
+    Z : array
+        One row a column: (original - centre) / scale.
+    columns, terms : Series
+        By label, the position in the user's order. The intercept is in neither.
+    starts : array
+        Term j has the rows ``starts[j]:starts[j + 1]`` of ``Z``.
+    forced : int
+        How many of the terms are in every model.
+    heredity : array
+        Rows of (child, parent), counted among the candidates.
+    noise : KnownNoise or UnknownNoise, optional
+        The prior of σ, if it comes from a PyMC model.
+    """
+
+    Z: FloatArray
+    centre: FloatArray
+    scale: FloatArray
+    columns: pd.Series
+    terms: pd.Series
+    starts: IntArray
+    forced: int
+    heredity: IntArray
+    family: str
+    outcome: str
+    y: FloatArray
+    weights: FloatArray | None
+    offset: FloatArray | None
+    encoder: Table | Formula
+    #: What a Gaussian outcome's weights were divided by.
+    mean_weight: float = 1.0
+    noise: KnownNoise | UnknownNoise | None = None
+
+    @property
+    def n(self) -> int:
+        return len(self.y)
+
+    @property
+    def total_weight(self) -> float:
+        counts = self.weights is not None and self.family != "gaussian"
+        return float(np.sum(self.weights)) if counts else self.n
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the first row of ``Z`` is an added intercept. A PyMC model brings its own."""
+        return bool(self.starts[0])
+
+    @property
+    def fixed(self) -> int:
+        """How many columns are in every model."""
+        return int(self.starts[self.forced])
+
+    @property
+    def shown_terms(self) -> IntArray:
+        """Positions of the terms to report, in the user's order. A PyMC model has only candidates."""
+        order = self.terms.to_numpy().argsort()
+        return order if self.has_intercept else order[order >= self.forced]
+
+    @property
+    def shown_columns(self) -> IntArray:
+        """Their rows of ``Z``."""
+        order = self.columns.to_numpy().argsort()
+        return order + 1 if self.has_intercept else order[order >= self.fixed]
+
+    def standardised(self, X: Any) -> FloatArray:
+        """``Z`` for new data."""
+        matrix = self.encoder.columns(X).matrix
+        Z = _transposed(matrix, self.columns.to_numpy(), int(self.has_intercept))
+        return (Z - self.centre[:, None]) / self.scale[:, None]
+
+    def positions(self, name: str, wanted: Any) -> IntArray:
+        return term_positions(name, wanted, self.terms.index, self.terms.to_numpy().argsort())
+
+
+def term_positions(name: str, wanted: Any, terms: pd.Index, by_number: IntArray) -> IntArray:
+    """Where the ``wanted`` labels are in ``terms``. Integers that are no label count from 0."""
+    if isinstance(wanted, str) or not isinstance(wanted, Iterable):
+        wanted = [] if wanted is None else [wanted]
+
+    def position(label: Hashable) -> int:
+        if isinstance(label, Hashable) and not isinstance(label, bool | np.bool_):
+            if label in terms:
+                return int(terms.get_loc(label))
+            numbered = isinstance(label, int | np.integer) and terms.dtype.kind not in "iu"
+            if numbered and 0 <= label < len(terms):  # type: ignore[operator]
+                return int(by_number[label])  # type: ignore[index]
+        raise InputError(
+            f"{name} names {label!r}, which is not among the terms: {listed(terms, 20)}."
+        )
+
+    return np.unique(np.array(list(map(position, wanted)), dtype=np.intp))
+
+
+def build_design(
+    columns: Columns,
+    encoder: Table | Formula,
+    y: Any,
+    *,
+    family: str,
+    include: Any,
+    weights: Any,
+    offset: Any,
+) -> tuple[Design, list[str]]:
+    """The design, and notes on how the data were read."""
+    (n, q), p = columns.matrix.shape, len(columns.terms)
+    if q > MOST_COLUMNS:
+        raise LimitError(
+            f"There are {q:,} columns; the limit is {MOST_COLUMNS:,}. Screen them first."
+        )
+    if n < 3:
+        raise InputError(f"Selection needs at least 3 observations, not {n}.")
+    weights = None if weights is None else _read_weights(weights, n)
+    mean_weight = 1.0
+    if weights is not None and family == "gaussian":  # σ absorbs the scale of the precisions
+        mean_weight = float(weights.mean())
+        weights /= mean_weight
+    offset = None if offset is None else vector("offset", offset, n)
+    outcome = "y" if getattr(y, "name", None) is None else str(y.name)
+    y, notes = _read_outcome(outcome, y, n, family, weights)
+    if np.ptp(y) <= 1e-14 * np.abs(y).max() and (family != "poisson" or not y.any()):
+        raise InputError(f"{outcome!r} is constant, so there is nothing to explain.")
+
+    named = term_positions("include", include, columns.terms, np.arange(p))
+    child, parent = columns.heredity.T
+    forced = np.union1d(named, parent[np.isin(child, named)])
+    if len(extra := np.setdiff1d(forced, named)):
+        notes.append(f"{listed(columns.terms[extra])} is forced in too, as part of an interaction.")
+    if len(forced) == p:
+        raise InputError("There is no candidate term to select: give one that is not in include.")
+    order = np.concatenate([forced, np.setdiff1d(np.arange(p), forced)])
+    widths = columns.widths[order]
+    starts = np.concatenate([[0], np.cumsum(widths)])
+    firsts = (np.cumsum(columns.widths) - columns.widths)[order]
+    column_order = np.repeat(firsts - starts[:-1], widths) + np.arange(q)
+    heredity = order.argsort()[columns.heredity] - len(forced)
+
+    Z = _transposed(columns.matrix, column_order, 1)
+    labels = columns.labels[column_order]
+    centre, scale = _standardise(Z, labels, weights, n - 1 if family == "gaussian" else None)
+    design = Design(
+        Z=Z,
+        centre=centre,
+        scale=scale,
+        columns=pd.Series(column_order, index=labels),
+        terms=pd.Series(order, index=columns.terms[order]),
+        starts=starts + 1,
+        forced=len(forced),
+        heredity=heredity[heredity[:, 1] >= 0],
+        family=family,
+        outcome=outcome,
+        y=y,
+        weights=weights,
+        offset=offset,
+        encoder=encoder,
+        mean_weight=mean_weight,
+    )
+    _check_forced(design)
+    return design, notes
+
+
+def vector(name: str, values: Any, n: int) -> FloatArray:
+    array = as_floats(name, values)
+    if array.shape not in ((n,), (n, 1)):
+        raise InputError(
+            f"{name} must have one value for each of {n} rows, not shape {array.shape}."
+        )
+    return array.flatten()
+
+
+def _read_weights(values: Any, n: int) -> FloatArray:
+    weights = vector("weights", values, n)
+    if (weights <= 0).any():
+        raise InputError(
+            f"weights must be positive, but the one at position {np.argmax(weights <= 0)} is not. "
+            "To leave a row out, remove it."
+        )
+    return weights
+
+
+def _read_outcome(
+    name: str, values: Any, n: int, family: str, weights: FloatArray | None
+) -> tuple[FloatArray, list[str]]:
+    notes = []
+    if family == "logistic" and np.ndim(values) == 1:
+        column = pd.Series(values)
+        levels = factor_levels(column.to_frame("y")).get("y")
+        if levels is not None and set(levels) != {0, 1} and not column.isna().any():
+            if len(levels) != 2:
+                raise InputError(f"{name!r} must have two levels, not {listed(levels)}.")
+            notes.append(f"The models are for the probability that {name!r} is {levels[1]!r}.")
+            values = column == levels[1]
+    y = vector(repr(name), values, n)
+    if family == "logistic":
+        successes = y if weights is None else y * weights
+        whole = np.isin(y, (0, 1)) | (np.abs(successes - successes.round()) < 1e-6)
+        if not (whole & (y >= 0) & (y <= 1)).all():
+            raise InputError(
+                f"For a logistic regression {name!r} must be 0 or 1, or a proportion with its "
+                "number of trials given as weights."
+            )
+    if family == "poisson" and ((y < 0) | (y != y.round())).any():
+        raise InputError(
+            f"For a Poisson regression {name!r} must hold counts. For rates, give the counts and "
+            "offset=np.log(exposure)."
+        )
+    return y, notes
+
+
+def _transposed(matrix: FloatArray, order: IntArray, ones: int) -> FloatArray:
+    Z = np.ones((ones + len(order), len(matrix)))
+    in_order = bool((np.diff(order) == 1).all())
+    step = max(2**16 // len(matrix[:2048]), 1)
+    # Tiles keep the transposition in the processor's cache.
+    for row in range(0, len(matrix), 2048):
+        for first in range(0, len(order), step):
+            part = slice(first, first + step)
+            tile = matrix[row : row + 2048, part if in_order else order[part]]
+            Z[ones:][part, row : row + 2048] = tile.T
+    return Z
+
+
+def _standardise(
+    Z: FloatArray, labels: pd.Index, weights: FloatArray | None, divisor: float | None
+) -> tuple[FloatArray, FloatArray]:
+    """Centre and scale all rows but the first, in place."""
+    weights = np.ones(Z.shape[1]) if weights is None else weights
+    centre, scale, total = np.zeros(len(Z)), np.ones(len(Z)), weights.sum()
+    step = max(2**16 // Z.shape[1], 1)
+    for first in range(1, len(Z), step):
+        part = slice(first, first + step)
+        block = Z[part]
+        for _ in range(2):  # the second pass removes the rounding error of a large mean
+            mean = block @ weights / total
+            block -= mean[:, None]
+            centre[part] += mean
+        scale[part] = np.sqrt(np.square(block) @ weights / (divisor or total))
+        block *= 1 / np.maximum(scale[part, None], 1e-300)
+    constant = ~(scale > 1e-14 * np.abs(centre)) | np.isinf(scale)
+    if constant.any():
+        raise InputError(
+            f"{listed(labels[constant[1:]])} is constant, so it cannot explain anything. Remove "
+            "it; every model has an intercept already."
+        )
+    return centre, scale
+
+
+def _check_forced(design: Design) -> None:
+    if design.fixed > MOST_FORCED_COLUMNS:
+        raise LimitError(
+            f"include has {design.fixed - 1} columns; the limit is {MOST_FORCED_COLUMNS}."
+        )
+    forced = design.Z[: design.fixed]
+    if design.fixed > design.n - 2 or np.isnan(factorise((forced @ forced.T)[None])[1][0]):
+        raise InputError(
+            f"The forced terms {listed(design.terms.index[: design.forced])} are collinear, or "
+            f"too many for {design.n} observations. Take some out of include."
+        )

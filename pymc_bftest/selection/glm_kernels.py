@@ -1,0 +1,175 @@
+"""Compiled log likelihoods and posterior modes of logistic and Poisson regressions.
+
+``data`` has three rows: the outcome, the weights and the offset.
+"""
+
+import math
+
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.selection.compiling import inlined, kernel
+
+#: Observations handled at once, so that they stay in the processor's cache.
+TILE = 512
+#: Newton's method stops when the step would gain less than this, in nats.
+GAIN = 1e-5
+
+
+@inlined
+def _exp(x: float) -> float:
+    """exp on [-45, 45] to 13 digits. Unlike the C library's, a loop over it vectorises."""
+    x = min(max(x, -45.0), 45.0) / 128
+    value = 1.0
+    for term in range(12, 0, -1):
+        value = 1.0 + value * x * (1.0 / term)
+    for _ in range(7):
+        value *= value
+    return value
+
+
+@inlined
+def _log1p(x: float) -> float:
+    """log1p on [0, 1], as twice an inverse hyperbolic tangent."""
+    z = x / (2.0 + x)
+    value = 0.0
+    for term in range(12, -1, -1):
+        value = value * (z * z) + 1.0 / (2 * term + 1)
+    return 2.0 * z * value
+
+
+@inlined
+def _tile(
+    Z: FloatArray,
+    data: FloatArray,
+    logistic: bool,
+    columns: IntArray,
+    beta: FloatArray,
+    start: int,
+    work: FloatArray,
+) -> float:
+    """One tile's log likelihood. Leaves its residuals in ``work[1]`` and variances in ``work[2]``."""
+    y, weight, offset = data[0, start:], data[1, start:], data[2, start:]
+    count, total = min(TILE, len(y)), 0.0
+    eta, residual, variance = work[0], work[1], work[2]
+    for i in range(count):
+        eta[i] = offset[i]
+    for j in range(len(columns)):
+        column, slope = Z[columns[j], start:], beta[j]
+        for i in range(count):
+            eta[i] += slope * column[i]
+    if logistic:
+        for i in range(count):
+            odds = _exp(-abs(eta[i]))
+            likelier = 1.0 / (1.0 + odds)
+            total += weight[i] * (y[i] * eta[i] - max(eta[i], 0.0) - _log1p(odds))
+            residual[i] = weight[i] * (y[i] - (likelier if eta[i] > 0 else odds * likelier))
+            variance[i] = weight[i] * odds * likelier * likelier
+    else:
+        for i in range(count):
+            mean = _exp(eta[i])
+            total += weight[i] * (y[i] * min(eta[i], 45.0) - mean)
+            residual[i] = weight[i] * (y[i] - mean)
+            variance[i] = weight[i] * mean
+    return total
+
+
+@kernel
+def log_likelihoods(
+    Z: FloatArray,
+    data: FloatArray,
+    logistic: bool,
+    models: IntArray,
+    betas: FloatArray,
+    work: FloatArray,
+    out: FloatArray,
+) -> None:
+    """Add to ``out`` the log likelihood of each of ``betas``, by model and draw."""
+    for m in range(len(models)):
+        for start in range(0, Z.shape[1], TILE):
+            for draw in range(betas.shape[1]):
+                out[m, draw] += _tile(Z, data, logistic, models[m], betas[m, draw], start, work)
+
+
+@inlined
+def _solve(factor: FloatArray, step: FloatArray) -> float:
+    """Cholesky in place on the lower triangle, then solve in place. Returns the expected gain."""
+    k, gain = len(step), 0.0
+    for a in range(k):
+        for b in range(a + 1):
+            left = factor[a, b]
+            for c in range(b):
+                left -= factor[a, c] * factor[b, c]
+            factor[a, b] = left / factor[b, b] if b < a else math.sqrt(max(left, 1e-300))
+        for c in range(a):
+            step[a] -= factor[a, c] * step[c]
+            factor[c, a] = 0.0
+        step[a] /= factor[a, a]
+        gain += step[a] ** 2 / 2
+    for a in range(k - 1, -1, -1):
+        for c in range(a + 1, k):
+            step[a] -= factor[c, a] * step[c]
+        step[a] /= factor[a, a]
+    return gain
+
+
+@kernel
+def find_modes(
+    Z: FloatArray,
+    data: FloatArray,
+    logistic: bool,
+    models: IntArray,
+    precisions: FloatArray,
+    origin: FloatArray,
+    work: FloatArray,
+    step: FloatArray,
+    modes: FloatArray,
+    factors: FloatArray,
+    peaks: FloatArray,
+) -> None:
+    """Newton's method under a centred normal prior, from ``modes``.
+
+    ``peaks`` comes in as the value at ``origin``, where a start that is worse is moved. It goes out
+    as the log likelihood less half the prior's quadratic form, or NaN without convergence.
+    ``factors`` receives the Cholesky factors of the curvature.
+    """
+    k = models.shape[1]
+    for m in range(len(models)):
+        columns, beta, factor = models[m], modes[m], factors[m]
+        reached, peaks[m] = peaks[m], np.nan
+        for iteration in range(200):
+            value = 0.0
+            for a in range(k):
+                step[1, a] = 0.0
+                for b in range(k):
+                    factor[a, b] = precisions[m, a, b]
+                    step[1, a] -= precisions[m, a, b] * beta[b]
+                value += step[1, a] * beta[a] / 2
+            for start in range(0, Z.shape[1], TILE):
+                value += _tile(Z, data, logistic, columns, beta, start, work)
+                count = min(TILE, Z.shape[1] - start)
+                for a in range(k):
+                    first, total = Z[columns[a], start:], 0.0
+                    for i in range(count):
+                        total += first[i] * work[1, i]
+                        work[0, i] = first[i] * work[2, i]
+                    step[1, a] += total
+                    for b in range(a + 1):
+                        second, total = Z[columns[b], start:], 0.0
+                        for i in range(count):
+                            total += work[0, i] * second[i]
+                        factor[a, b] += total
+            if not value >= reached - 1e-11 * abs(reached):
+                for a in range(k):
+                    step[0, a] /= 2
+                    beta[a] = beta[a] - step[0, a] if iteration else origin[a]
+                if not iteration:
+                    reached = -np.inf
+                continue
+            reached, gain = value, _solve(factor, step[1])
+            for a in range(k):
+                step[0, a] = step[1, a]
+                beta[a] += step[0, a]
+            if gain < GAIN + 1e-11 * abs(value):
+                peaks[m] = value + gain
+                break

@@ -1,0 +1,182 @@
+"""Laplace's approximation, and importance sampling around it, for the other likelihoods."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.results import Record
+from pymc_bftest.selection import moments
+from pymc_bftest.selection.design import Design
+from pymc_bftest.selection.kernels import Rule
+from pymc_bftest.selection.likelihoods import FreeNoise, Glm, Likelihood, Modes
+from pymc_bftest.selection.marginal import Marginal, Particles, covariance_root
+from pymc_bftest.selection.quadratic import COLLINEAR, LeastSquares, Quadratic, factorise
+from pymc_bftest.selection.slabs import JZS, GPrior
+from pymc_bftest.selection.space import distinct
+
+#: Proposals are normal, but for this share from a t, whose tails cover a skewed posterior.
+HEAVY_SHARE = 0.25
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ColumnPriors(Record):
+    """Independent priors ∝ (b - mean)^(2 order) N(b; mean, sigma²). An infinite sigma is flat.
+
+    Only the fixed columns may have a mean other than 0.
+    """
+
+    means: FloatArray
+    sigmas: FloatArray
+    orders: IntArray
+    words: str
+
+    def describe(self, n: float) -> str:
+        return self.words
+
+
+class Laplace(Marginal):
+    """``priors`` is for every column, or with a g-prior as ``slab`` for the intercept alone."""
+
+    method = "Laplace's approximation, corrected by importance sampling"
+    recentres = True
+
+    def __init__(self, design: Design, priors: ColumnPriors, slab: GPrior | JZS | None) -> None:
+        self.design, self.priors, self.slab = design, priors, slab
+        fixed = np.arange(design.fixed)
+        offset = priors.means[fixed] @ design.Z[fixed]
+        if design.offset is not None:
+            offset = offset + design.offset
+        if slab is not None:
+            self.g = slab.typical_g(design.total_weight)
+            self.information = _null_information(design)
+        self.likelihood: Likelihood
+        if design.family == "gaussian":
+            self.likelihood = FreeNoise(design, offset)
+        else:
+            self.likelihood = Glm(design, offset, self._precisions(fixed[None])[0])
+        self.cost = self.likelihood.cost + 700 * priors.orders.any()
+
+    def _precisions(self, models: IntArray) -> FloatArray:
+        precisions = self.priors.sigmas[models, None] ** -2 * np.eye(models.shape[1])
+        if self.slab is not None:
+            precisions[:, 1:, 1:] = self.information.grams(models[:, 1:]) / self.g
+        return precisions
+
+    def _modes(self, models: IntArray) -> tuple[Modes, FloatArray]:
+        """The modes, and the precisions of the normal priors under which they were found."""
+        precisions = self._precisions(models)
+        if (
+            self.slab is not None
+        ):  # a collinear model will get no weight, but must not stop the rest
+            singular = np.isnan(factorise(precisions[:, 1:, 1:])[1])
+            precisions[singular] = np.eye(models.shape[1])
+        modes = self.likelihood.modes(models, precisions)
+        if isinstance(self.slab, JZS):
+            # The normal prior that has the Cauchy's gradient at the mode.
+            size = _quadratic_form(precisions[:, 1:, 1:], modes.centre[:, 1:, None])
+            precisions[:, 1:, 1:] *= (models.shape[1] / (1 + size))[..., None]
+            modes = self.likelihood.modes(models, precisions)
+        return modes, precisions
+
+    def _log_prior(self, models: IntArray, betas: FloatArray) -> FloatArray:
+        """By model and draw. Of a moment prior it has all but the powers of the coefficients."""
+        sigmas = self.priors.sigmas[models]
+        scale = np.where(np.isfinite(sigmas), np.log(sigmas * np.sqrt(2 * np.pi)), 0.0).sum(axis=1)
+        scale += moments.log_normaliser(sigmas, self.priors.orders[models])
+        log_prior = -scale[:, None] - ((betas / sigmas[..., None]) ** 2).sum(axis=1) / 2
+        if self.slab is None:
+            return log_prior
+        k, precisions = models.shape[1] - 1, self._precisions(models)[:, 1:, 1:]
+        size = _quadratic_form(precisions, betas[:, 1:])
+        log_prior += (
+            np.nan_to_num(factorise(precisions)[1], nan=-np.inf, neginf=-np.inf)[:, None] / 2
+        )
+        return log_prior + _log_spherical(size, k, 1.0 if isinstance(self.slab, JZS) else np.inf)
+
+    def approximate(self, models: IntArray) -> FloatArray:
+        modes, precisions = self._modes(models)
+        centre, orders = modes.centre[..., None], self.priors.orders[models]
+        height = _quadratic_form(precisions, centre) / 2 + self._log_prior(models, centre)
+        widths = np.sqrt(2 * np.pi) / np.diagonal(modes.factor, axis1=1, axis2=2)
+        value = modes.peak + height[:, 0] + np.log(widths).sum(axis=1)
+        if orders.any():
+            inverse = np.linalg.inv(modes.factor)
+            value += moments.approximate(modes.centre, inverse.mT @ inverse, orders)[0]
+        return value
+
+    def particles(self, models: IntArray, draws: int, rng: np.random.Generator) -> Particles:
+        first, same = distinct(models)
+        modes, _ = self._modes(models[first])
+        centre, root = modes.centre[same], covariance_root(modes.factor)[same]
+        k = models.shape[1]
+        degrees, pairs = 3.0 + k / 2, (len(models), (draws + 1) // 2)
+        scales = np.sqrt(degrees / rng.chisquare(degrees, pairs))
+        scales = np.tile(np.where(rng.random(pairs) < HEAVY_SHARE, scales, 1.0), 2)[:, :draws]
+        white, log_weight = moments.tilted_draws(
+            centre, root, scales, self.priors.orders[models], rng
+        )
+        betas = centre[..., None] + root @ white
+        log_weight += self.likelihood.log_likelihood(models, betas) + self._log_prior(models, betas)
+        log_weight += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)[:, None]
+        size = (white**2).sum(axis=1)
+        log_weight -= np.logaddexp(
+            np.log(HEAVY_SHARE) + _log_spherical(size, k, degrees),
+            np.log1p(-HEAVY_SHARE) + _log_spherical(size, k, np.inf),
+        )
+        return Particles(log_weight, betas + self.priors.means[models][..., None])
+
+    def draw(self, models: IntArray, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+        noise, coefficients = super().draw(models, rng)
+        if isinstance(self.likelihood, FreeNoise):
+            betas = (coefficients - self.priors.means[models])[..., None]
+            noise = self.likelihood.noise(models, betas, rng)[:, 0]
+        return noise, coefficients
+
+    def quadratic(self, near: IntArray | None = None) -> Quadratic:
+        design, priors = self.design, self.priors
+        model = np.arange(design.fixed) if near is None else near
+        beta = self._modes(model[None])[0].centre[0]
+        working = self.likelihood.working_problem(model, beta, local=near is not None)
+        columns, outcome = design.Z * working.root_weights, working.outcome * working.root_weights
+        squares = LeastSquares(columns, outcome, priors.sigmas**-2, design.fixed)
+        k = np.arange(len(columns) - design.fixed + 1)
+        if self.slab is None:
+            # Right on average; the search then learns an offset for each term.
+            sigmas, orders = priors.sigmas[design.fixed :], priors.orders[design.fixed :]
+            spread = 1 + sigmas**2 * squares.diagonal[design.fixed :]
+            each = float((orders * np.log(5 / spread) - np.log(sigmas)).mean())
+            rule = Rule(k * each, 0.0 * k, ridged=True)
+        else:
+            least = COLLINEAR * float(squares.diagonal.mean())
+            rule = Rule(-k / 2 * np.log1p(self.g), 0.0 * k, least_pivot=least)
+        total = squares.length**2
+        if np.isfinite(working.degrees):
+            # The logarithm's argument must equal the degrees at the point of expansion.
+            left = float(np.sum((outcome - beta @ columns[model]) ** 2))
+            lift = max(working.degrees - left, 0.0) / total
+            rule = rule._replace(power=rule.power + max(working.degrees, left) / 2, lift=lift)
+        else:
+            rule = rule._replace(slope=total / 2)
+        return Quadratic(squares, lambda k: rule)
+
+
+def _null_information(design: Design) -> LeastSquares:
+    """The slopes' Fisher information when every observation has the outcome's mean."""
+    mean = np.average(design.y, weights=design.weights)
+    variance = mean * (1 - mean) if design.family == "logistic" else mean
+    weights = variance * (1.0 if design.weights is None else design.weights)
+    return LeastSquares(design.Z * np.sqrt(weights), design.y, np.zeros(len(design.Z)), 0)
+
+
+def _quadratic_form(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
+    return (vectors * (matrices @ vectors)).sum(axis=1)
+
+
+def _log_spherical(size: FloatArray, k: int, degrees: float) -> FloatArray:
+    """The log density of a standard t, or normal, in k dimensions at squared length ``size``."""
+    if degrees == np.inf:
+        return -(size + k * np.log(2 * np.pi)) / 2
+    constant = special.gammaln((degrees + k) / 2) - special.gammaln(degrees / 2)
+    return constant - k / 2 * np.log(degrees * np.pi) - (degrees + k) / 2 * np.log1p(size / degrees)

@@ -1,0 +1,159 @@
+"""Likelihoods whose coefficients cannot be integrated out in closed form."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.selection.design import Design
+from pymc_bftest.selection.glm_kernels import TILE, find_modes, log_likelihoods
+from pymc_bftest.selection.noise import KnownNoise
+from pymc_bftest.selection.quadratic import LeastSquares, factorise, forward
+
+
+@dataclass(frozen=True)
+class Modes:
+    """For each model under a normal prior: a centre, the Cholesky factor of the curvature there,
+    and the log likelihood less half the prior's quadratic form."""
+
+    centre: FloatArray
+    factor: FloatArray
+    peak: FloatArray
+
+
+@dataclass(frozen=True)
+class WorkingProblem:
+    """Weighted least squares that resembles the likelihood.
+
+    ``degrees`` is finite if the log likelihood is better matched by -degrees/2 times the log of
+    the residual sum of squares than by minus half of it.
+    """
+
+    root_weights: FloatArray
+    outcome: FloatArray
+    degrees: float = np.inf
+
+
+class Likelihood(ABC):
+    #: Rough nanoseconds for one evaluation.
+    cost: float
+
+    @abstractmethod
+    def modes(self, models: IntArray, precisions: FloatArray) -> Modes: ...
+
+    @abstractmethod
+    def log_likelihood(self, models: IntArray, betas: FloatArray) -> FloatArray:
+        """By model and draw; ``betas`` is indexed by model, column and draw."""
+
+    @abstractmethod
+    def working_problem(self, model: IntArray, beta: FloatArray, *, local: bool) -> WorkingProblem:
+        """An expansion at ``beta``, meant for models near it or, if not ``local``, for all."""
+
+
+class Glm(Likelihood):
+    """Logistic or Poisson regression. Weights count trials or repeated observations."""
+
+    def __init__(self, design: Design, offset: FloatArray, fixed_precision: FloatArray) -> None:
+        self.Z, self.logistic = design.Z, design.family == "logistic"
+        weights = np.ones(design.n) if design.weights is None else design.weights
+        self.data = np.array([design.y, weights, offset])
+        self.cost = 200.0 + 4.0 * design.n
+        # Every search starts from the model with only the fixed columns.
+        self.origin, self.floor = np.zeros(design.fixed), -np.inf
+        if not self.logistic and design.has_intercept:
+            self.origin[0] = np.log(weights @ design.y) - special.logsumexp(offset, b=weights)
+        null = self.modes(np.arange(design.fixed)[None], fixed_precision[None])
+        self.origin, self.floor = null.centre[0], float(null.peak[0])
+
+    def modes(self, models: IntArray, precisions: FloatArray) -> Modes:
+        count, k = models.shape
+        origin = np.pad(self.origin, (0, k - len(self.origin)))
+        centre = np.tile(origin, (count, 1))
+        factor, peak = np.empty((count, k, k)), np.full(count, self.floor)
+        scratch = (origin, np.empty((3, TILE)), np.zeros((2, k)))
+        find_modes(
+            self.Z, self.data, self.logistic, models, precisions, *scratch, centre, factor, peak
+        )
+        if np.isnan(peak).any():
+            raise DiagnosticError(
+                "The search for a model's most probable coefficients did not converge. Look for "
+                "extreme values in the outcome, the predictors or the offset, or narrow the slab."
+            )
+        return Modes(centre, factor, peak)
+
+    def log_likelihood(self, models: IntArray, betas: FloatArray) -> FloatArray:
+        values = np.zeros((len(models), betas.shape[2]))
+        betas = np.ascontiguousarray(betas.mT)
+        log_likelihoods(
+            self.Z, self.data, self.logistic, models, betas, np.empty((3, TILE)), values
+        )
+        return values
+
+    def working_problem(self, model: IntArray, beta: FloatArray, *, local: bool) -> WorkingProblem:
+        y, weights, offset = self.data
+        fit = beta @ self.Z[model]
+        mean = special.expit(fit + offset) if self.logistic else np.exp(fit + offset)
+        variance = np.maximum(mean * (1 - mean) if self.logistic else mean, 1e-8)
+        degrees = weights.sum() if self.logistic and not local else np.inf
+        return WorkingProblem(np.sqrt(weights * variance), fit + (y - mean) / variance, degrees)
+
+
+class FreeNoise(Likelihood):
+    """A Gaussian outcome whose slab does not scale with the noise, which has any prior or is known.
+
+    With the noise integrated out, the likelihood is a function of the residual sum of squares.
+    """
+
+    cost = 500.0
+
+    def __init__(self, design: Design, offset: FloatArray) -> None:
+        assert design.noise is not None
+        self.law, self.n = design.noise, design.n
+        self.root_weights = np.ones(self.n) if design.weights is None else np.sqrt(design.weights)
+        self.outcome = design.y - offset
+        columns, outcome = design.Z * self.root_weights, self.outcome * self.root_weights
+        # Working from the residuals of the fixed columns keeps the digits of an outcome far from 0.
+        self.shift = np.zeros(len(columns))
+        self.shift[: design.fixed] = np.linalg.lstsq(columns[: design.fixed].T, outcome)[0]
+        self.squares = LeastSquares(columns, outcome - self.shift @ columns, 0 * self.shift, 0)
+        self.moments = self.squares.moments * self.squares.length
+
+    def _rss(self, models: IntArray, grams: FloatArray, betas: FloatArray) -> FloatArray:
+        betas = betas - self.shift[models][..., None]
+        change = (betas * (grams @ betas - 2 * self.moments[models][..., None])).sum(axis=1)
+        return np.maximum(1 + change / self.squares.length**2, 1e-13) * self.squares.length**2
+
+    def modes(self, models: IntArray, precisions: FloatArray) -> Modes:
+        """Alternates between the coefficients given 1/σ², and 1/σ² given their expected misfit."""
+        grams, k = self.squares.grams(models), models.shape[1]
+        moments = self.moments[models] + (grams @ self.shift[models][..., None])[..., 0]
+        weight = self.law.precision(np.full(len(models), self.squares.length**2))
+        for _ in range(50):
+            used = weight
+            factor, _ = factorise(grams * used[:, None, None] + precisions)
+            inverse = np.linalg.inv(factor)
+            centre = inverse.mT @ forward(factor, moments * used[:, None])[..., None]
+            rss = self._rss(models, grams, centre)[:, 0]
+            spread = k - ((inverse @ precisions) * inverse).sum(axis=(1, 2))
+            weight = self.law.precision(rss + spread / used)
+            if np.abs(weight / used - 1).max() < 0.02 / np.sqrt(self.n):
+                break
+        # A variational bound, which allows for the spread of the coefficients where Laplace does not.
+        peak = self.law.log_likelihood(rss + spread / used) + spread / 2
+        peak -= (centre * (precisions @ centre)).sum(axis=(1, 2)) / 2
+        return Modes(centre[..., 0], factor, peak)
+
+    def log_likelihood(self, models: IntArray, betas: FloatArray) -> FloatArray:
+        return self.law.log_likelihood(self._rss(models, self.squares.grams(models), betas))
+
+    def working_problem(self, model: IntArray, beta: FloatArray, *, local: bool) -> WorkingProblem:
+        rss = self._rss(model[None], self.squares.grams(model[None]), beta[None, :, None])[0]
+        root_weights = self.root_weights * np.sqrt(self.law.precision(rss))
+        degrees = np.inf if isinstance(self.law, KnownNoise) else self.n
+        return WorkingProblem(root_weights, self.outcome, degrees)
+
+    def noise(self, models: IntArray, betas: FloatArray, rng: np.random.Generator) -> FloatArray:
+        return self.law.draw(self._rss(models, self.squares.grams(models), betas), rng)

@@ -1,0 +1,222 @@
+"""Weighted tempered Gibbs sampling (Zanella and Roberts, 2019) on random neighbourhoods.
+
+In each round a chain draws a neighbourhood: its own terms, and each other term j with probability
+u[j]. Given the neighbourhood the posterior is unchanged, except that j's odds are divided by u[j].
+So a round costs the same whatever the number of terms, and the chain is still exact.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.errors import InputError, LimitError
+from pymc_bftest.selection.compiling import Mapper
+from pymc_bftest.selection.kernels import jump
+from pymc_bftest.selection.quadratic import Quadratic
+from pymc_bftest.selection.scanning import Scanner
+from pymc_bftest.selection.space import Space, from_marks, stacked
+
+CHAINS = 16
+#: The length of a round, in which a member leaves about this many times.
+HORIZON = 16.0
+SNAPSHOTS = 16
+#: The expected size of a neighbourhood, beyond twice the size of a model.
+SPARE_TERMS = 28
+LARGEST_MODEL = 500
+#: A chain that ends the warm-up this far below the best, in nats, is in a mode that does not matter.
+FAR_BEHIND = 25.0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Some rounds of every chain. Each array has one row a chain.
+
+    ``sums`` are time integrals of each term's conditional probability of being in, of being out,
+    and of its being in. ``means`` are those of the coefficients, and last of the shrinkage.
+    ``models`` and ``scores`` are snapshots, chain after chain.
+    """
+
+    rounds: int
+    sums: FloatArray
+    means: FloatArray
+    models: IntArray
+    scores: FloatArray
+    leaders: IntArray
+    jumps: int
+    work: float
+
+
+class Sampler:
+    def __init__(
+        self, quadratic: Quadratic, space: Space, rng: np.random.Generator, mapper: Mapper
+    ) -> None:
+        self.quadratic, self.space, self.mapper = quadratic, space, mapper
+        self.scanner = Scanner(quadratic, space)
+        self.rngs = rng.spawn(CHAINS)
+        self.members = [np.empty(0, dtype=np.intp)] * CHAINS
+        self.offered, self.pace = np.ones(space.p), np.ones(space.p)
+        #: The mean conditional probability, over the scans so far, of each term that was out.
+        self.scanned, self.scans = np.zeros(space.p), 0
+        self.substitutes = np.zeros(space.p)
+
+    def warm_up(self) -> None:
+        """Climb from several starts until the best model stops improving."""
+        self._start()
+        best, idle, inclusion = -np.inf, 0, np.zeros(self.space.p)
+        for _ in range(200):
+            self.scans = 0
+            self.adapt(inclusion, chains=4)
+            stage = self.run(1, horizon=HORIZON / 2)
+            inclusion = stage.sums[:, 0].mean(axis=0) / (HORIZON / 2)
+            level = stage.scores.reshape(CHAINS, -1)[:, SNAPSHOTS // 2 :].mean(axis=1)
+            idle = 0 if level.mean() > best + 1.0 else idle + 1
+            best = max(best, level.mean())
+            if idle == 2:
+                behind = level < level.max() - FAR_BEHIND - 3 * np.sqrt(inclusion.sum())
+                if not behind.any():
+                    break
+                idle = 0
+                for chain in np.flatnonzero(behind):
+                    self.members[chain] = self.members[level.argmax()]
+        self.scans = 0
+        self.adapt(inclusion, swaps=True)
+
+    def _start(self) -> None:
+        smallest = int(np.isfinite(self.space.log_prior).argmax())
+        starts = [np.arange(smallest), self.scanner.from_full_fit()]
+        if len(self.space.heredity):
+            starts.append(self.scanner.greedy())
+        starts = [members for members in starts if self.scanner.allows(members)]
+        if not starts:
+            raise InputError(
+                f"The first {smallest} terms are collinear, and model_prior allows no smaller "
+                "model to start from. Allow smaller sizes, or remove the repeated terms."
+            )
+        self.members = [starts[chain % len(starts)] for chain in range(CHAINS)]
+
+    def adapt(self, inclusion: FloatArray, *, chains: int = CHAINS, swaps: bool = False) -> None:
+        """Offer each term in proportion to its promise, and let sure terms leave less often."""
+        if swaps:
+            self.pace = np.clip(20 * (1 - inclusion), 0.15, 1.0)
+        size = max(map(len, self.members))
+        wanted = 2 * np.mean(list(map(len, self.members))) + SPARE_TERMS
+        if self.space.p <= wanted:
+            self.offered = np.ones(self.space.p)
+            return
+        self._scan(self.members[:chains], swaps=swaps and size > 0)
+        promise = np.maximum(np.maximum(inclusion, self.scanned), self.substitutes) + 1e-12
+        child, parent = self.space.heredity.T
+        np.maximum.at(promise, parent, promise[child])
+        factor = wanted / promise.sum()
+        for _ in range(6):
+            factor *= wanted / np.minimum(factor * promise, 1).sum()
+        self.offered = np.minimum(max(factor, 1) * promise + 4 / self.space.p, 1)
+
+    def _scan(self, models: list[IntArray], *, swaps: bool) -> None:
+        """Score every outsider of these models, and as a stand-in for each member of the first."""
+        dropped = models[0][:30] if swaps else models[0][:0]
+        odds = self.scanner.log_odds([*models, *(models[0][models[0] != j] for j in dropped)])
+        for members in models:
+            conditional = special.expit(next(odds))
+            if len(self.space.heredity):
+                absent = np.ones(self.space.p, dtype=np.int32)
+                absent[members] = 0
+                self.substitutes = np.maximum(self.substitutes / 2, conditional)
+                conditional *= self.space.needs @ absent == 0
+            self.scans += 1
+            self.scanned += (conditional - self.scanned) / self.scans
+        for rivals in odds:
+            share = np.exp(rivals - np.logaddexp(0, rivals.max()))
+            self.substitutes = np.maximum(self.substitutes, share)
+
+    def run(self, rounds: int, horizon: float = HORIZON) -> Stage:
+        parts = list(self.mapper(partial(self._run_chain, rounds, horizon), range(CHAINS)))
+        return Stage(
+            rounds,
+            np.array([part.sums for part in parts]),
+            np.array([part.means for part in parts]),
+            stacked([part.models for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            stacked([part.leaders for part in parts]),
+            sum(part.jumps for part in parts),
+            sum(part.work for part in parts),
+        )
+
+    def _run_chain(self, rounds: int, horizon: float, chain: int) -> Stage:
+        space, rng = self.space, self.rngs[chain]
+        totals = np.zeros((3, space.p))
+        means = np.zeros(space.starts[-1] - space.starts[0] + 1)
+        exposures = np.zeros(space.p)
+        settings = np.array([space.log_odds, -np.log(self.offered), self.pace])
+        models, all_scores, jumps, work = [], [], 0, 0.0
+        for _ in range(rounds):
+            terms, inside, needs = self._neighbourhood(self.members[chain], rng)
+            columns = space.columns_of(terms)
+            count, sums, states, scores = self._round(
+                terms, columns, inside, needs, settings.take(terms, axis=1), horizon, rng
+            )
+            self.members[chain] = terms[states[-2]]
+            totals[:, terms] += sums[:3, : len(terms)]
+            exposures[terms] += 1
+            means[columns - space.starts[0]] += sums[3, :-1]
+            means[-1] += sums[3, -1]
+            models.append(from_marks(states, terms))
+            all_scores.append(scores[:-1])
+            jumps, work = jumps + count, work + (count + 50) * (len(columns) + 40) ** 2
+        totals[1] += (rounds - exposures) * horizon
+        seen = stacked(models).reshape(rounds, SNAPSHOTS + 1, -1)
+        snapshots, scores = seen[:, :-1].reshape(rounds * SNAPSHOTS, -1), np.concatenate(all_scores)
+        return Stage(rounds, totals, means, snapshots, scores, seen[:, -1], jumps, work)
+
+    def _neighbourhood(
+        self, members: IntArray, rng: np.random.Generator
+    ) -> tuple[IntArray, np.ndarray, np.ndarray]:
+        """Its terms, which of them are in, and which needs which."""
+        space = self.space
+        if len(members) > LARGEST_MODEL:
+            raise LimitError(
+                f"The posterior favours models with over {LARGEST_MODEL} terms, the limit of the "
+                "search. Pass a model_prior with max_size or a small expected_size."
+            )
+        chosen = rng.random(space.p) < self.offered
+        chosen[members] = True
+        needs = np.empty((0, 0), dtype=bool)
+        if len(space.heredity):
+            chosen &= space.needs @ ~chosen == 0
+        terms = np.flatnonzero(chosen)
+        if len(space.heredity):
+            needs = np.zeros((len(terms), len(terms)), dtype=bool)
+            needs[tuple(np.searchsorted(terms, space.heredity[chosen[space.heredity[:, 0]]].T))] = 1
+        inside = np.zeros(len(terms), dtype=bool)
+        inside[np.searchsorted(terms, members)] = True
+        return terms, inside, needs
+
+    def _round(
+        self,
+        terms: IntArray,
+        columns: IntArray,
+        inside: np.ndarray,
+        needs: np.ndarray,
+        settings: FloatArray,
+        horizon: float,
+        rng: np.random.Generator,
+    ) -> tuple[int, FloatArray, np.ndarray, FloatArray]:
+        widths = self.space.widths[terms]
+        starts = np.concatenate([[0], np.cumsum(widths)])
+        widest = int(widths.max(initial=1))
+        reach, rewind = int(widths @ inside) + 2 * widest + 6, rng.bit_generator.state
+        while True:
+            work, sums = np.zeros((2, 4, len(columns) + 1))
+            work[3, : len(needs)] = needs.sum(axis=1)
+            states, scores = np.empty((SNAPSHOTS + 1, len(terms)), bool), np.empty(SNAPSHOTS + 1)
+            problem = (self.quadratic.squares.bordered(columns), starts, needs, inside.copy())
+            prior = (settings, self.space.log_prior, self.quadratic.make_rule(reach))
+            block = np.empty((1, widest + 1, widest + 1))
+            count = jump(*problem, *prior, horizon, rng, block, work, sums, states, scores)
+            if count >= 0:
+                return count, sums, states, scores
+            # The chain outgrew the table. Replaying the same random numbers keeps it exact.
+            reach, rng.bit_generator.state = reach + reach // 2, rewind
