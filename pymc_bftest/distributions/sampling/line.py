@@ -80,7 +80,13 @@ def _mode(family: float, shape: float, b: float, a: float, low: float, high: flo
 
 @compiled
 def _piece(
-    priors: FloatArray, j: int, slope: float, curvature: float, sign: float, start: float, end: float
+    priors: FloatArray,
+    j: int,
+    slope: float,
+    curvature: float,
+    sign: float,
+    start: float,
+    end: float,
 ) -> Any:
     """The log mass, mode, width and bounds of the target between two distances on one side."""
     family, shape = priors[j, FAMILY], priors[j, SHAPE]
@@ -141,14 +147,21 @@ def propose(
     a, b = curvature * scale**2, scale * (slope - curvature * loc)
     ahead = math.copysign(1.0, b)
     # Weak data far out in a heavy tail give their side a second mode, which gets its own piece.
-    cut = abs(b) / (2 * a) if heavy and 0 < a < 1 and b * b > 2 * a else math.inf
+    cut = math.inf
+    if heavy and 0 < a < 1 and b * b > 2 * a:
+        power = 1 + priors[j, SHAPE]  # of the tail; the valley solves b - a z = power / z
+        cut = (abs(b) - math.sqrt(max(b * b - 4 * a * power, 0))) / (2 * a)
     pieces = (
         _piece(priors, j, slope, curvature, -ahead, 0.0, math.inf),
         _piece(priors, j, slope, curvature, ahead, 0.0, cut),
         _piece(priors, j, slope, curvature, ahead, cut, math.inf),
     )
     top = max(pieces[0][0], pieces[1][0], pieces[2][0])
-    behind, near, far = _weight(pieces[0][0], top), _weight(pieces[1][0], top), _weight(pieces[2][0], top)
+    behind, near, far = (
+        _weight(pieces[0][0], top),
+        _weight(pieces[1][0], top),
+        _weight(pieces[2][0], top),
+    )
     if math.isnan(t):
         u = rng.random() * (behind + near + far)
         chosen = int(u >= behind) + int(u >= behind + near)

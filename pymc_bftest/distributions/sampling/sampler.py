@@ -189,38 +189,35 @@ class Sampler:
         if directions is None:
             return
         leap = math.exp(self._log_leap)
-        leaps = min(math.ceil(1.5 / leap), MAX_LEAPFROGS)
+        leaps = min(math.ceil(1.5 / min(leap, 1)), MAX_LEAPFROGS)
         leap *= self._rng.uniform(0.6, 1.2) * (0.1 if self._rng.random() < 0.1 else 1)
+        product = np.multiply if directions.ndim == 1 else np.matmul
 
-        def force(evaluation: Any) -> FloatArray:
-            slope = evaluation.likelihood_gradient[included] + evaluation.prior_gradient[included]
-            return (
-                matrices.times(directions.T, slope)
-                if len(directions) > 1
-                else directions[0] * slope
-            )
+        def kick(there: Any) -> FloatArray:
+            slope = there.likelihood_gradient[included] + there.prior_gradient[included]
+            return leap / 2 * product(slope, directions)
 
         x, end = at.x.copy(), current
-        momentum = self._rng.normal(size=directions.shape[1])
+        momentum = self._rng.normal(size=directions.shape[-1])
         start_energy = momentum @ momentum / 2 - current.log_density
         for _ in range(leaps):
-            momentum = momentum + leap / 2 * force(end)
-            x[included] += leap * matrices.times(directions, momentum)
+            momentum = momentum + kick(end)
+            x[included] += leap * product(directions, momentum)
             end = self._evaluate(at, x, at.active)
-            momentum = momentum + leap / 2 * force(end)
+            momentum = momentum + kick(end)
         accept = -self._rng.exponential() < start_energy - momentum @ momentum / 2 + end.log_density
-        self._log_leap = min(self._log_leap + self._gain * (accept - HMC_ACCEPTANCE), 0.0)
+        self._log_leap += self._gain * (accept - HMC_ACCEPTANCE)
         if accept:
             at.x = x
 
     def _directions(self, q: Quadratic, ridge: FloatArray, included: IntArray) -> FloatArray | None:
-        """Columns of unit posterior length. Companions only follow, as in a collapsed move."""
+        """Columns of unit posterior length, or their diagonal. Companions only follow."""
         first = self.space.first
         if len(included) == first:
             return None
         if len(q.matrix) == 1:
             scales = (q.weight * q.matrix[0, included] + ridge[included]) ** -0.5
-            return np.where(included >= first, scales, 0.0)[None]
+            return np.where(included >= first, scales, 0.0)
         if self._rng.random() * len(included) ** 3 / 10 > COLLAPSED_BUDGET:
             return None
         precision = q.weight * q.matrix[np.ix_(included, included)] + np.diag(ridge[included])
