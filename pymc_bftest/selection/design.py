@@ -67,6 +67,15 @@ class Design(Record):
         return float(np.sum(self.weights)) if counts else self.n
 
     @property
+    def null_weights(self) -> FloatArray:
+        """Each observation's information if all had the outcome's mean, with σ as 1."""
+        weights = np.ones(self.n) if self.weights is None else self.weights
+        mean = np.average(self.y, weights=weights)
+        return (
+            weights * {"gaussian": 1, "logistic": mean * (1 - mean), "poisson": mean}[self.family]
+        )
+
+    @property
     def has_intercept(self) -> bool:
         """Whether the first row of ``Z`` is an added intercept. A PyMC model brings its own."""
         return bool(self.starts[0])
@@ -91,7 +100,16 @@ class Design(Record):
     def standardised(self, X: Any) -> FloatArray:
         """``Z`` for new data."""
         matrix = self.encoder.columns(X).matrix
-        Z = _transposed(matrix, self.columns.to_numpy(), int(self.has_intercept))
+        if self.has_intercept:
+            Z = _transposed(matrix, self.columns.to_numpy(), 1)
+        elif np.ptp(self.Z[: self.fixed], axis=1).any():
+            raise InputError(
+                "This model has other predictors than those under SpikeAndSlab. For new rows, "
+                "use to_model(), pm.set_data and pm.sample_posterior_predictive."
+            )
+        else:
+            Z = _transposed(matrix, self.columns.to_numpy()[self.fixed :] - self.fixed, self.fixed)
+            Z[: self.fixed] = self.Z[: self.fixed, :1] * self.scale[: self.fixed, None]
         return (Z - self.centre[:, None]) / self.scale[:, None]
 
     def positions(self, name: str, wanted: Any) -> IntArray:
@@ -142,7 +160,7 @@ def build_design(
         weights /= mean_weight
     offset = None if offset is None else vector("offset", offset, n)
     outcome = "y" if getattr(y, "name", None) is None else str(y.name)
-    y, notes = _read_outcome(outcome, y, n, family, weights)
+    y, notes = read_outcome(outcome, y, n, family, weights)
     if np.ptp(y) <= 1e-14 * np.abs(y).max() and (family != "poisson" or not y.any()):
         raise InputError(f"{outcome!r} is constant, so there is nothing to explain.")
 
@@ -203,7 +221,7 @@ def _read_weights(values: Any, n: int) -> FloatArray:
     return weights
 
 
-def _read_outcome(
+def read_outcome(
     name: str, values: Any, n: int, family: str, weights: FloatArray | None
 ) -> tuple[FloatArray, list[str]]:
     notes = []

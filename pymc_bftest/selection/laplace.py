@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.results import Record
 from pymc_bftest.selection import moments
 from pymc_bftest.selection.design import Design
@@ -50,7 +51,8 @@ class Laplace(Marginal):
             offset = offset + design.offset
         if slab is not None:
             self.g = slab.typical_g(design.total_weight)
-            self.information = _null_information(design)
+            columns = design.Z * np.sqrt(design.null_weights)
+            self.information = LeastSquares(columns, design.y, np.zeros(len(columns)), 0)
         self.likelihood: Likelihood
         if design.family == "gaussian":
             self.likelihood = FreeNoise(design, offset)
@@ -99,8 +101,7 @@ class Laplace(Marginal):
         modes, precisions = self._modes(models)
         centre, orders = modes.centre[..., None], self.priors.orders[models]
         height = _quadratic_form(precisions, centre) / 2 + self._log_prior(models, centre)
-        widths = np.sqrt(2 * np.pi) / np.diagonal(modes.factor, axis1=1, axis2=2)
-        value = modes.peak + height[:, 0] + np.log(widths).sum(axis=1)
+        value = modes.log_volume + height[:, 0]
         if orders.any():
             inverse = np.linalg.inv(modes.factor)
             value += moments.approximate(modes.centre, inverse.mT @ inverse, orders)[0]
@@ -109,6 +110,12 @@ class Laplace(Marginal):
     def particles(self, models: IntArray, draws: int, rng: np.random.Generator) -> Particles:
         first, same = distinct(models)
         modes, _ = self._modes(models[first])
+        if modes.rivalled:
+            raise DiagnosticError(
+                f"The priors are so much at odds with {self.design.outcome!r} that a model has two "
+                "modes, one of which puts the signal down to noise. Widen the priors of the "
+                "coefficients, or put the data on their scale."
+            )
         centre, root = modes.centre[same], covariance_root(modes.factor)[same]
         k = models.shape[1]
         degrees, pairs = 3.0 + k / 2, (len(models), (draws + 1) // 2)
@@ -160,14 +167,6 @@ class Laplace(Marginal):
         else:
             rule = rule._replace(slope=total / 2)
         return Quadratic(squares, lambda k: rule)
-
-
-def _null_information(design: Design) -> LeastSquares:
-    """The slopes' Fisher information when every observation has the outcome's mean."""
-    mean = np.average(design.y, weights=design.weights)
-    variance = mean * (1 - mean) if design.family == "logistic" else mean
-    weights = variance * (1.0 if design.weights is None else design.weights)
-    return LeastSquares(design.Z * np.sqrt(weights), design.y, np.zeros(len(design.Z)), 0)
 
 
 def _quadratic_form(matrices: FloatArray, vectors: FloatArray) -> FloatArray:

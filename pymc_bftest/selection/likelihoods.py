@@ -22,6 +22,13 @@ class Modes:
     centre: FloatArray
     factor: FloatArray
     peak: FloatArray
+    #: Whether some model has a second mode of comparable mass.
+    rivalled: bool = False
+
+    @property
+    def log_volume(self) -> FloatArray:
+        widths = np.sqrt(2 * np.pi) / np.diagonal(self.factor, axis1=1, axis2=2)
+        return self.peak + np.log(widths).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -127,24 +134,38 @@ class FreeNoise(Likelihood):
         return np.maximum(1 + change / self.squares.length**2, 1e-13) * self.squares.length**2
 
     def modes(self, models: IntArray, precisions: FloatArray) -> Modes:
-        """Alternates between the coefficients given 1/σ², and 1/σ² given their expected misfit."""
-        grams, k = self.squares.grams(models), models.shape[1]
+        """A prior at odds with the data gives two modes: much noise, or large coefficients."""
+        grams = self.squares.grams(models)
+        (noisy, low), (tight, high) = (self._climb(models, grams, precisions, s) for s in (1, 1e-6))
+        better = tight.log_volume > noisy.log_volume
+        apart = np.abs(np.log(high / low)) > 3 / np.sqrt(self.n)
+        return Modes(
+            np.where(better[:, None], tight.centre, noisy.centre),
+            np.where(better[:, None, None], tight.factor, noisy.factor),
+            np.where(better, tight.peak, noisy.peak),
+            rivalled=bool((apart & (np.abs(tight.log_volume - noisy.log_volume) < 7)).any()),
+        )
+
+    def _climb(
+        self, models: IntArray, grams: FloatArray, precisions: FloatArray, unexplained: float
+    ) -> tuple[Modes, FloatArray]:
+        """Alternate between the coefficients given 1/σ², and 1/σ² given their expected misfit."""
         moments = self.moments[models] + (grams @ self.shift[models][..., None])[..., 0]
-        weight = self.law.precision(np.full(len(models), self.squares.length**2))
-        for _ in range(50):
+        weight = self.law.precision(np.full(len(models), unexplained * self.squares.length**2))
+        for _ in range(200):
             used = weight
             factor, _ = factorise(grams * used[:, None, None] + precisions)
             inverse = np.linalg.inv(factor)
             centre = inverse.mT @ forward(factor, moments * used[:, None])[..., None]
-            rss = self._rss(models, grams, centre)[:, 0]
-            spread = k - ((inverse @ precisions) * inverse).sum(axis=(1, 2))
-            weight = self.law.precision(rss + spread / used)
-            if np.abs(weight / used - 1).max() < 0.02 / np.sqrt(self.n):
+            spread = models.shape[1] - ((inverse @ precisions) * inverse).sum(axis=(1, 2))
+            rss = self._rss(models, grams, centre)[:, 0] + np.maximum(spread, 0) / used
+            weight = self.law.precision(rss)
+            if np.abs(weight / used - 1).max() < 0.05 / np.sqrt(self.n):
                 break
-        # A variational bound, which allows for the spread of the coefficients where Laplace does not.
-        peak = self.law.log_likelihood(rss + spread / used) + spread / 2
+        # A variational bound, which allows for the spread of the coefficients as Laplace does not.
+        peak = self.law.log_likelihood(rss) + spread / 2
         peak -= (centre * (precisions @ centre)).sum(axis=(1, 2)) / 2
-        return Modes(centre[..., 0], factor, peak)
+        return Modes(centre[..., 0], factor, peak), weight
 
     def log_likelihood(self, models: IntArray, betas: FloatArray) -> FloatArray:
         return self.law.log_likelihood(self._rss(models, self.squares.grams(models), betas))

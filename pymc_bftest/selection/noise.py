@@ -16,16 +16,18 @@ from pymc_bftest.selection.marginal import draw_on_grid
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KnownNoise(Record):
-    """The observations' weights are their precisions, so σ is 1."""
+    """The same methods as `UnknownNoise`, for a σ that is given."""
+
+    sigma: float
 
     def log_likelihood(self, rss: FloatArray) -> FloatArray:
-        return -rss / 2
+        return -rss / (2 * self.sigma**2)
 
     def precision(self, rss: FloatArray) -> FloatArray:
-        return np.ones_like(rss)
+        return np.full_like(rss, self.sigma**-2)
 
     def draw(self, rss: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return np.ones_like(rss)
+        return np.full_like(rss, self.sigma)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

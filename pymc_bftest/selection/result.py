@@ -302,7 +302,7 @@ class Selection(Result):
         """The name and the value of the slab's one parameter, which `sensitivity` varies."""
         slab, design = self.problem.slab, self.problem.design
         if isinstance(slab, ColumnPriors):  # the slabs of a PyMC model are scaled together
-            return "sigma", float(slab.sigmas[design.fixed])
+            return "sigma", float((slab.sigmas / design.scale)[design.fixed])
         if isinstance(slab, GPrior):
             return "g", float(slab.typical_g(design.total_weight))
         return next(iter(vars(slab).items()))
@@ -318,7 +318,7 @@ class Selection(Result):
             words = f"{slab.words}, with the slab's scale times {value / old:.4g}"
             change = {"sigmas": slab.sigmas * factors, "words": words}
         slab = replace(slab, **change)  # type: ignore[type-var]
-        return self.of(replace(self.problem, slab=slab))
+        return self.of(replace(self.problem, slab=slab, source=None))
 
     @property
     def _median(self) -> IntArray:

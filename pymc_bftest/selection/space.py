@@ -139,7 +139,8 @@ def stacked(sets: Sequence[IntArray]) -> IntArray:
 
 def distinct(models: IntArray) -> tuple[IntArray, IntArray]:
     """The row of each distinct model, and for every row the number of its distinct model."""
-    rows = np.ascontiguousarray(models).view(f"V{models.shape[1] * models.itemsize}").ravel()
+    padded = stacked([models])
+    rows = padded.view(f"V{padded.shape[1] * padded.itemsize}").ravel()
     return np.unique(rows, return_index=True, return_inverse=True)[1:]
 
 
