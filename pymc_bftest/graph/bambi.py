@@ -10,7 +10,7 @@ from pymc_bftest.graph.views import with_transforms
 
 NOTE = (
     "Bambi scales its default priors by the data and the formula, so a parameter that two models "
-    "share can have a different prior in each. Its prior on the Intercept is for centred predictors."
+    "share can have a different prior in each. The Intercept is at centred predictors."
 )
 
 

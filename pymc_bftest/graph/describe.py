@@ -24,7 +24,16 @@ _OPERATORS = {
     **{"Dot": (" @ ", 2), "Pow": ("**", 4)},
 }
 _NEGATION, _ATOM = 3, 5
-_UNSEEN = ("Alloc", "Cast", "CheckAndRaise", "DimShuffle", "Identity", "SpecifyShape", "ViewOp")
+_UNSEEN = (
+    "Alloc",
+    "Cast",
+    "CheckAndRaise",
+    "DimShuffle",
+    "Identity",
+    "SpecifyShape",
+    "ViewOp",
+    "TensorFromXTensor",
+)
 
 
 class Describer:
@@ -81,6 +90,8 @@ class Describer:
         if not any(v in self._names or is_random(v) for v in walk([variable], self._sources)):
             return _numbers(constant(variable)), _ATOM
         name = type(op).__name__
+        if name == "Mul" and (precision := _precision_behind(variable)) is not None:
+            return f"1 / sqrt({self._operand(precision, 0)})", _OPERATORS["TrueDiv"][1]
         if "Subtensor" in name and "Inc" not in name:
             return f"{self._operand(node.inputs[0], _ATOM)}[…]", _ATOM
         if name == "Neg":
@@ -92,7 +103,7 @@ class Describer:
             return sign.join([first, *rest]), strength
         if name in ("MakeVector", "Join"):
             return f"[{', '.join(self._operand(v, 0) for v in node.inputs)}]", _ATOM
-        return f"{name.lower()}({', '.join(self._operand(v, 0) for v in node.inputs)})", _ATOM
+        return f"{_function_name(op)}({', '.join(self._operand(v, 0) for v in node.inputs)})", _ATOM
 
     def _operand(self, variable: Variable, strength: int) -> str:
         text, own = self._written(variable)
@@ -111,6 +122,22 @@ class Describer:
 def _operation(variable: Variable) -> object:
     op = variable.owner and variable.owner.op
     return op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)
+
+
+def _function_name(op: object) -> str:
+    if is_a(op, "CumOp"):
+        return "cumsum" if getattr(op, "mode", "") == "add" else "cumprod"
+    return type(op).__name__.lower()
+
+
+def _precision_behind(product: Variable) -> Variable | None:
+    """PyMC stores ``tau=t`` as a sigma of abs(t)**-0.5 * sign(t)."""
+    power, sign = product.owner.inputs[0], product.owner.inputs[-1]
+    if not (is_a(_operation(power), "Pow") and is_a(_operation(sign), "Sign")):
+        return None
+    (base, exponent), [precision] = power.owner.inputs, sign.owner.inputs
+    matches = is_a(_operation(base), "Abs") and base.owner.inputs[0] is precision
+    return precision if matches and np.all(constant(exponent) == -0.5) else None
 
 
 def _reciprocal(value: Variable) -> Variable:

@@ -1,17 +1,21 @@
-"""Rewrites a ``pymc.dims`` model in plain tensors, so that the rest of the library reads one kind."""
+"""Rewrites a ``pymc.dims`` model in plain tensors, so that the library reads only one kind."""
 
+import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.logprob.transforms import ChainedTransform, Transform
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.audit.families import is_a
-from pymc_bftest.graph.audit.laws import is_random, random_parents
-from pymc_bftest.graph.density import _as_tensors
+from pymc_bftest.graph.audit.laws import inlined
 from pymc_bftest.graph.views import empty_like
 
 _SAME_TRANSFORMS = {
@@ -27,7 +31,7 @@ def has_dims(variable: Variable) -> bool:
 
 
 class Lowering:
-    """Builds the plain ``model``. Its variables keep their names, but may have their axes turned."""
+    """Builds the plain ``model``. Variables keep their names, but their axes may be turned."""
 
     def __init__(self, source: pm.Model) -> None:
         self.model = empty_like(source)
@@ -52,15 +56,13 @@ class Lowering:
         # Rewriting clones what it sees, so the new variables go in afterwards.
         holes = {p: pt.tensor(dtype=p.type.dtype, shape=p.type.shape) for p in parents}
         opened = {p: _like(p, hole) for p, hole in holes.items()}
-        [lowered] = _as_tensors([opened.get(graph) or graph_replace(graph, opened, strict=False)])
+        lowered = _as_tensor(opened[graph] if graph in opened else graph_replace(graph, opened))
         filled = {hole: self._done[p] for p, hole in holes.items()}
         return (
             filled[lowered] if lowered in filled else graph_replace(lowered, filled, strict=False)
         )
 
     def _variables_behind(self, graphs: list[Variable]) -> list[Variable]:
-        from pytensor.graph.traversal import ancestors
-
         variables = self._source.rvs_to_values
         return [v for v in ancestors(graphs, blockers=variables) if v in variables]
 
@@ -68,13 +70,11 @@ class Lowering:
         if rv in self._done:
             return
         source = self._source
-        self._done[rv] = turned = self._rebuilt(rv)
+        self._done[rv] = turned = self._plain(_unwrapped(rv, rv.name), below=True)
         new, axes = turned, list(range(rv.type.ndim))
-        while isinstance(new.owner.op, DimShuffle):
+        while isinstance(new.owner.op, DimShuffle) and new.owner.op.is_transpose:
             axes = [axes[i] for i in _inverse(new.owner.op.new_order)]
             new = new.owner.inputs[0]
-        if not is_random(new):
-            raise _unreadable(rv)
         dims = source.named_vars_to_dims.get(rv.name)
         dims = dims and tuple(dims[i] for i in axes)
         name = source.name_of(rv.name)
@@ -88,24 +88,6 @@ class Lowering:
             transform = self._transform(rv, source.rvs_to_transforms[rv], dims)
             self.model.register_rv(new, name, dims=dims, default_transform=transform)
 
-    def _rebuilt(self, rv: Variable) -> Variable:
-        [core] = random_parents([rv])
-        if is_a(core.owner.op, "DimCensoredRV"):
-            base, *bounds = (
-                self._plain(
-                    v.expand_dims([d for d in core.dims if d not in v.dims]).transpose(*core.dims)
-                )
-                for v in core.owner.inputs[:3]
-            )
-            if not is_random(base):
-                raise _unreadable(rv)
-            return pm.Censored.dist(base, *bounds).transpose([core.dims.index(d) for d in rv.dims])
-        if is_a(core.owner.op, "DimSymbolicRandomVariable", "MinibatchRandomVariable") and has_dims(
-            rv
-        ):
-            raise _unreadable(rv)
-        return self._plain(rv, below=True)
-
     def _transform(
         self, rv: Variable, transform: Transform | None, dims: tuple[str, ...]
     ) -> Transform | None:
@@ -116,21 +98,42 @@ class Lowering:
                 [self._transform(rv, t, dims) for t in transform.transform_list]
             )
         if not type(transform).__module__.startswith("pymc."):
-            raise _unreadable(rv)
+            raise _unreadable(rv.name)
         if transform.name == "zerosum":
             return transforms.ZeroSumTransform([dims.index(d) - len(dims) for d in transform.dims])
         if transform.name == "interval":
             bounds = tuple(self._plain(bound) for bound in (transform.lower, transform.upper))
             if any(bound.type.ndim for bound in bounds):
-                raise _unreadable(rv)
+                raise _unreadable(rv.name)
             return transforms.Interval(bounds_fn=lambda *_: bounds)
         if transform.name not in _SAME_TRANSFORMS:
-            raise _unreadable(rv)
+            raise _unreadable(rv.name)
         return _SAME_TRANSFORMS[transform.name]
 
 
+def _unwrapped(rv: Variable, name: str) -> Variable:
+    """A censored or custom variable as the expression from which PyMC derives its density."""
+    op = rv.owner.op
+    if has_dims(rv) and is_a(op, "Transpose"):
+        return _unwrapped(rv.owner.inputs[0], name).transpose(*rv.dims)
+    if not is_a(op, "DimSymbolicRandomVariable"):
+        return rv
+    if not op.inline_logprob:
+        raise _unreadable(name)
+    return inlined(rv.owner)[rv.index]
+
+
+def _as_tensor(graph: Variable) -> Variable:
+    tensor = pt.as_tensor(graph, allow_xtensor_conversion=True)
+    inputs = [v for v in graph_inputs([tensor]) if not isinstance(v, Constant)]
+    lowered = FunctionGraph(inputs, [tensor], copy_inputs=False)
+    [plain] = rewrite_graph(lowered, include=("lower_xtensor",)).outputs
+    casts = (v for v in ancestors([plain]) if v.owner and is_a(v.owner.op, "XRNGToRNG"))
+    return graph_replace(plain, {cast: pytensor.shared(np.random.default_rng()) for cast in casts})
+
+
 def _like(variable: Variable, plain: Variable) -> Variable:
-    from pytensor.xtensor import as_xtensor
+    from pytensor.xtensor import as_xtensor  # slow to import, and only these models need it
 
     return as_xtensor(plain, dims=variable.type.dims) if has_dims(variable) else plain
 
@@ -139,8 +142,8 @@ def _inverse(order: tuple[int, ...]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-def _unreadable(rv: Variable) -> UnsupportedModelError:
+def _unreadable(name: str) -> UnsupportedModelError:
     return UnsupportedModelError(
-        f"'{rv.name}' is a pymc.dims variable with a custom distribution or transform, which cannot "
-        "be checked for a missing constant. Write this one variable with plain pymc."
+        f"'{name}' is a pymc.dims variable with a hand-written logp or transform, which "
+        "cannot be checked for a missing constant. Write this one variable with plain pymc."
     )

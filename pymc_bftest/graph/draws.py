@@ -98,7 +98,9 @@ def read_draws(density: ModelDensity, idata: xr.DataTree) -> Draws:
     if missing:
         points = density.join(list(stored.values()), shape[0] * shape[1])  # type: ignore[arg-type]
     elif density.blocks:
-        values = {b.name: _values(density.model, b, posterior[b.name]) for b in density.blocks}
+        values = {
+            b.name: stored_values(density.model, b, posterior[b.name]) for b in density.blocks
+        }
         points = density.unconstrain(values)
     else:
         points = np.empty((shape[0] * shape[1], 0))
@@ -123,7 +125,7 @@ def _stored_unconstrained(block: Block, idata: xr.DataTree) -> FloatArray | None
     return None
 
 
-def _values(model: pm.Model, block: Block, array: xr.DataArray) -> NDArray[Any]:
+def stored_values(model: pm.Model, block: Block, array: xr.DataArray) -> NDArray[Any]:
     """One variable's draws, with axes and labels in the model's order."""
     dims = [d for d in model.named_vars_to_dims.get(block.name, ()) if d in array.dims]
     named = len(dims) == array.ndim - 2
@@ -136,14 +138,14 @@ def _values(model: pm.Model, block: Block, array: xr.DataArray) -> NDArray[Any]:
     expected = block.shape if same_shape else shape_of(block.rv)
     if array.shape[2:] != expected:
         raise DrawsError(
-            f"'{block.name}' has shape {array.shape[2:]} in the draws and {expected} in the model. "
-            "They come from another model, other data or an older PyMC: sample this model again."
+            f"'{block.name}' has shape {array.shape[2:]} in the draws and {expected} in the "
+            "model. They come from another model, other data or an older PyMC: sample again."
         )
     values = array.to_numpy().reshape(array.shape[0] * array.shape[1], *expected)
     if np.isnan(values).any() or (block.discrete and (values % 1).any()):
         raise DrawsError(
-            f"'{block.name}' has draws that are NaN or that its type cannot hold. Pass the draws as "
-            "pm.sample returned them for this model."
+            f"'{block.name}' has draws that are NaN or that its type cannot hold. Pass the draws "
+            "as pm.sample returned them for this model."
         )
     return values
 
@@ -158,29 +160,35 @@ def _restore_rounded(
     """Put back values that rounding has pushed onto a bound, or refuse if they are lost."""
     part = points[:, block.columns]
     lost = ~np.isfinite(part)
-    if lost.any() and stored is not None:
-        part[lost] = stored[lost]
-    elif np.isnan(part).any():
+    if stored is not None:
+        blurred = lost | ((np.abs(part) > FAR_OUT) & (np.abs(part - stored) < MARGIN))
+        part[blurred] = stored[blurred]
+        # The sampler went past the limit, so nothing lies unseen beyond it.
+        if np.isfinite(part).all() and _past_the_limit(density, block, points, 0.0):
+            return
+    if np.isnan(part).any():
         raise DrawsError(
-            f"'{block.name}' has draws that are outside its bounds, or out of order, in this model. "
-            "They come from another model: sample this one again."
+            f"'{block.name}' has draws that are outside its bounds, or out of order, in this "
+            "model. They come from another model: sample this one again."
         )
-    elif lost.any():
+    if lost.any():
         raise _saturated(block, f"{lost.any(axis=1).mean():.2%} of its draws are on the bound")
-    elif density.model.rvs_to_transforms[block.rv] is not None and _at_the_limit(
-        density, block, points
-    ):
+    if _past_the_limit(density, block, points, MARGIN):
         raise _saturated(block, "its draws stop at the last values that can be told from the bound")
 
 
-def _at_the_limit(density: ModelDensity, block: Block, points: FloatArray) -> bool:
-    """Whether a small step outward from the most extreme draws rounds onto the bound."""
+def _past_the_limit(density: ModelDensity, block: Block, points: FloatArray, step: float) -> bool:
+    """Whether a step outward from the most extreme draws rounds onto the bound."""
     part = points[:, block.columns]
-    if not part.size or np.abs(part).max() < FAR_OUT:
+    if (
+        density.model.rvs_to_transforms[block.rv] is None
+        or not part.size
+        or np.abs(part).max() < FAR_OUT
+    ):
         return False
     rows, columns = np.unravel_index([part.argmin(), part.argmax()], part.shape)
     beyond = points[rows]
-    beyond[[0, 1], block.columns.start + columns] += [-MARGIN, MARGIN]
+    beyond[[0, 1], block.columns.start + columns] += [-step, step]
     return bool(np.isinf(density.unconstrain(density.constrain(beyond))[:, block.columns]).any())
 
 
@@ -190,3 +198,6 @@ def _saturated(block: Block, evidence: str) -> DrawsError:
         f"{evidence}. Give it a prior with less mass at the bound, or model it on the log or logit "
         "scale."
     )
+
+
+_values = stored_values

@@ -53,5 +53,6 @@ def _on_atoms(law: Law, data: FloatArray) -> FloatArray:
 
 
 def _is_rounded(law: Law) -> bool:
-    nodes = (v.owner for v in ancestors([law.formula], law.rv.owner.inputs) if v.owner)
+    given = [parameter.value for parameter in law.parameters]
+    nodes = (v.owner for v in ancestors([law.formula], given) if v.owner)
     return any(is_a(getattr(node.op, "scalar_op", None), *_ROUNDING) for node in nodes)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.basic import Variable
 
 from pymc_bftest.errors import DrawsError, InputError, UnsupportedModelError
 from pymc_bftest.graph import bambi
@@ -69,7 +68,7 @@ class Prepared:
     priors, likelihood : dict
         Each variable's and each Potential's distribution, as text.
     sampled : ModelDensity
-        The density of ``model``. It is ``density`` itself unless there are ``angles``.
+        The density of ``model`` as PyMC samples it.
     """
 
     density: ModelDensity
@@ -82,7 +81,6 @@ class Prepared:
     likelihood: dict[str, str]
     observations: Observations
     sampled: ModelDensity
-    angles: list[Variable]
 
     def with_draws(self, idata: Any) -> "Prepared":
         """With draws that were just made from ``model``. ``density`` stays as it is."""
@@ -98,7 +96,7 @@ def prepare(
     rng: np.random.Generator,
     target_error: float,
 ) -> Prepared:
-    """Audit a model and its draws, if any. Simulated corrections aim at half of ``target_error``."""
+    """Audit a model and its draws, if any. Corrections aim at half of ``target_error``."""
     model = as_pymc_model(model)
     audit = Audit(model, declarations)
     sampled = density = ModelDensity(model)
@@ -107,6 +105,7 @@ def prepare(
     if angles := [rv for rv, image in audit.images.items() if image.circular]:
         points = likely_point(sampled, rng) if draws is None else draws.points
         density = cut_open(sampled, angles, points.reshape(-1, sampled.dim))
+    density = audit.zero_where_invalid(density)
     return Prepared(
         density=density,
         model=model,
@@ -118,7 +117,6 @@ def prepare(
         likelihood=likelihood_of(audit),
         observations=read_observations(model, audit.laws),
         sampled=sampled,
-        angles=angles,
     )
 
 
@@ -143,7 +141,7 @@ def audited_draws(density: ModelDensity, idata: Any, rng: np.random.Generator) -
 
 def _moved(draws: Draws, source: ModelDensity, target: ModelDensity) -> Draws:
     """The same draws in another density over the same variables."""
-    if source is target:
+    if source.model is target.model:
         return draws
     flat = draws.points.reshape(-1, source.dim)
     moved = target.unconstrain(source.constrain(flat))

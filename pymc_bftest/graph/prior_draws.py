@@ -30,8 +30,8 @@ from pymc_bftest.graph.density import ModelDensity
 
 #: Beyond this many dimensions, Sobol points are no better than random ones.
 SOBOL_DIMENSIONS = 32
-#: The cost of drawing one value, in array elements.
-DRAW_COST = 30
+#: The cost of drawing one value, and of handling one row of results, in array elements.
+DRAW_COST, ROW_COST = 50, 100
 #: Those with no generator, and CAR, whose generator in PyMC has the wrong covariance.
 NO_GENERATOR = ("FlatRV", "HalfFlatRV", "CARRV", "ICARRV")
 
@@ -81,6 +81,7 @@ class PriorSampler:
             for rv in filter(needed.__contains__, self._model.free_RVs):
                 self._value(rv)
             results = self._evaluate(expressions)
+        self.work += ROW_COST * n
         if sobol:
             self._widths[tuple(expressions)] = width - self._uniforms.shape[1]
         return results
@@ -149,7 +150,7 @@ class PriorSampler:
     def _draw_basic(self, rv: Variable) -> NDArray[Any]:
         op, (_, size, *inputs) = rv.owner.op, rv.owner.inputs
         if rv not in self._graphs:
-            conditions = [holds for _, holds in own_conditions(read_law(rv), self._ranges)]
+            conditions = [c.holds for c in own_conditions(read_law(rv), self._ranges)]
             self._graphs[rv] = [constant(v) for v in inputs], conditions
         constants, conditions = self._graphs[rv]
         varying = [v for v, fixed in zip(inputs, constants, strict=True) if fixed is None]
@@ -173,7 +174,7 @@ class PriorSampler:
             return spread
         try:
             return np.asarray(op.rng_fn(self._rng, *parameters, (self._n, *shape)), rv.type.dtype)
-        except (ValueError, TypeError, ImportError) as error:
+        except (ValueError, TypeError, RuntimeError) as error:
             raise _NoGeneratorError from error
 
     def _from_quantiles(self, rv: Variable, shape: tuple[int, ...]) -> NDArray[Any] | None:

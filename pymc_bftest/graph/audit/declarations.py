@@ -57,8 +57,8 @@ class Declarations:
         if undeclared := [name for name in potentials if name not in self.potentials]:
             example = ", ".join(f'{name!r}: "prior"' for name in undeclared)
             raise UnsupportedModelError(
-                f"Only you know whether the Potential {', '.join(map(repr, undeclared))} belongs to "
-                "the prior, which must then be normalised again, or is a normalised likelihood. "
+                f"Only you know whether the Potential {', '.join(map(repr, undeclared))} is part "
+                "of the prior, which must then be normalised again, or is a normalised likelihood. "
                 f'Say so with potentials={{{example}}}, or with "likelihood".'
             )
 

@@ -36,7 +36,7 @@ def _is_scalar_family(law: Law) -> bool:
     return all(
         (part.family is not None or part.name == "LogitNormal")
         and part.kind != "Mixture"
-        and not (part.partial or part.marginalised or part.rv.owner.op.ndim_supp)
+        and not (part.partial or part.marginalised or getattr(part.rv.owner.op, "ndim_supp", 0))
         for part in law.parts()
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.distributions import Censored
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import walk
@@ -99,10 +100,13 @@ class Law:
 def read_law(rv: Variable) -> Law:
     node = rv.owner
     op = node.op
+    if not is_random(rv):
+        return _expression_law(rv)
     if is_a(op, "PartialObservedRV"):
         return replace(read_law(node.inputs[0]), partial=True)
     if is_a(op, "EnumerableMarginalRV", "NormalNormalMarginalRV"):
         inner = inlined(node)
+        inner[0].name = op.marginalized_name
         return replace(read_law(inner[rv.index]), marginalised=(read_law(inner[0]),))
     if is_a(op, "CustomSymbolicDistRV") and op.inline_logprob:
         return _derived_law(rv, type(op).__name__, inlined(node)[rv.index], node.inputs)
@@ -129,6 +133,20 @@ def _inputs(node: Apply) -> list[Variable]:
     return inputs[1:] if is_a(op, "KroneckerNormalRV") else inputs
 
 
+def _expression_law(rv: Variable) -> Law:
+    """An expression of unnamed distributions that was made a variable, as ``pm.observe`` allows."""
+    base, *bounds = rv.owner.inputs
+    if is_a(getattr(rv.owner.op, "scalar_op", None), "Clip") and is_random(base) and not base.name:
+        # PyMC writes a missing bound as the variable itself.
+        lower, upper = (
+            pt.constant(none) if bound is base else bound
+            for bound, none in zip(bounds, (-np.inf, np.inf), strict=True)
+        )
+        return replace(read_law(Censored.dist(base, lower, upper)), rv=rv)
+    named = [parent for parent in random_parents([rv]) if parent.name]
+    return _derived_law(rv, "Derived", rv, named)
+
+
 def _derived_law(rv: Variable, name: str, formula: Variable, given: Collection[Variable]) -> Law:
     components: list[Law] = []
     for source in random_parents([formula], given):
@@ -137,7 +155,8 @@ def _derived_law(rv: Variable, name: str, formula: Variable, given: Collection[V
             components += [replace(read_law(step), in_loop=True) for step in steps]
         else:
             components.append(read_law(source))
-    parameters = tuple(Parameter("a parameter", Domain("anything"), v) for v in _inputs(rv.owner))
+    inputs = _inputs(rv.owner) if is_random(rv) else given
+    parameters = tuple(Parameter("a parameter", Domain("anything"), v) for v in inputs)
     return Law(rv, name, None, parameters, tuple(components), formula)
 
 

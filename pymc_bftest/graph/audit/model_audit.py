@@ -28,7 +28,7 @@ from pymc_bftest.graph.prior_draws import PriorSampler
 from pymc_bftest.results import Correction
 
 #: The search for invalid parameters: its first and largest number of draws, and its budget.
-FIRST_SEARCH, LARGEST_SEARCH, SEARCH_WORK = 64, 2**14, 1.5e7
+FIRST_SEARCH, LARGEST_SEARCH, SEARCH_WORK = 16, 2**14, 1.5e7
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Audit:
         self.laws = {rv: read_law(rv) for rv in model.basic_RVs}
         refusals.check_evaluation(model, self.laws)
         declarations.check_against(model)
+        #: Conditions on parameters that the prior breaks, as `corrections` has found them.
+        self._broken: list[Condition] = []
         self.prior_potentials = [
             p for p in model.potentials if declarations.potentials[p.name] == "prior"
         ]
@@ -114,6 +116,12 @@ class Audit:
         self, density: ModelDensity, rng: np.random.Generator, target_error: float
     ) -> list[Correction]:
         """What to add to the log integral of ``density``, once its circles are cut open."""
+        restrictions = self.restrictions(density, rng)
+        renormaliser = Renormaliser(density, self.images, self._constants, rng, target_error)
+        return [*self._constants, *renormaliser.corrections(restrictions)]
+
+    def restrictions(self, density: ModelDensity, rng: np.random.Generator) -> list[Restriction]:
+        """Every factor on the proper priors, which draws made from the distributions alone lack."""
         by_transforms = [r for rv in self.model.free_RVs if (r := self._by_transform(rv))]
         by_potentials = [
             Restriction(
@@ -125,9 +133,16 @@ class Audit:
             for potential in self.prior_potentials
         ]
         every = [*by_transforms, *self._by_validity(density, by_transforms, rng), *by_potentials]
-        own = [restriction for restriction in every if not self._is_shared(restriction)]
-        renormaliser = Renormaliser(density, self.images, self._constants, rng, target_error)
-        return [*self._constants, *renormaliser.corrections(own)]
+        return [restriction for restriction in every if not self._is_shared(restriction)]
+
+    def zero_where_invalid(self, density: ModelDensity) -> ModelDensity:
+        """PyMC gives NaN, not zero density, for some of what `corrections` counted as invalid."""
+        conditions = [condition.holds for condition in self._broken if condition.may_give_nan]
+        if not conditions:
+            return density
+        [valid] = density.in_values([pt.all(conditions)])
+        terms = {name: pt.switch(valid, term, -np.inf) for name, term in density.terms.items()}
+        return density.with_terms(terms)
 
     def _is_covered(self, rv: Variable) -> bool:
         law, image = self.laws[rv], self.images[rv]
@@ -178,6 +193,7 @@ class Audit:
         for doubt, rate in zip(doubts, failures, strict=True):
             if rate:
                 restrictions.append(self._invalid(doubt, rate))
+                self._broken.append(doubt.condition)
         return restrictions
 
     def _failure_rates(
@@ -190,7 +206,7 @@ class Audit:
         """How often each condition fails at prior draws that the transforms can reach."""
         conditions = [doubt.condition.holds for doubt in doubts]
         involved = random_ancestors(conditions, self.model.observed_RVs)
-        reach = pt.add(np.float64(0), *(r.log_weight for r in by_transforms if r.rv in involved))
+        reach = sum((r.log_weight for r in by_transforms if r.rv in involved), pt.zeros(()))
         ascending = {rv: i.ascending for rv, i in self.images.items() if i.ascending is not None}
         sampler, size = PriorSampler(density, ascending), FIRST_SEARCH
         reached, *held = sampler([reach, *conditions], size, rng)

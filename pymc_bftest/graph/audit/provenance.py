@@ -7,8 +7,9 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DrawsError
+from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.batched import constant_values
-from pymc_bftest.graph.density import ModelDensity, _as_tensors
+from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import Draws, statistic
 
 N_COMPARED = 32
@@ -43,9 +44,9 @@ def check_provenance(density: ModelDensity, draws: Draws, rng: np.random.Generat
     # A constant gap leaves the posterior as it is; versions of PyMC differ by such constants.
     if gaps is not None and np.ptp(gaps) > tolerance.max() and _only_nuts(density, draws.idata):
         raise DrawsError(
-            "The log density that the sampler stored differs from this model's by up to "
-            f"{np.abs(gaps).max():.3g} at the same draws of {_listed(density.names_of(range(density.dim)))}, "
-            f"so a prior, the likelihood or the data are not those that were sampled. {_AGAIN}"
+            "The log density that the sampler stored differs from this model's at the same draws "
+            f"of {_listed([b.name for b in density.blocks])}, by up to {np.abs(gaps).max():.3g}. "
+            f"A prior, the likelihood or the data are not those that were sampled. {_AGAIN}"
         )
     _check_stationary(density, flat[_spread(len(flat), N_TESTED)], rng)
 
@@ -91,7 +92,7 @@ def _check_data(model: pm.Model, idata: xr.DataTree) -> None:
                 continue
             then, dims = idata[group][name], model.named_vars_to_dims.get(name, ())
             then = then.transpose(*dims) if set(dims) == set(then.dims) else then
-            now = np.ravel(constant_values(_as_tensors([variable]))[0])
+            now = np.ravel(constant_values([variable])[0])
             if now.size != then.size or not np.allclose(
                 now, np.ravel(then), 1e-12, 0, equal_nan=True
             ):
@@ -104,8 +105,11 @@ def _check_data(model: pm.Model, idata: xr.DataTree) -> None:
 def _check_stationary(density: ModelDensity, points: FloatArray, rng: np.random.Generator) -> None:
     """Without a stored density, test identities that hold only under the model's posterior."""
     spread = points.std(axis=0)
-    continuous = np.concatenate([np.full(b.size, not b.discrete) for b in density.blocks])
-    columns = np.flatnonzero(continuous & (spread > 0))
+    transforms = density.model.rvs_to_transforms
+    on_line = [
+        not (b.discrete or is_a(transforms[b.rv], "CircularTransform")) for b in density.blocks
+    ]
+    columns = np.flatnonzero(np.repeat(on_line, [b.size for b in density.blocks]) & (spread > 0))
     if len(points) < 10 * N_BATCHES or not columns.size:
         return
     standard = (points - points.mean(axis=0))[:, columns] / spread[columns]
@@ -144,7 +148,7 @@ def _drift(density: ModelDensity, points: FloatArray, column: int, moves: FloatA
 
 
 def _z_scores(values: FloatArray) -> FloatArray:
-    """For each column, its mean's distance from zero in standard errors that allow for dependence."""
+    """Each column's mean, in standard errors that allow for dependence between draws."""
     means = np.array([batch.mean(axis=0) for batch in np.array_split(values, N_BATCHES)])
     error = means.std(axis=0, ddof=1) / np.sqrt(N_BATCHES)
     # A mean this small beside the values themselves is too slight to bias the evidence.

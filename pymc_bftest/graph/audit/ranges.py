@@ -1,7 +1,7 @@
 """Interval arithmetic on a graph: proves most parameters valid without drawing anything."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import inf, pi
 
@@ -33,6 +33,8 @@ class Ranges:
     def __init__(self, images: Mapping[Variable, tuple[Variable, Variable]]) -> None:
         self._images = images
         self._known: dict[Variable, Range] = {}
+        #: The variables that may be NaN even when their inputs are not.
+        self.undefined: set[Variable] = set()
 
     def __call__(self, variable: Variable) -> Range:
         # An explicit stack, because a model built in a loop is deeper than Python's.
@@ -44,8 +46,16 @@ class Ranges:
             if waiting:
                 stack += waiting
             elif stack.pop() not in self._known:
-                self._known[top] = self._range(top)
+                self._known[top] = self._passing_on_nan(top, self._range(top))
         return self._known[variable]
+
+    def _passing_on_nan(self, variable: Variable, own: Range) -> Range:
+        if not own.defined:
+            self.undefined.add(variable)
+        computed = variable.owner is not None and not is_random(variable)
+        if computed and not all(self._known[v].defined for v in variable.owner.inputs):
+            return replace(own, defined=False)
+        return own
 
     def support(self, law: Law) -> Range:
         if law.formula is not None:
@@ -82,9 +92,7 @@ class Ranges:
         inputs = [self._known[v] for v in variable.owner.inputs]
         with np.errstate(all="ignore"):
             result = Range(0, 1) if self._is_share(variable) else _apply(variable.owner, inputs)
-        if np.isnan([result.lower, result.upper]).any():
-            result = Range(defined=result.defined)
-        return Range(result.lower, result.upper, all(r.defined for r in [result, *inputs]))
+        return Range() if np.isnan([result.lower, result.upper]).any() else result
 
 
 def _is_elementwise(variable: Variable, name: str) -> bool:
@@ -177,7 +185,7 @@ _RULES: dict[str, Callable[..., Range]] = {
     "Erfinv": _rising(special.erfinv, -1, 1),
     "Exp": _rising(np.exp),
     "Expm1": _rising(np.expm1),
-    "Identity": lambda a: a,
+    "Identity": _union,
     "Log": _rising(np.log, 0),
     "Log10": _rising(np.log10, 0),
     "Log1p": _rising(np.log1p, -1),
@@ -188,7 +196,7 @@ _RULES: dict[str, Callable[..., Range]] = {
     "Neg": _negate,
     "Pow": _power,
     "Reciprocal": _reciprocal,
-    "Second": lambda _, a: a,
+    "Second": lambda _, a: _union(a),
     "Sigmoid": _rising(special.expit),
     "Sign": _rising(np.sign),
     "Sin": lambda a: Range(-1, 1),
@@ -216,10 +224,10 @@ def _apply(node: Apply, inputs: list[Range]) -> Range:
     if isinstance(op, Elemwise):
         if is_a(op.scalar_op, "Cast"):
             whole = not node.outputs[0].type.dtype.startswith("float")
-            return _rising(np.trunc)(*inputs) if whole else inputs[0]
+            return _rising(np.trunc)(*inputs) if whole else _union(*inputs)
         return _RULES.get(type(op.scalar_op).__name__, lambda *_: Range())(*inputs)
     if is_a(op, *REARRANGING):
-        return inputs[0]
+        return _union(inputs[0])
     if is_a(op, "Join", "MakeVector") and inputs:
         ndim = node.inputs[-1].type.ndim  # older versions of Join take the axis as an input
         return _union(*(r for r, v in zip(inputs, node.inputs, strict=True) if v.type.ndim == ndim))

@@ -119,7 +119,7 @@ def check_smooth(name: str, law: Law) -> None:
     for part in () if law.discrete else law.parts():
         if part.formula is None:
             continue
-        given = part.rv.owner.inputs
+        given = [parameter.value for parameter in part.parameters]
         sources = random_parents([part.formula], given)
         for variable in ancestors([part.formula], blockers=[*given, *sources]):
             if variable in sources or not random_parents([variable], given):

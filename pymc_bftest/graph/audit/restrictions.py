@@ -5,10 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
 
 from pymc_bftest.errors import ImproperPriorError, UnsupportedModelError
+from pymc_bftest.estimators.estimate import DEFAULT_ERROR, REQUEST_FACTOR, Goal
 from pymc_bftest.graph.audit import exact_mass
 from pymc_bftest.graph.audit.images import Image
 from pymc_bftest.graph.audit.laws import Law, constant, random_ancestors
@@ -57,9 +60,9 @@ def log_indicator(holds: Variable) -> Variable:
 
 
 def transform_restriction(
-    rv: Variable, law: Law, image: Image, transform: object, *, truncates: bool
+    rv: Variable, law: Law, image: Image, transform: Transform, *, truncates: bool
 ) -> Restriction:
-    forward = transform.forward(rv, *rv.owner.inputs)  # type: ignore[attr-defined]
+    forward = transform.forward(rv, *rv.owner.inputs)
     log_weight = log_indicator(~pt.any(pt.isnan(forward)))
     bounds = constant(image.lower), constant(image.upper)
     fixed = all(bound is not None for bound in bounds) and not image.on_surface
@@ -106,11 +109,12 @@ class Renormaliser:
     ) -> None:
         self._density, self._model, self._images = density, density.model, images
         self._constants, self._rng, self._target_error = list(constants), rng, target_error
+        self._effort = float(np.clip((DEFAULT_ERROR / target_error) ** 2, 1, REQUEST_FACTOR))
 
     def corrections(self, restrictions: Sequence[Restriction]) -> list[Correction]:
         unknown = [r for r in restrictions if r.exact is None]
         touched = self._ancestors(unknown)
-        # A known mass stays apart unless draws of its variable are needed and sorting cannot give them.
+        # A known mass stays apart, unless its variable must be drawn and sorting will not do.
         apart = [
             r for r in restrictions if r.exact and (r.rv not in touched or r.ascending is not None)
         ]
@@ -147,14 +151,18 @@ class Renormaliser:
         bounded = all(member.bounded for member in group.members)
         if self_contained and not bounded and (names := escaping_variables(prior, self._rng)):
             raise ImproperPriorError(
-                f"With the Potential '{group.name}', the prior of {', '.join(map(repr, names))} has "
-                "infinite mass, so the model has no marginal likelihood. Give it a proper prior, or "
-                f"if every model in the comparison has this one, pass shared_improper={names}."
+                f"With the Potential '{group.name}', the prior of {', '.join(map(repr, names))} "
+                "has infinite mass, so the model has no marginal likelihood. Give it a proper "
+                f"prior, or if every model compared has this one, pass shared_improper={names}."
             )
-        sampler = PriorSampler(self._density, self._ascending)
-        best = simulated_mass(sampler, total, self._rng, target_error)
-        if self_contained and prior.free_RVs and (best is None or best.error > target_error):
+        # Integration is far more precise where it works, and a short simulation checks it.
+        sampler, rng = PriorSampler(self._density, self._ascending), self._rng
+        best = simulated_mass(sampler, total, rng, target_error, effort=1 / 16)
+        if self_contained and prior.free_RVs and not _meets(best, target_error):
             best = _better(best, self._integrated(prior, target_error))
+        if not _meets(best, target_error):
+            longer = simulated_mass(sampler, total, rng, target_error, effort=self._effort)
+            best = _better(longer, best)
         if best is None:
             raise UnsupportedModelError(
                 f"The prior mass left by '{group.name}' could not be measured: it is too small, "
@@ -163,13 +171,18 @@ class Renormaliser:
             )
         return best
 
-    def _integrated(self, prior: object, target_error: float) -> Mass | None:
-        rvs = prior.free_RVs  # type: ignore[attr-defined]
+    def _integrated(self, prior: pm.Model, target_error: float) -> Mass | None:
+        rvs = prior.free_RVs
         angles = [rv for rv in rvs if self._images[rv].circular]
-        mass = integrated_mass(prior, angles, self._rng, target_error)
+        goal = Goal(default_error=target_error, effort=self._effort / 3)
+        mass = integrated_mass(prior, angles, self._rng, goal)
         names = {rv.name for rv in rvs}
         counted = sum(c.log_factor for c in self._constants if c.variable in names)
         return mass and Mass(mass.log_value + counted, mass.error)
+
+
+def _meets(mass: Mass | None, target_error: float) -> bool:
+    return mass is not None and mass.error <= target_error
 
 
 def _better(simulated: Mass | None, integrated: Mass | None) -> Mass | None:

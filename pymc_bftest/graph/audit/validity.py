@@ -1,55 +1,67 @@
 """The conditions on parameters that the prior cannot be proved to meet."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs
 
 from pymc_bftest.graph.audit.families import COVARIANCE, LAW, SETTING, is_a
-from pymc_bftest.graph.audit.laws import MIXTURES, Law, Parameter, constant
+from pymc_bftest.graph.audit.laws import MIXTURES, Law, Parameter, constant, random_parents
 from pymc_bftest.graph.audit.ranges import Ranges
 
 #: A violation smaller than this, relative to one, is rounding.
-ROUNDING = 1e-9
+ROUNDING, MATRIX_ROUNDING = 1e-9, 1e-6
 
 
 @dataclass(frozen=True)
 class Condition:
-    """``holds`` is a boolean scalar. ``in_mixture`` marks a failure that spares the other parts."""
+    """A requirement on a distribution's parameters.
+
+    Attributes
+    ----------
+    holds : Variable
+        A boolean scalar.
+    may_give_nan : bool
+        Whether PyMC's log density can be NaN, rather than -inf, where it fails.
+    in_mixture : bool
+        Whether its failure spares the other components of a mixture.
+    """
 
     text: str
     holds: Variable
+    may_give_nan: bool
     in_mixture: bool = False
 
 
 def open_conditions(law: Law, ranges: Ranges, *, in_mixture: bool = False) -> Iterator[Condition]:
     """The conditions of ``law`` and its components that ``ranges`` leaves in doubt."""
-    for text, holds in own_conditions(law, ranges):
-        yield Condition(text, holds, in_mixture)
+    for condition in own_conditions(law, ranges):
+        yield replace(condition, in_mixture=in_mixture)
     for part in (*law.components, *law.marginalised):
         yield from open_conditions(part, ranges, in_mixture=in_mixture or law.kind in MIXTURES)
 
 
-def own_conditions(law: Law, ranges: Ranges) -> Iterator[tuple[str, Variable]]:
+def own_conditions(law: Law, ranges: Ranges) -> Iterator[Condition]:
     if law.family is None or law.in_loop:
         return
     for parameter in law.parameters:
         if not _is_proved(parameter, ranges):
-            yield f"{parameter.name} must be {parameter.domain.text}", _holds(parameter, ranges)
+            text = f"{parameter.name} must be {parameter.domain.text}"
+            yield Condition(text, _holds(parameter, ranges), not ranges(parameter.value).defined)
     for low, high in pairwise(law.family.increasing):
         below, above = law.values[low], law.values[high]
         if ranges(below).upper > ranges(above).lower:
-            yield f"{low} must not exceed {high}", ~pt.any(below > above)
+            yield Condition(f"{low} must not exceed {high}", ~pt.any(below > above), True)
 
 
 def _is_proved(parameter: Parameter, ranges: Ranges) -> bool:
     domain = parameter.domain
     if domain is COVARIANCE:
-        return _is_gram_matrix(parameter.value)
+        return _is_gram_matrix(parameter.value) and ranges(parameter.value).defined
     return domain in (LAW, SETTING) or ranges(parameter.value).within(domain.lower, domain.upper)
 
 
@@ -69,16 +81,32 @@ def _is_gram_matrix(matrix: Variable) -> bool:
 def _holds(parameter: Parameter, ranges: Ranges) -> Variable:
     value, domain = parameter.value, parameter.domain
     if domain is COVARIANCE:
-        size = pt.abs(value).max(axis=(-2, -1), keepdims=True)
-        padded = value + (ROUNDING * size + 1e-300) * pt.eye(value.shape[-1])
-        pivots = pt.diagonal(pt.linalg.cholesky(padded), axis1=-2, axis2=-1)
-        fails = ~pt.all(pivots > 0) & pt.all(size < 1e300)
+        fails = _is_indefinite(value)
     else:
         # Only a probability is commonly a difference, which rounding can push past its edge.
         slack = ROUNDING if domain.upper == 1 else 0.0
         fails = pt.any((value < domain.lower - slack) | (value > domain.upper + slack))
-    # Unless something like a square root can be undefined, NaN is overflow far out in the prior.
-    return ~fails if ranges(value).defined else ~(fails | pt.any(pt.isnan(value)))
+    # NaN is invalid if something like a square root made it. Otherwise it is overflow or rounding
+    # far out in the prior, where the model is still defined.
+    behind = ancestors([value], blockers=random_parents([value], shapes=True))
+    if causes := [_is_undefined(v) for v in behind if v in ranges.undefined]:
+        fails |= pt.any(pt.isnan(value)) & pt.any(causes)
+    return ~fails
+
+
+def _is_indefinite(matrix: Variable) -> Variable:
+    size = pt.abs(matrix).max(axis=(-2, -1), keepdims=True)
+    padded = matrix + (MATRIX_ROUNDING * size + 1e-300) * pt.eye(matrix.shape[-1])
+    pivots = pt.diagonal(pt.linalg.cholesky(padded), axis1=-2, axis2=-1)
+    return ~pt.all(pivots > 0) & pt.all(size < 1e300)
+
+
+def _is_undefined(variable: Variable) -> Variable:
+    node = variable.owner
+    if node is not None and is_a(getattr(node.op, "core_op", node.op), "Cholesky"):
+        return _is_indefinite(node.inputs[0])
+    given = [pt.any(pt.isnan(v)) for v in (node.inputs if node else [])]
+    return pt.all([pt.any(pt.isnan(variable)), *(~nan for nan in given)])
 
 
 def has_missing_values(condition: Condition) -> bool:

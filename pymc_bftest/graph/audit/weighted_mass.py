@@ -11,7 +11,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
-from pymc_bftest.estimators.estimate import DEFAULT_ERROR, REQUEST_FACTOR, Goal
+from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.estimators.integrate import integrate
 from pymc_bftest.graph.audit.circular import cut_open, likely_point
 from pymc_bftest.graph.density import ModelDensity
@@ -20,7 +20,7 @@ from pymc_bftest.graph.prior_draws import PriorSampler, prior_points
 REPLICATES = 16
 FIRST_SIZE = 256
 #: The default budget, in array elements, and the most that one replicate may hold.
-WORK, WORK_AT_ONCE = 2e8, 2e8
+WORK, WORK_AT_ONCE = 4e8, 2e8
 #: Fewer effective draws than this, or a heavier tail, and the error bar cannot be trusted.
 LEAST_EFFECTIVE, HEAVIEST_TAIL = 200, 0.4
 
@@ -32,10 +32,15 @@ class Mass:
 
 
 def simulated_mass(
-    sampler: PriorSampler, log_weight: Variable, rng: np.random.Generator, target_error: float
+    sampler: PriorSampler,
+    log_weight: Variable,
+    rng: np.random.Generator,
+    target_error: float,
+    *,
+    effort: float,
 ) -> Mass | None:
     """The mean weight over scrambled Sobol draws; None if its error bar would not hold."""
-    budget = sampler.work + WORK * np.clip((DEFAULT_ERROR / target_error) ** 2, 1, REQUEST_FACTOR)
+    budget = sampler.work + effort * WORK
     size, replicates = FIRST_SIZE, REPLICATES
     while True:
         before = sampler.work
@@ -75,7 +80,7 @@ def _mean_weight(logs: FloatArray) -> Mass | None:
 
 
 def integrated_mass(
-    prior: pm.Model, angles: Sequence[Variable], rng: np.random.Generator, target_error: float
+    prior: pm.Model, angles: Sequence[Variable], rng: np.random.Generator, goal: Goal
 ) -> Mass | None:
     """The integral of a model that has no data; None if a check on it fails."""
     density = ModelDensity(prior)
@@ -83,8 +88,6 @@ def integrated_mass(
         return None
     if angles:
         density = cut_open(density, list(angles), likely_point(density, rng))
-    requested = target_error if target_error < DEFAULT_ERROR / 2 else None
-    goal = Goal(target_error=requested, default_error=target_error)
     try:
         estimate = integrate(density.target, prior_points(density, 256, rng), rng, goal)
     except DiagnosticError:
