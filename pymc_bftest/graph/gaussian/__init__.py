@@ -5,6 +5,7 @@ squares of affine expressions will do.
 """
 
 from pymc_bftest.graph.gaussian.block import GaussianBlock
+from pymc_bftest.graph.gaussian.chart import Chart
 from pymc_bftest.graph.gaussian.collapse import GaussianReduction, collapse_gaussian
 
-__all__ = ["GaussianBlock", "GaussianReduction", "collapse_gaussian"]
+__all__ = ["Chart", "GaussianBlock", "GaussianReduction", "collapse_gaussian"]

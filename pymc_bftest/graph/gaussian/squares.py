@@ -117,8 +117,7 @@ class Squares(Expansion):
         earlier = np.delete(np.insert(labels, 0, 0, axis), -1, axis)
         sums, previous = (_coordinates(ids) for ids in (labels, earlier))
 
-        others = np.setdiff1d(np.arange(len(rows)), pivots)
-        rest = Terms.from_entries(steps.shape, *(part[others] for part in steps.entries()))
+        rest = steps.only(~np.isin(steps.columns, columns[pivots]))
         gaps = total([sums, previous.scaled(-1.0), rest.scaled(-1.0)], steps.shape).take(owners)
         own = np.arange(len(owners))
         factors = Terms.from_entries(own.shape, own, slots[pivots], 0 * own, numbers[pivots])

@@ -245,7 +245,7 @@ def _constant_matmul(left: Any, right: Terms) -> Terms:
     if len(right.shape) == 1:
         return right.mapped(sparse.csr_array(left, dtype=np.float64), left.shape[:1])
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    rows, inner, width = *left.shape[-2:], right.shape[-1]
+    (rows, inner), width = left.shape[-2:], right.shape[-1]
     if not sparse.issparse(left):
         require_room(math.prod(stack) * np.count_nonzero(left) / math.prod(left.shape[:-2]) * width)
         left = np.broadcast_to(left, (*stack, rows, inner)).reshape(-1, inner)
