@@ -40,7 +40,7 @@ class _Remainder:
     def __call__(self, q: FloatArray, size: FloatArray) -> FloatArray:
         series = self._series[:, np.searchsorted(self._sizes, size)]
         used = np.flatnonzero(series.reshape(len(series), -1).any(axis=1))
-        return chebyshev.chebval(q, series[: used.max(initial=0) + 1], tensor=False)
+        return np.asarray(chebyshev.chebval(q, series[: used.max(initial=0) + 1], tensor=False))
 
 
 class TLikelihood:

@@ -11,7 +11,7 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, as_floats
 from pymc_bftest.errors import InputError
 from pymc_bftest.estimators.line_integral import log_integral
-from pymc_bftest.hypotheses.inputs import positive, shown
+from pymc_bftest.hypotheses.inputs import counts, positive, shown
 
 type Landmarks = list[tuple[Any, Any]]
 
@@ -109,36 +109,35 @@ def log_moment_constant(order: int) -> float:
 
 
 def read_slab(dist: Any, null: Any, argument: str = "slab") -> ScaledSlab:
-    """A PyMC ``.dist()``. One without a scale parameter has scale 1 and stretches about ``null``."""
-    from pymc_bftest.graph.laws import LOCATION_AND_SCALE, Law  # imports PyMC
+    """A PyMC ``.dist()``. One with no scale parameter has scale 1 and stretches about ``null``."""
+    from pymc_bftest.graph.slab import LOCATION_AND_SCALE, StandAlone  # imports PyMC
 
-    law = Law(dist, argument)
+    law = StandAlone(dist, argument)
     if law.family not in LOCATION_AND_SCALE:
         return _any_slab(law, float(np.mean(null)), 1.0, argument)
-    parameters, (at, by) = law.parameters(), LOCATION_AND_SCALE[law.family]
-    location = as_floats(f"The location of {argument}", 0.0 if at is None else parameters[at])
-    scale = positive(f"The scale of {argument}", parameters[by])
-    if law.family == "cauchy":
+    at, by = LOCATION_AND_SCALE[law.family]
+    location = as_floats(f"The location of {argument}", law[at] if at else 0.0)
+    scale = positive(f"The scale of {argument}", law[by])
+    if law.family == "Cauchy":
         return cauchy(location, scale)
-    if law.family == "normal":
+    if law.family == "Normal":
         return moment(location, scale, 0)
-    if law.family == "moment" and np.ptp(parameters[2]) == 0:
-        order = parameters[2].flat[0]
-        if order >= 1 and order.is_integer():
-            return moment(location, scale, int(order))
+    if law.family == "Moment" and np.ptp(law["order"]) == 0:
+        order = counts(f"The order of {argument}", law["order"], least=1)
+        return moment(location, scale, int(order.flat[0]))
     return _any_slab(law, location, scale, argument)
 
 
 def read_beta(dist: Any, origin: Any) -> BetaSlab:
-    from pymc_bftest.graph.laws import Law  # imports PyMC
+    from pymc_bftest.graph.slab import StandAlone  # imports PyMC
 
-    law = Law(dist, "slab")
-    if law.family != "beta":
+    law = StandAlone(dist, "slab")
+    if law.family != "Beta":
         raise InputError(
             f"slab must be a pm.Beta.dist(), not {law}. To restrict it to a range, pass interval=; "
             "for another shape, give log_odds_slab=."
         )
-    alpha, beta = (positive("Each parameter of slab", value) for value in law.parameters())
+    alpha, beta = (positive(f"The {name} of slab", law[name]) for name in ("alpha", "beta"))
     return BetaSlab(alpha=alpha, beta=beta, origin=origin)
 
 

@@ -1,6 +1,6 @@
 """The Bayes factor of one hypothesis over another, or an array of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -109,6 +109,10 @@ class BayesFactor(Result):
     @property
     def _log_odds(self) -> Any:
         return self.log_bf + np.log(self.prior_odds)
+
+    def with_sensitivity(self, curve: Result) -> "BayesFactor":
+        """A copy whose report, and saved form, include a curve from `sensitivity`."""
+        return replace(self, sensitivity=curve)
 
     def summary(self) -> pd.DataFrame:
         """One row a test, with the numerator and denominator named."""

@@ -1,0 +1,115 @@
+"""Copies of a model in which some free variables are replaced."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.truncated import TruncatedRV
+from pymc.model import fgraph as model_graph
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_bftest.arguments import IntArray
+from pymc_bftest.graph.audit.laws import read_law
+
+
+class ModelEditor:
+    """Collects changes to a copy of ``model``; `finish` returns the copy."""
+
+    def __init__(self, model: pm.Model) -> None:
+        # PyMC will not clone initial values, and warns about objects that we never touch.
+        view = object.__new__(type(model))
+        view.__dict__ = model.__dict__ | {"rvs_to_initial_values": dict.fromkeys(model.free_RVs)}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected variables likely created by GP")
+            self._graph, _ = model_graph.fgraph_from_model(view)
+
+    def __getitem__(self, name: str) -> Variable:
+        return next(entry for entry in self._graph.outputs if entry.owner.op.name == name)
+
+    @property
+    def free_names(self) -> list[str]:
+        ops = (node.op for node in self._graph.toposort())
+        return [op.name for op in ops if isinstance(op, model_graph.ModelFreeRV)]
+
+    def distribution(self, name: str) -> Variable:
+        return self[name].owner.inputs[0]
+
+    def add_free(self, name: str, distribution: Variable, *, like: str) -> Variable:
+        """A new free variable with the transform of the variable ``like``."""
+        transform = self[like].owner.op.transform
+        if transform is None:
+            value = distribution.type(name)
+        else:
+            value = transform.forward(distribution, *distribution.owner.inputs)
+            value = value.type(f"{name}_{transform.name}__")
+        return self._add(model_graph.model_free_rv(distribution, value, transform, name))
+
+    def add_potential(self, name: str, log_weight: Variable) -> None:
+        self._add(model_graph.model_potential(log_weight, name))
+
+    def add_data(self, name: str, shared: Variable) -> Variable:
+        # The class that marks data was renamed in PyMC 6.4.
+        self._add(getattr(model_graph, "model_data", model_graph.model_named)(shared, name))
+        return shared
+
+    def determine(self, name: str, expression: Any) -> None:
+        """Turn a free variable into a Deterministic."""
+        old = self[name]
+        expression = old.type.filter_variable(pt.cast(pt.as_tensor(expression), old.dtype))
+        self._graph.remove_output(self._graph.outputs.index(old))
+        self._add(model_graph.model_deterministic(expression.copy(), name, *old.owner.op.dims))
+        if old in self._graph.variables:
+            self._graph.replace(old, expression, import_missing=True)
+
+    def redistribute(self, name: str, distribution: Variable) -> None:
+        """Give a free variable another distribution of the same shape."""
+        old = self[name]
+        new = old.owner.op(distribution, old.owner.inputs[1])
+        self._graph.replace(old, new, import_missing=True)
+
+    def finish(self) -> pm.Model:
+        return model_graph.model_from_fgraph(self._graph, mutate_fgraph=True)
+
+    def _add(self, entry: Variable) -> Variable:
+        self._graph.add_output(entry, import_missing=True)
+        return entry
+
+
+def rebuilt(
+    rv: Variable, change: Callable[[str, Variable], Variable], size: Any = None
+) -> Variable | None:
+    """The same family with ``change(name, parameter)`` for each parameter; None if PyMC cannot."""
+    op, law = rv.owner.op, read_law(rv)
+    if isinstance(op, TruncatedRV):
+        base = rebuilt(law.values["dist"], change, size)
+        bounds = [change(name, law.values[name]) for name in ("lower", "upper")]
+        size = rv.shape if size is None else size
+        return None if base is None else op.rv_op(base, *bounds, op.max_n_steps, size=size)
+    symbolic = isinstance(op, SymbolicRandomVariable) and "[size]" in (op.extended_signature or "")
+    if not (isinstance(op, RandomVariable) or (symbolic and hasattr(op, "rv_op"))):
+        return None
+    size = op.size_param(rv.owner) if size is None else size
+    parameters = [change(p.name, p.value) for p in law.parameters]
+    if symbolic:
+        return op.rebuild_rv(*parameters, size=size)
+    return op.make_node(pt.random.shared_rng(seed=None), size, *parameters).default_output()
+
+
+def elements(rv: Variable, chosen: IntArray, shape: tuple[int, ...]) -> Variable | None:
+    """The distribution of some flat positions of ``rv``, if its parameters are all elementwise."""
+
+    def pick(name: str, parameter: Variable) -> Variable:
+        if all(parameter.type.broadcastable):
+            return parameter.squeeze()
+        return pt.broadcast_to(parameter, shape).ravel()[np.asarray(chosen)]
+
+    law = read_law(rv)
+    inner = law.components[0].rv if law.kind == "Truncated" else rv
+    if not law.family or any(getattr(inner.owner.op, "ndims_params", None) or [1]):
+        return None
+    return rebuilt(rv, pick, (len(chosen),))
