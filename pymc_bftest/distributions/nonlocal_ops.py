@@ -11,7 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_icdf_parameters, check_icdf_value, check_parameters
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
-from pymc.distributions.shape_utils import implicit_size_from_params, maybe_resize, rv_size_is_none
+from pymc.distributions.shape_utils import implicit_size_from_params, rv_size_is_none
 from pymc.logprob.abstract import _icdf, _logccdf, _logcdf, _logprob
 from pymc.pytensorf import normalize_rng_param
 from pytensor.raise_op import CheckAndRaise
@@ -199,7 +199,12 @@ def _distance(value: Tensor, mu: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]
 
 def _checked(op: NonlocalRV, result: Tensor, size: Tensor, params: Any) -> Tensor:
     result = check_parameters(result, *op.conditions(*params[1:]), msg=op.requirement)
-    return maybe_resize(result, size)
+    return _resized(result, size)
+
+
+def _resized(result: Tensor, size: Tensor) -> Tensor:
+    """Broadcast against the variable's shape, which PyMC's own helper does only one way."""
+    return pt.second(pt.zeros(size), result) if size.type.shape[0] else result
 
 
 @_logprob.register(NonlocalRV)
@@ -240,10 +245,10 @@ def _nonlocal_icdf(op: NonlocalRV, value: Any, rng: Any, size: Any, *params: Ten
     distance = op.tail_quantile(2 * pt.minimum(below, 1 - below), *shape)
     quantile = check_icdf_value(mu + sigma * pt.switch(below < 0.5, -distance, distance), below)
     checked = check_icdf_parameters(quantile, *op.conditions(sigma, *shape), msg=op.requirement)
-    return maybe_resize(checked, size)
+    return _resized(checked, size)
 
 
 @_support_point.register(NonlocalRV)
 def _nonlocal_support_point(op: NonlocalRV, rv: Any, rng: Any, size: Any, *params: Any) -> Tensor:
     mu, sigma, *shape = params
-    return maybe_resize(mu + sigma * op.mode(*shape), size)
+    return _resized(mu + sigma * op.mode(*shape), size)

@@ -165,6 +165,12 @@ def needs_our_step(rv: Tensor) -> bool:
     return is_indicator(rv) or getattr(rv.tag, "is_slab", False) or has_two_sides(rv)
 
 
+def lone_indicators(model: pm.Model) -> list[Tensor]:
+    """Indicators that ``pm.do`` or ``pm.observe`` has parted from their slab: plain binaries."""
+    paired = {variable.indicator for variable in spike_and_slab_variables(model)}
+    return [rv for rv in model.free_RVs if is_indicator(rv) and rv not in paired]
+
+
 def fixed_shape(variable: Tensor) -> tuple[int, ...]:
     """The shape, given the model's present data."""
     if None not in variable.type.shape:

@@ -27,13 +27,14 @@ PLAIN_SAMPLE = "Call pm.sample() without nuts_sampler, and give any step only ot
 
 def check_route() -> None:
     """Raise if the density now being built is for an algorithm that cannot sample it."""
-    from pymc_bftest.distributions.reading import needs_our_step  # which imports our caller
+    from pymc_bftest.distributions import reading  # which imports our caller
 
     frames = list(_callers())
     model = next((_owner(frame) for frame in frames if _is_model_logp(frame)), None)
     if model is None:
         return
-    claimed = [rv for rv in model.free_RVs if needs_our_step(rv)]
+    lone = reading.lone_indicators(model)
+    claimed = [rv for rv in model.free_RVs if reading.needs_our_step(rv) and rv not in lone]
     for frame in frames:
         route, taken = _route(frame), claimed
         if _is_foreign_step(frame):
@@ -41,11 +42,14 @@ def check_route() -> None:
             route = type(_owner(frame)).__name__
             taken = [rv for rv in claimed if rv in values or model.rvs_to_values[rv] in values]
             frames.clear()  # outer constructors hold the same variables, or none yet
+        if _module(frame).startswith("pymc.smc"):
+            # Its particles start on both sides of a zero, but its kernels only round indicators.
+            route, taken = "sample_smc", [rv for rv in claimed if reading.is_indicator(rv)]
         if route and taken:
             names = ", ".join(f"'{rv.name}'" for rv in taken)
             raise UnsupportedModelError(
-                f"{route} cannot be trusted with {names}: it does not move between an atom and "
-                "its slab, or between the two sides of a nonlocal prior, so its answer would be "
+                f"{route} cannot be trusted with {names}: it seldom moves between an atom and "
+                "its slab, or between the two sides of a nonlocal prior, so its answer could be "
                 f"wrong without a sign of it. {PLAIN_SAMPLE}"
             )
 
@@ -76,6 +80,8 @@ def _is_foreign_step(frame: FrameType) -> bool:
 
 def _route(frame: FrameType) -> str | None:
     module = _module(frame)
+    if module == "pymc.sampling.mcmc" and frame.f_code.co_name == "init_nuts":
+        return "NUTS"
     if module == "pymc.sampling.mcmc" and frame.f_code.co_name == "sample":
         sampler = frame.f_locals.get("nuts_sampler")
         return None if sampler in (None, "pymc") else f"nuts_sampler={sampler!r}"

@@ -178,6 +178,11 @@ def _indicators(name: str, prior: Any, prob: Tensor | None, shape: Any) -> Tenso
     counts = fixed_shape(pt.zeros(shape))
     if prob is None:
         log_prior = pt.constant(prior.log_size_prior(*counts), name=prior.describe(*counts))
+        if (np.diff(np.flatnonzero(log_prior.data > -np.inf)) > 1).any():
+            raise InputError(
+                f"The model prior of '{name}' leaves a gap between the sizes it allows, which the "
+                "sampler could not cross. Give every size in between some weight."
+            )
         return SubsetRV.rv_op(log_prior)
     _check_fit(name, "inclusion_prob", prob, counts)
     rng = pt.random.shared_rng(seed=None)

@@ -71,13 +71,6 @@ def _used_directly(model: pm.Model, atom: SpikeAndSlabVariable, part: Tensor) ->
 
 
 def _check(model: pm.Model, own: Own) -> None:
-    paired = {atom.indicator for atom in own.values() if atom}
-    for rv in model.free_RVs:
-        if is_indicator(rv) and rv not in paired:
-            raise UnsupportedModelError(
-                f"'{rv.name}' has lost its slab. Apply pm.do or pm.observe to the spike-and-slab "
-                "variable itself with prune_vars=True, or to its indicator."
-            )
     for rv, atom in own.items():
         transform = model.rvs_to_transforms[rv]
         if transform and type(transform) is not type(_default_transform(rv.owner.op, rv)):

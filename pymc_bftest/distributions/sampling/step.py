@@ -7,7 +7,7 @@ import pymc as pm
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
-from pymc_bftest.distributions.reading import needs_our_step
+from pymc_bftest.distributions.reading import lone_indicators, needs_our_step
 from pymc_bftest.distributions.sampling.functions import State
 
 
@@ -39,6 +39,10 @@ class CoefficientStep(BlockedStep):
         self.vars = get_value_vars_from_user_vars(vars or ours, model)
         self.rng = get_random_generator(rng)
         self.samplers = build_samplers(model, compile_kwargs or {})
+        lone = lone_indicators(model)
+        self._gibbs = lone and pm.BinaryGibbsMetropolis(
+            lone, model=model, compile_kwargs=compile_kwargs
+        )
         # Code written for NUTS reads this statistic, so it is given when there is no NUTS.
         alone = set(model.continuous_value_vars) <= set(self.vars)
         self._stats = {"diverging": False} if alone else {}
@@ -53,10 +57,14 @@ class CoefficientStep(BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
+        if self._gibbs:
+            self._gibbs.setup_chain(self.rng, tune, draws)
         for sampler in self.samplers:
             sampler.start_chain(tune, self.rng)
 
     def step(self, point: State) -> tuple[State, list[dict[str, Any]]]:
+        if self._gibbs:
+            point = self._gibbs.step(point)[0]
         # Proposals may overflow the model's density. They are then rejected.
         with np.errstate(all="ignore"):
             for sampler in self.samplers:
