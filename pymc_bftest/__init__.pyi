@@ -39,7 +39,9 @@ from .hypotheses import ztest as ztest
 from . import design as design
 from .design import Calibration as Calibration
 from .design import DesignAnalysis as DesignAnalysis
+from .design import RunningBayesFactor as RunningBayesFactor
 from .design import Sensitivity as Sensitivity
+from .design import running_bayes_factor as running_bayes_factor
 from .design import calibrate as calibrate
 from .design import design_analysis as design_analysis
 from .design import sensitivity as sensitivity

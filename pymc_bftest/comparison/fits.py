@@ -38,18 +38,20 @@ def comparable_evidences(
     seeds = dict(
         zip(fits, as_generator(random_seed).integers(2**31, size=len(fits)).tolist(), strict=True)
     )
-    own = _own_options({name: model for name, (model, _) in pairs.items()}, options)
-    jobs = {name: _named(name, Job, *pair, own[name], seeds[name]) for name, pair in pairs.items()}
+    own = own_options({name: model for name, (model, _) in pairs.items()}, options)
+    jobs = {
+        name: in_model(name, Job, *pair, own[name], seeds[name]) for name, pair in pairs.items()
+    }
 
     described = {name: jobs[name].prepared if name in jobs else fit for name, fit in fits.items()}
-    notes = [*_same_improper_priors(described)]
+    notes = [*same_improper_priors(described)]
     if assume_same_data:
         notes.append("The user declared that the models describe the same data.")
     else:
         notes += _same_data({name: each.observations for name, each in described.items()})
 
     run = joblib.Parallel(n_jobs=min(cores, max(len(jobs), 1)))
-    results = run(joblib.delayed(_named)(name, Job.run, job) for name, job in jobs.items())
+    results = run(joblib.delayed(in_model)(name, Job.run, job) for name, job in jobs.items())
     # A result from another process comes without its model.
     done = {name: replace(r, model=pairs[name][0]) for name, r in zip(jobs, results, strict=True)}
     evidences = {name: done.get(name, fit) for name, fit in fits.items()}
@@ -76,7 +78,7 @@ def as_pair(name: str, fit: Any) -> tuple[Any, Any]:
     )
 
 
-def _own_options(models: Mapping[str, Any], options: Options) -> dict[str, Options]:
+def own_options(models: Mapping[str, Any], options: Options) -> dict[str, Options]:
     """Each model gets the declarations about its own variables."""
     variables = {name: as_pymc_model(model).named_vars for name, model in models.items()}
     normalized = [options.normalized] if isinstance(options.normalized, str) else options.normalized
@@ -95,7 +97,7 @@ def _own_options(models: Mapping[str, Any], options: Options) -> dict[str, Optio
     }
 
 
-def _named(name: str, function: Any, *arguments: Any) -> Any:
+def in_model(name: str, function: Any, *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except BFTestError as refusal:
@@ -107,7 +109,15 @@ def _same_data(observations: Mapping[str, Observations]) -> list[str]:
     (first, reference), *others = observations.items()
     notes = []
     for name, other in others:
-        if other.size != reference.size:
+        if any(not each.size and each.potential_digests for each in (reference, other)):
+            if _possible_outcomes(reference) & _possible_outcomes(other):
+                notes.append(
+                    f"A Potential does not say what its outcome is. '{first}' and '{name}' hold at "
+                    "least one array of data in common."
+                )
+                continue
+            cause = f"'{first}' and '{name}' have no array of data in common. Fit both to the same rows."
+        elif other.size != reference.size:
             cause = (
                 f"'{first}' has {reference.size} observed values {reference.sizes} and '{name}' has "
                 f"{other.size} {other.sizes}. Fit both to the same rows, in the same form (not counts "
@@ -135,7 +145,11 @@ def _same_data(observations: Mapping[str, Observations]) -> list[str]:
     return notes
 
 
-def _same_improper_priors(described: Mapping[str, Any]) -> list[str]:
+def _possible_outcomes(observations: Observations) -> set[str]:
+    return {observations.digest} if observations.size else set(observations.potential_digests)
+
+
+def same_improper_priors(described: Mapping[str, Any]) -> list[str]:
     priors = {
         name: {v: each.priors[v] for v in each.shared_improper} for name, each in described.items()
     }

@@ -13,6 +13,7 @@ from pymc_bftest.estimators.chains import Chains
 from pymc_bftest.estimators.estimate import Estimate
 from pymc_bftest.estimators.modes import Landscape
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.graph.coordinates import Coordinates
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import Draws
 from pymc_bftest.graph.reduction import Reduction
@@ -30,8 +31,11 @@ class Problem:
         reduction: Reduction | None,
     ) -> None:
         self.density, self.cells, self.reduction, self._prior = density, cells, reduction, prior
-        self.kept = (
-            np.arange(density.dim) if reduction is None else np.asarray(reduction.kept, np.intp)
+        self._coordinates = coordinates = Coordinates(density, reduction, lambda: prior()[0])
+        self.kept, self.embed, self.project = (
+            coordinates.kept,
+            coordinates.embed,
+            coordinates.project,
         )
         self.fixed = np.flatnonzero(np.isin(self.kept, cells.indicator_columns))
         self.n_free = len(self.kept) - len(self.fixed)
@@ -39,7 +43,7 @@ class Problem:
 
     @cached_property
     def target(self) -> Target:
-        base = self.density.target if self.reduction is None else self.reduction.target
+        base = self._coordinates.target
         if (extra := self._stand_ins) is None:
             return base
 
@@ -58,7 +62,7 @@ class Problem:
 
     @cached_property
     def starts(self) -> FloatArray:
-        return self._prior()[:, self.kept]
+        return self.project(self._prior())
 
     def hessian(self, point: FloatArray) -> FloatArray:
         """Exact, for a problem without a reduction."""
@@ -68,23 +72,15 @@ class Problem:
     def names(self) -> list[str]:
         return [self.density.owners[column] for column in self.kept]
 
-    def embed(self, points: FloatArray) -> FloatArray:
-        """Full points, with arbitrary values in the columns that are integrated out."""
-        if self.reduction is None:
-            return points
-        full = np.repeat(self._prior()[:1], len(points), axis=0)
-        full[:, self.kept] = points
-        return full
-
     @cached_property
     def landscape(self) -> Landscape:
-        cells, kept = self.cells, self.kept
+        cells = self.cells
         if not cells:
             return Landscape(neighbours=self._relabellings.neighbours)
 
         def neighbours(points: FloatArray) -> tuple[FloatArray, IntArray]:
             mirrored, origins = cells.mirrored(self.embed(points))
-            return mirrored[:, kept], origins
+            return self.project(mirrored), origins
 
         return Landscape(
             fixed=self.fixed,
@@ -95,15 +91,14 @@ class Problem:
         )
 
     def in_every_pattern(self, point: FloatArray, patterns: FloatArray | None = None) -> FloatArray:
-        return self.cells.in_patterns(self.embed(point[None])[0], self._prior(), patterns)[
-            :, self.kept
-        ]
+        full = self.embed(point[None])[0]
+        return self.project(self.cells.in_patterns(full, self._prior(), patterns))
 
     def chains(self, draws: Draws, rng: np.random.Generator) -> Chains:
         flat = draws.points.reshape(-1, self.density.dim)
         if self._stand_ins is not None:
             flat = self.cells.with_stand_in_draws(flat, rng)
-        points = flat[:, self.kept].reshape(*draws.points.shape[:2], -1)
+        points = self.project(flat).reshape(*draws.points.shape[:2], -1)
         return Chains(points, self.names, draws.divergences)
 
     def with_one_labelling(self, chains: Chains) -> tuple[Target, Chains, Landscape, str]:
@@ -129,7 +124,7 @@ class Problem:
 
     @cached_property
     def _relabellings(self) -> Relabellings:
-        return Relabellings(self.density, self.target, self.kept, self.embed)
+        return Relabellings(self._coordinates, self.target)
 
 
 def quoted(names: list[str]) -> str:

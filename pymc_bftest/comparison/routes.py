@@ -13,7 +13,7 @@ from pymc_bftest.comparison import patterns
 from pymc_bftest.comparison.cells import Cells
 from pymc_bftest.comparison.problem import Problem, quoted
 from pymc_bftest.errors import DiagnosticError, LimitError, UnsupportedModelError
-from pymc_bftest.estimators.estimate import Estimate, Goal
+from pymc_bftest.estimators.estimate import ROUGH_ERROR, Estimate, Goal
 from pymc_bftest.estimators.integrate import integrate, integrate_with_draws
 from pymc_bftest.estimators.laplace import laplace
 from pymc_bftest.estimators.modes import find_modes
@@ -30,6 +30,8 @@ MOST_WITHOUT_DRAWS = 40
 #: With draws, it still does so up to this many, or up to the next after a reduction.
 FEW = 3
 FEW_AFTER_REDUCTION = 16
+#: Past this many remaining parameters, quadrature for each group is tried only after a plain bridge.
+FEW_GROUP_LEVEL = 8
 #: "auto" looks no further once an attempt passes its checks with this error.
 ACCEPTABLE_ERROR = 0.05
 #: Limits on the number of parameters that are integrated numerically.
@@ -107,18 +109,35 @@ class Routes:
         else:
             most = FEW if problem.reduction is None else FEW_AFTER_REDUCTION
         direct = problem.n_free <= most and patterns.enumerable(problem, self._goal)
+        if self._is_dear(problem):
+            return self._first_good(self._bridges(self._problem(None), problem, resample=True))
         attempts = [partial(self._without_draws, problem)] if direct else []
         return self._first_good([*attempts, *self._bridges(problem, resample=True)])
 
-    def _bridges(self, problem: Problem, *, resample: bool) -> list[Callable[[], Estimate]]:
-        def with_own_draws(careful: bool) -> Estimate:
-            _limit(problem, MOST_FOR_BRIDGE, "Bridge sampling")
-            return self._with_draws(problem, self._sample(careful))
+    def _is_dear(self, problem: Problem) -> bool:
+        """Whether the reduction costs so much, for what it leaves, that it is the second choice."""
+        if problem.reduction is None or not problem.reduction.error or self._other_discrete:
+            return False
+        return problem.n_free > FEW_GROUP_LEVEL and not self._cells
 
-        if self._draws is None:
-            return [partial(with_own_draws, False), partial(with_own_draws, True)]
-        given = partial(self._with_draws, problem, self._draws)
-        return [given, partial(with_own_draws, True)] if resample else [given]
+    def _bridges(self, *problems: Problem, resample: bool) -> list[Callable[[], Estimate]]:
+        """Attempts on the user's draws or a plain run, and then perhaps on a careful run."""
+
+        def on(draws: Callable[[], Draws]) -> Estimate:
+            _limit(problems[-1], MOST_FOR_BRIDGE, "Bridge sampling")
+            *cheap, last = [p for p in problems if p.n_free <= MOST_FOR_BRIDGE]
+            chosen = draws()
+            for problem in cheap:
+                with suppress(DiagnosticError):
+                    estimate = self._with_draws(problem, chosen, replace(self._goal, repair=False))
+                    if estimate.passed and estimate.error <= (
+                        self._goal.target_error or ROUGH_ERROR
+                    ):
+                        return estimate
+            return self._with_draws(last, chosen, self._goal)
+
+        first = partial(on, lambda: self._draws or self._sample(False))
+        return [first, partial(on, partial(self._sample, True))] if resample else [first]
 
     def _first_good(self, attempts: list[Callable[[], Estimate]]) -> Estimate:
         results: list[Estimate] = []
@@ -170,15 +189,14 @@ class Routes:
         )
         return problem.completed(estimate)
 
-    def _with_draws(self, problem: Problem, draws: Draws) -> Estimate:
-        _limit(problem, MOST_FOR_BRIDGE, "Bridge sampling")
+    def _with_draws(self, problem: Problem, draws: Draws, goal: Goal) -> Estimate:
         chains = problem.chains(draws, self._rng)
         chains.require_length()
         if not patterns.enumerable(problem, self._goal):
-            return problem.completed(patterns.from_visited(problem, chains, self._rng, self._goal))
+            return problem.completed(patterns.from_visited(problem, chains, self._rng, goal))
         target, chains, landscape, words = problem.with_one_labelling(chains)
         estimate = integrate_with_draws(
-            target, chains, problem.starts, self._rng, self._goal, landscape=landscape
+            target, chains, problem.starts, self._rng, goal, landscape=landscape
         )
         return problem.completed(replace(estimate, description=estimate.description + words))
 
@@ -191,7 +209,10 @@ class Routes:
             return self._discrete_sum()
         if not found or len(found[0].kept) > FEW + len(self._cells.indicator_columns):
             points, posterior = self._typical_points
-            groups = integrate_groups(self._density, points, posterior=posterior)
+            tolerance = min(self._goal.target_error or 1, 2 * ROUGH_ERROR) / 4
+            groups = integrate_groups(
+                self._density, points, posterior=posterior, tolerance=tolerance
+            )
             if groups and set(self._cells.needed) <= set(self._density.names_of(groups.kept)):
                 found.append(groups)
         best = min(found, key=lambda reduction: len(reduction.kept), default=None)

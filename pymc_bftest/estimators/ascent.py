@@ -28,13 +28,17 @@ type Labeller = Callable[[FloatArray], IntArray]
 
 @dataclass(frozen=True)
 class Peaks:
-    """Where climbs ended. ``regular`` says that the density falls away on every side."""
+    """Where climbs ended. ``regular`` says that the density falls away on every side.
+
+    ``level`` says that the gradient vanishes there, as it does not at a cliff or a kink.
+    """
 
     points: FloatArray
     roots: FloatArray
     heights: FloatArray
     labels: IntArray
     regular: np.ndarray
+    level: np.ndarray
 
     def __len__(self) -> int:
         return len(self.heights)
@@ -66,7 +70,7 @@ def ascend(target: Target, starts: FloatArray, roots: FloatArray, label: Labelle
     # Down a funnel, a climb stops only when it runs out of digits.
     widths = np.linalg.norm(climb.roots, axis=1).min(axis=1)
     regular &= widths > 1e-11 * np.abs(climb.points).max(axis=1)
-    return Peaks(climb.points, climb.roots, climb.heights, climb.labels, regular)
+    return Peaks(climb.points, climb.roots, climb.heights, climb.labels, regular, climb.level)
 
 
 class _Climb:
@@ -77,6 +81,7 @@ class _Climb:
         self.points = starts.copy()
         self.roots = np.broadcast_to(roots, (len(starts), *roots.shape[-2:])).copy()
         self.labels = label(starts)
+        self.level = np.zeros(len(starts), dtype=bool)
         self.heights = self._heights(np.arange(len(starts)), starts[:, None])[:, 0]
 
     def step(self, active: IntArray) -> np.ndarray:
@@ -92,6 +97,7 @@ class _Climb:
         direction = np.einsum("mij,mj->mi", self.roots[active], newton)
         moved = self._search(active, direction, FIRST_STEPS)
         close = np.square(newton).sum(axis=1) < 2 * TOLERANCE
+        self.level[active] = usable & (np.square(newton).sum(axis=1) < 0.01)
         retry = ~moved & ~close
         moved[retry] = self._search(active[retry], direction[retry], SHORT_STEPS)
         rescaling = np.abs(np.log(lengths)).max(axis=1) > 1

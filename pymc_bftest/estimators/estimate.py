@@ -22,12 +22,14 @@ class Goal:
     """How far to refine. Work is counted, not timed, so that a seed fixes the answer.
 
     ``target_error`` of None means ``default_error``, as far as the default budget goes.
-    ``effort`` multiplies every budget. ``advance`` is told of the work as it is done.
+    ``effort`` multiplies every budget; without ``repair``, none goes beyond the default.
+    ``advance`` is told of the work as it is done.
     """
 
     target_error: float | None = None
     default_error: float = DEFAULT_ERROR
     effort: float = 1.0
+    repair: bool = True
     advance: Callable[[float], None] = lambda work: None
 
     @property
@@ -42,7 +44,9 @@ class Goal:
         """The work still worth doing on an estimate that has reached ``error`` for ``spent``."""
         if error <= self.error:
             return 0.0
-        if self.target_error is not None:
+        if not self.repair:
+            budget = 1
+        elif self.target_error is not None:
             # Sobol points can beat the square-root law, but hardly the first power.
             within_reach = spent * error / self.error < REQUEST_FACTOR * self.work
             budget = REQUEST_FACTOR if within_reach else 1

@@ -18,14 +18,20 @@ from pymc_bftest.estimators.target import Target
 
 #: The masses are only Laplace's, so light modes are visited more often than they seem to merit.
 FLATTENING = 0.85
+#: The share of visits that is spread evenly over modes in the same cell.
+EVEN_SHARE = 0.1
 #: Regions are drawn by Student t densities with these degrees of freedom.
-BORDER_DF = 6
+BORDER_DF = 30
 
 
 class Folding:
     def __init__(self, original: Target, modes: Modes, label: Labeller) -> None:
         self._original, self._modes, self._label = original, modes, label
         self._shares = special.softmax(FLATTENING * modes.log_masses)
+        # Where regions meet, each holds some of its neighbour's tail, so none may go unvisited.
+        sharing = np.unique(modes.peaks.labels, return_inverse=True, return_counts=True)
+        self._shares += (sharing[2][sharing[1]] > 1) * EVEN_SHARE / len(modes)
+        self._shares /= self._shares.sum()
         self._edges = np.cumsum(self._shares)[:-1]
         self._offsets = modes.log_volumes - np.log(self._shares)
         self._cells: dict[int, list[int]] = {}

@@ -7,11 +7,12 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
-from pymc_bftest.estimators import proposals, weights
+from pymc_bftest.estimators import weights
 from pymc_bftest.estimators.adaptation import adapt
 from pymc_bftest.estimators.ascent import Labeller
 from pymc_bftest.estimators.estimate import Estimate, Goal
 from pymc_bftest.estimators.folding import Folding
+from pymc_bftest.estimators.gaussian_copula import profile_proposal
 from pymc_bftest.estimators.modes import Modes
 from pymc_bftest.estimators.proposals import Proposal
 from pymc_bftest.estimators.quadrature import quadrature
@@ -42,9 +43,7 @@ def importance(
     folding = None
     if len(modes) == 1 and len(modes.free) == target.dim:
         working = target
-        start = Proposal(
-            target.dim, proposals.gaussian(modes.peaks.points[0], modes.peaks.roots[0])
-        )
+        start = profile_proposal(target, modes.peaks.points[0], modes.peaks.roots[0])
     else:
         folding = Folding(target, modes, label)
         working, start = folding.target, Proposal(folding.target.dim, [])

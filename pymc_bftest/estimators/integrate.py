@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
@@ -16,9 +16,12 @@ from pymc_bftest.estimators.folding import Folding
 from pymc_bftest.estimators.importance import from_modes
 from pymc_bftest.estimators.modes import Landscape, Modes, find_modes
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.results.numbers import counted
 
-#: An unvisited mode matters if Laplace's method gives it this share of the mass.
-MATERIAL_SHARE = 1e-6
+#: Unvisited modes with less than this share of the mass may be left out and counted as error, at
+#: the next multiple of the mass that Laplace's method gives them.
+SMALL_SHARE = 0.02
+LAPLACE_SLACK = 3.0
 #: A dip of this many nats on the way to a mode separates it from the draws.
 VALLEY_DEPTH = 2.0
 #: Squared gradients this many times their median, at one draw in a hundred, show a narrow neck.
@@ -72,15 +75,37 @@ def integrate_with_draws(
     modes = find_modes(target, likely, starts, landscape, goal)
     if landscape.has_cells and not len(modes):
         raise DiagnosticError(f"No peak of the posterior was found. {landscape.advice}")
-    several = len(modes) > 1 and (stuck or landscape.has_cells)
-    if several or len(landscape.fixed) or _misses_a_mode(target, modes, chains):
-        folding = Folding(target, modes, landscape.label)
-        estimate = bridge_over_modes(folding, chains, rng, goal)
-        description = f"{estimate.description} over {len(modes):,} modes"
-        return replace(estimate, description=description).checked(*modes.checks)
+    if len(landscape.fixed) or (len(modes) > 1 and (stuck or landscape.has_cells)):
+        return _bridge_all_modes(target, modes, landscape, chains, rng, goal)
+
     estimate = _bridge_one_mode(target, chains, rng, goal).checked(*modes.checks)
     # A neck that climbs slide down for ever is a funnel. One they climb out of is only a tail.
-    return estimate.widened(FUNNEL_ERROR * (narrowing and len(modes.strays) > 0))
+    estimate = estimate.widened(FUNNEL_ERROR * (narrowing and len(modes.strays) > 0))
+    missed = np.logaddexp(0, _log_mass_missed(target, modes, chains) - estimate.log_value)
+    allowing_for_them = estimate.widened(LAPLACE_SLACK * float(missed))
+    if missed < estimate.error / LAPLACE_SLACK:
+        return allowing_for_them
+    complete = _bridge_all_modes(target, modes, landscape, chains, rng, goal)
+    if missed > SMALL_SHARE or (complete.passed and complete.error < allowing_for_them.error):
+        return complete
+    return allowing_for_them
+
+
+def _bridge_all_modes(
+    target: Target,
+    modes: Modes,
+    landscape: Landscape,
+    chains: Chains,
+    rng: np.random.Generator,
+    goal: Goal,
+) -> Estimate:
+    estimate = bridge_over_modes(Folding(target, modes, landscape.label), chains, rng, goal)
+    description = f"{estimate.description} over {counted(len(modes), 'mode')}"
+    estimate = replace(estimate, description=description).checked(*modes.checks)
+    # The draws' convergence matters only if the proposal cannot stand alone.
+    return (
+        estimate if estimate.passed or landscape.has_cells else estimate.checked(*chains.checks())
+    )
 
 
 def _diverges_at_a_neck(target: Target, chains: Chains) -> bool:
@@ -96,7 +121,7 @@ def _bridge_one_mode(
 ) -> Estimate:
     checks = chains.checks()
     if not all(check.passed for check in checks):  # more proposals cannot repair the draws
-        goal = replace(goal, target_error=None, effort=goal.effort / REPAIR_FACTOR)
+        goal = replace(goal, repair=False)
     return bridge(target, chains, rng, goal).checked(*checks)
 
 
@@ -111,17 +136,14 @@ def representatives(chains: Chains, landscape: Landscape, *, per_chain: int = 1)
     )
 
 
-def _misses_a_mode(target: Target, modes: Modes, chains: Chains) -> bool:
-    if not len(modes):
-        return False
-    near = stats.chi2.ppf(0.9, target.dim)
-    material = np.flatnonzero(modes.log_masses > modes.log_masses[0] + math.log(MATERIAL_SHARE))
-    for index in material:
+def _log_mass_missed(target: Target, modes: Modes, chains: Chains) -> float:
+    """By Laplace's method, of the modes that lie far from every draw and beyond a valley."""
+    near, missed = stats.chi2.ppf(0.9, target.dim), [-np.inf]
+    for index, log_mass in enumerate(modes.log_masses):
         distances = np.square(modes.standardised(index, chains.flat)).sum(axis=1)
-        if distances.min() < near:
-            continue
-        nearest, peak = chains.flat[distances.argmin()], modes.peaks.points[index]
-        path = target.log_density(np.linspace(nearest, peak, 50))
-        if not path.min() > min(path[0], path[-1]) - VALLEY_DEPTH:
-            return True
-    return False
+        if distances.min() > near:
+            ends = chains.flat[distances.argmin()], modes.peaks.points[index]
+            path = target.log_density(np.linspace(*ends, 50))
+            if not path.min() > min(path[0], path[-1]) - VALLEY_DEPTH:
+                missed.append(log_mass)
+    return float(special.logsumexp(missed))

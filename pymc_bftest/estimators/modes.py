@@ -137,9 +137,7 @@ class _Search:
 
     def climb(self, starts: FloatArray, roots: FloatArray | None = None) -> None:
         if len(self.found) + len(starts) > MOST_MODES:
-            raise LimitError(
-                f"The posterior has over {MOST_MODES:,} modes. {self.landscape.advice}"
-            )
+            raise self._too_many(MOST_MODES)
         roots = np.broadcast_to(
             self.root if roots is None else roots, (len(starts), *self.root.shape)
         )
@@ -164,6 +162,21 @@ class _Search:
             new = new[~np.isin(labels[new], self.found.labels)]
             chosen = np.union1d(new, np.flatnonzero(labels == self.found.labels[origins]))
             self.climb(starts[chosen], self.found.roots[origins[chosen]])
+            if self.landscape.has_cells and len(waiting) <= 100:
+                self._refuse_early(waiting, labels, origins)
+
+    def _refuse_early(self, waiting: IntArray, labels: IntArray, origins: IntArray) -> None:
+        """A mode with k neighbours nearly as heavy as itself is one of about 2^k."""
+        log_masses = Modes(self.found, self.free, self.strays).log_masses
+        top = waiting[np.argmax(log_masses[waiting])]
+        around = log_masses[np.isin(self.found.labels, labels[origins == top])]
+        if np.log2(1 + np.exp(np.minimum(around - log_masses[top], 0) / 6)).sum() > math.log2(
+            MOST_MODES
+        ):
+            raise self._too_many(MOST_MODES)
+
+    def _too_many(self, limit: int) -> LimitError:
+        return LimitError(f"The posterior has over {limit:,} modes. {self.landscape.advice}")
 
     def modes(self, checks: tuple[Check, ...] = ()) -> Modes:
         kept = self.found[self._significant()]
@@ -185,12 +198,13 @@ class _Search:
                 gaps = pool.standardised(i, pool.peaks.points[[kept[j] for j in others]])
                 if np.square(gaps).sum(axis=1).min() < 1:
                     continue
+                if not pool.peaks.level[i]:  # climbs that meet a cliff stop anywhere along it
+                    self.strays = np.vstack([self.strays, pool.peaks.points[i]])
+                    continue
             others.append(len(kept))
             kept.append(i)
         self.found = pool.peaks[np.array(kept, dtype=np.intp)]
         self.followed = np.append(self.followed, np.zeros(len(kept) - len(self.followed), bool))
         crowd = np.unique(self.found.labels[self._significant()], return_counts=True)[1]
         if crowd.max(initial=0) > MOST_MODES_IN_CELL:
-            raise LimitError(
-                f"The posterior has over {MOST_MODES_IN_CELL} modes. {self.landscape.advice}"
-            )
+            raise self._too_many(MOST_MODES_IN_CELL)

@@ -45,6 +45,8 @@ def quadrature(target: Target, modes: Modes, goal: Goal) -> Estimate | None:
         if len(values) >= 3:
             # Two grids can agree by chance, so the change before counts for a little.
             error = max(abs(values[-1] - values[-2]), abs(values[-2] - values[-3]) / 50)
+    if error > tolerance:  # convergence was slow, so later grids would have added more
+        error *= 3
     if not error <= (goal.target_error or USEFUL_ERROR):
         return None
     return Estimate(

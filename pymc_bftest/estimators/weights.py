@@ -26,6 +26,7 @@ KEPT = 500
 MODEST_WEIGHT = 30.0
 #: Without draws to vouch for the tails, a proposal is trusted only if it fits this well.
 LEAST_EFFICIENCY = 0.05
+LARGEST_TAIL_MASS = 0.02
 
 
 class Tally:
@@ -136,9 +137,7 @@ def refine(
         pairs = min(done, power_of_two(affordable))
         hopeless = unaided and tallies[0].efficiency < LEAST_EFFICIENCY / 2
         if affordable < 1 or pairs < done / 4 or hopeless:
-            return (
-                result.checked(*_tail_checks(tallies[0], result.log_value)) if unaided else result
-            )
+            return _with_tail_checks(result, tallies[0]) if unaided else result
 
 
 def standard_error(replicate_means: FloatArray) -> float:
@@ -165,15 +164,26 @@ def undefined_check(tallies: Sequence[Tally]) -> list[Check]:
     return [Check.at_most("proposals with a NaN density", count, limit, advice)] if count else []
 
 
-def _tail_checks(tally: Tally, log_integral: float) -> list[Check]:
+def _with_tail_checks(estimate: Estimate, tally: Tally) -> Estimate:
     advice = (
         'The proposal misses part of the posterior. Use method="auto" with draws from pm.sample(), '
         "or reparameterise the model (for a hierarchy, try the other centring)."
     )
-    checks = [Check.at_least("effective share", tally.efficiency, LEAST_EFFICIENCY, advice)]
-    weights = np.exp(tally.largest - log_integral)
-    if checks[0].passed and len(weights) == KEPT and weights[-1] > MODEST_WEIGHT:
-        # ArviZ fits the tail of whatever it is given: 3√n values, here the largest 67.
-        shape = array_stats.pareto_khat(weights[None], tail="right", r_eff=1.0)
-        checks.append(Check.at_most("Pareto k", float(shape), 0.7, advice))
-    return checks
+    efficient = Check.at_least("effective share", tally.efficiency, LEAST_EFFICIENCY, advice)
+    estimate = estimate.checked(efficient)
+    weights = np.exp(tally.largest - estimate.log_value)
+    if not efficient.passed or len(weights) < KEPT or weights[-1] <= MODEST_WEIGHT:
+        return estimate
+    # ArviZ fits the tail of whatever it is given: the largest 3√n values.
+    shape = float(array_stats.pareto_khat(weights[None], tail="right", r_eff=1.0))
+    if shape <= 0.5:
+        return estimate.checked(Check.at_most("Pareto k", shape, 0.7, advice))
+    # The variance is infinite, so the tail that was seen is the measure of the one that was not.
+    tail = weights[-int(3 * KEPT**0.5) :]
+    mass = float((tail - tail[0]).sum()) / tally.size
+    name = f"mass in a tail with Pareto k {shape:.2f}"
+    return estimate.widened(mass * min(5 * (shape - 0.5), 3)).checked(
+        Check.at_most(
+            name, mass, LARGEST_TAIL_MASS if shape > 0.7 else 5 * LARGEST_TAIL_MASS, advice
+        )
+    )

@@ -214,7 +214,7 @@ class PointFunction:
 
 
 def _plain_twin(variable: Variable) -> TensorVariable:
-    return pt.tensor(variable.name, dtype=variable.type.dtype, shape=variable.type.shape)
+    return pt.TensorType(variable.type.dtype, variable.type.shape)(variable.name)
 
 
 def _like(variable: Variable, twin: TensorVariable) -> Variable:

@@ -4,22 +4,27 @@ Candidates come from the variables' shapes. Whether one is a symmetry is settled
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, combinations, islice
 
 import numpy as np
+from scipy import stats
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.chains import Chains
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.coordinates import Coordinates
 
 MOST_COMPONENTS = 20
 MOST_CANDIDATES = 128
 #: A relabelled mode that is this many nats lower holds no mass worth climbing to.
 HOPELESS_DROP = 30.0
+#: Components this many standard deviations apart never change places.
+WELL_SEPARATED = 6.0
+#: R-hat across components, under which they are taken to have mixed.
+ALIKE_R_HAT = 1.03
 
 
 @dataclass(frozen=True)
@@ -35,16 +40,13 @@ class Axes:
 
 
 class Relabellings:
-    """For a ``target`` on the ``kept`` columns of ``density``; ``embed`` fills in the others."""
-
     def __init__(
         self,
-        density: ModelDensity,
+        coordinates: Coordinates,
         target: Target,
-        kept: IntArray,
-        embed: Callable[[FloatArray], FloatArray],
     ) -> None:
-        self._density, self._target, self._kept, self._embed = density, target, kept, embed
+        self._density, self._kept, self._target = coordinates.density, coordinates.kept, target
+        self._embed, self._project = coordinates.embed, coordinates.project
 
     def neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
         """Images of ``points`` with two labels swapped, where the density stays nearly as high."""
@@ -71,9 +73,8 @@ class Relabellings:
             taken = {name for other, _ in keys for name in other.names}
             if taken.isdisjoint(axes.names) and self._is_symmetry(axes, probes):
                 features = self.features(chains.flat, axes)
-                key = _separating_direction(features)
-                if not _crosses_freely((features @ key).reshape(*chains.points.shape[:2], -1)):
-                    keys.append((axes, key))
+                if not _crosses_freely(features.reshape(*chains.points.shape[:2], axes.length, -1)):
+                    keys.append((axes, _separating_direction(features)))
         return Ordering(self, keys) if keys else None
 
     def permuted(self, points: FloatArray, axes: Axes, orders: IntArray) -> FloatArray:
@@ -82,7 +83,7 @@ class Relabellings:
             shape = [1] * values[name].ndim
             shape[0], shape[axis] = orders.shape
             values[name] = np.take_along_axis(values[name], orders.reshape(shape), axis)
-        return self._density.unconstrain(values)[:, self._kept]
+        return self._project(self._density.unconstrain(values))
 
     def features(self, points: FloatArray, axes: Axes) -> FloatArray:
         """What describes each component, as an array of shape (point, component, feature)."""
@@ -156,17 +157,20 @@ def _subsets(items: list[tuple[str, int]]) -> "chain[tuple[tuple[str, int], ...]
 
 
 def _separating_direction(features: FloatArray) -> FloatArray:
-    """Of the single features and some mixes, the one whose closest components are furthest apart."""
+    """Of the single features and some mixes, the one that best tells the components apart."""
     features = features[:: max(1, len(features) // 500)]
     count = features.shape[2]
     mixes = np.random.default_rng(0).normal(size=(count, 30 if count > 1 else 0))
     directions = np.hstack([np.eye(count), mixes]) / (features.std(axis=(0, 1))[:, None] + 1e-300)
     gaps = np.diff(np.sort(features @ directions, axis=1), axis=1)
-    return directions[:, np.argmax((gaps.mean(axis=0) / (gaps.std(axis=0) + 1e-300)).min(axis=0))]
+    separations = gaps.mean(axis=0) / (gaps.std(axis=0) + 1e-300)
+    return directions[:, np.argmax(np.minimum(separations, WELL_SEPARATED).sum(axis=0))]
 
 
-def _crosses_freely(keys: FloatArray) -> bool:
-    """Whether, within chains, every two components often change places. Shape (chain, draw, K)."""
-    above = keys[..., :, None] > keys[..., None, :]
-    changes = (above[:, 1:] != above[:, :-1]).mean(axis=(0, 1))
-    return bool(changes[np.triu_indices(keys.shape[-1], 1)].min() > 0.05)
+def _crosses_freely(features: FloatArray) -> bool:
+    """Whether all components look alike in every chain. Shape (chain, draw, component, feature)."""
+    as_chains = np.concatenate(np.moveaxis(features, 2, 0))
+    ranks = stats.rankdata(as_chains.reshape(-1, as_chains.shape[2]), axis=0).reshape(
+        as_chains.shape
+    )
+    return bool(Chains(ranks, []).r_hats.max() < ALIKE_R_HAT)

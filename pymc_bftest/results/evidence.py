@@ -41,12 +41,15 @@ class Observations(Record):
         A hash of the values in their order.
     n_discrete : int
         How many values have a probability mass, as opposed to a density.
+    potential_digests : tuple of str
+        A hash of each array in the likelihood Potentials. Any of them may be the outcome.
     """
 
     sizes: dict[str, int]
     digest: str
     ordered_digest: str
     n_discrete: int
+    potential_digests: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:

@@ -22,6 +22,8 @@ STACKABLE = {"Dot", "Cholesky", "SolveTriangular", "CholeskySolve", "Solve", "Ma
 
 @rule("Dot")
 def _dot(node: Apply, a: Any, b: Any) -> Any:
+    if sparse.issparse(a) or sparse.issparse(b):
+        return _sparse_dot(node, a, b)
     if a.ndim < 2 or b.ndim < 2:
         return None
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -44,7 +46,7 @@ def _left_product(matrix: Any, b: Traced, cost: float) -> Traced:
     return Traced(product, b, cost=cost)
 
 
-@rule("StructuredDot", "SparseDot")
+@rule("StructuredDot")
 def _sparse_dot(node: Apply, a: Any, b: Any) -> Any:
     if not sparse.issparse(a):
         return None
