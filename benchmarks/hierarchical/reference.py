@@ -1,0 +1,64 @@
+"""Log evidences from densities written out in NumPy, with none of the package's code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+from scipy import linalg, optimize, special, stats
+from scipy.stats import qmc
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model, and its joint density with the Gaussian variables integrated out by hand."""
+
+    model: pm.Model
+    log_joint: Callable[[np.ndarray], float] | None = None
+    dim: int = 0
+
+    def truth(self, points: int = 2**14) -> tuple[float, float]:
+        """By importance sampling from a Student t on scrambled Sobol points, with its error."""
+        fit = optimize.minimize(lambda u: -self.log_joint(u), np.zeros(self.dim), method="SLSQP")
+        centre, cov = fit.x, np.linalg.inv(-_hessian(self.log_joint, fit.x))
+        pilot, log_weights = self._weighted(centre, 1.5 * cov, points // 8, seed=0)
+        weights = special.softmax(log_weights)
+        centre, cov = weights @ pilot, np.atleast_2d(np.cov(pilot.T, aweights=weights))
+        runs = [self._weighted(centre, cov, points // 8, seed)[1] for seed in range(1, 9)]
+        values = special.logsumexp(runs, axis=1) - np.log(points // 8)
+        return special.logsumexp(values) - np.log(8), values.std(ddof=1) / np.sqrt(8)
+
+    def _weighted(self, centre, cov, size, seed):
+        units = stats.t.ppf(qmc.Sobol(self.dim, rng=seed).random(size), df=2)
+        root = np.linalg.cholesky(cov)
+        points = centre + units @ root.T
+        log_proposal = stats.t.logpdf(units, df=2).sum(axis=1) - np.log(np.diag(root)).sum()
+        # The priors leave nothing beyond these limits, where exponentials would overflow.
+        values = [self.log_joint(u) if -30 < u.min() <= u.max() < 15 else -np.inf for u in points]
+        return points, np.array(values) - log_proposal
+
+
+def log_normal(y: np.ndarray, cov: np.ndarray) -> float:
+    try:
+        lower = np.linalg.cholesky(cov)
+    except np.linalg.LinAlgError:  # only at scales that the priors rule out
+        return -np.inf
+    white = linalg.solve_triangular(lower, y, lower=True, check_finite=False)
+    return -white @ white / 2 - np.log(np.diag(lower)).sum() - len(y) / 2 * np.log(2 * np.pi)
+
+
+def half_normal(logs: np.ndarray) -> float:
+    """The density of the logs of standard half-normal scales."""
+    return np.sum(logs - np.exp(2 * logs) / 2 + np.log(2 / np.pi) / 2)
+
+
+def same(group: np.ndarray) -> np.ndarray:
+    return (group[:, None] == group).astype(float)
+
+
+def _hessian(function, point, step=1e-3):
+    def slope(at):
+        return optimize.approx_fprime(at, function, step)
+
+    hessian = np.atleast_2d(optimize.approx_fprime(point, slope, step))
+    return (hessian + hessian.T) / 2
