@@ -23,6 +23,7 @@ _OPERATORS = {
     **{"Add": (" + ", 1), "Sub": (" - ", 1), "Mul": (" * ", 2), "TrueDiv": (" / ", 2)},
     **{"Dot": (" @ ", 2), "Pow": ("**", 4)},
 }
+_NEUTRAL = {"Add": "0", "Mul": "1"}
 _NEGATION, _ATOM = 3, 5
 _UNSEEN = (
     "Alloc",
@@ -97,17 +98,22 @@ class Describer:
         if name == "Neg":
             return f"-{self._operand(node.inputs[0], _NEGATION)}", _NEGATION
         if name in _OPERATORS:
-            sign, strength = _OPERATORS[name]
-            first = self._operand(node.inputs[0], strength + (name == "Pow"))
-            rest = (self._operand(v, strength + 1) for v in node.inputs[1:])
-            return sign.join([first, *rest]), strength
+            return self._infix(name, node.inputs)
         if name in ("MakeVector", "Join"):
             return f"[{', '.join(self._operand(v, 0) for v in node.inputs)}]", _ATOM
         return f"{_function_name(op)}({', '.join(self._operand(v, 0) for v in node.inputs)})", _ATOM
 
+    def _infix(self, name: str, inputs: list[Variable]) -> tuple[str, int]:
+        sign, strength = _OPERATORS[name]
+        parts = [self._written(v) for v in inputs]
+        parts = [part for part in parts if part[0] != _NEUTRAL.get(name)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        needed = [strength + (name == "Pow"), *[strength + 1] * (len(parts) - 1)]
+        return sign.join(map(_bracketed, parts, needed)), strength
+
     def _operand(self, variable: Variable, strength: int) -> str:
-        text, own = self._written(variable)
-        return text if own >= strength else f"({text})"
+        return _bracketed(self._written(variable), strength)
 
     def _fingerprint(self, variables: list[Variable]) -> str:
         digest = hashlib.sha256()
@@ -117,6 +123,11 @@ class Describer:
             else:
                 digest.update(str(np.asarray(constant(variable)).tolist()).encode())
         return digest.hexdigest()[:8]
+
+
+def _bracketed(written: tuple[str, int], strength: int) -> str:
+    text, own = written
+    return text if own >= strength else f"({text})"
 
 
 def _operation(variable: Variable) -> object:

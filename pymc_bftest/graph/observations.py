@@ -1,7 +1,7 @@
 """Identifies a model's observed data, so that only models of the same data are compared."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pymc as pm
@@ -17,8 +17,10 @@ from pymc_bftest.results import Observations
 _ROUNDING = ("Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven")
 
 
-def read_observations(model: pm.Model, laws: Mapping[Variable, Law]) -> Observations:
-    """Imputed entries are parameters, not observations."""
+def read_observations(
+    model: pm.Model, laws: Mapping[Variable, Law], potentials: Sequence[Variable]
+) -> Observations:
+    """``potentials`` are those of the likelihood. Imputed entries are not observations."""
     arrays = constant_values([model.rvs_to_values[rv] for rv in model.observed_RVs])
     data = {rv: np.asarray(a, float) for rv, a in zip(model.observed_RVs, arrays, strict=True)}
     values = np.concatenate([[], *(array.ravel() for array in data.values())])
@@ -26,8 +28,17 @@ def read_observations(model: pm.Model, laws: Mapping[Variable, Law]) -> Observat
         sizes={rv.name: array.size for rv, array in data.items()},
         digest=digest(np.sort(values)),
         ordered_digest=digest(values),
+        potential_digests=_array_digests(model, potentials),
         n_discrete=sum(int(_on_atoms(laws[rv], array).sum()) for rv, array in data.items()),
     )
+
+
+def _array_digests(model: pm.Model, potentials: Sequence[Variable]) -> tuple[str, ...]:
+    """Nothing in a Potential tells the outcome from a predictor, so every array is a candidate."""
+    roots = (v for v in ancestors(potentials, model.basic_RVs) if v.owner is None)
+    arrays = [np.ravel(constant(root)) for root in roots if getattr(root.type, "ndim", 0)]
+    numbers = (a.astype(float) for a in arrays if a.dtype.kind in "biuf" and a.size > 1)
+    return tuple(sorted({digest(np.sort(array)) for array in numbers}))
 
 
 def digest(values: FloatArray) -> str:

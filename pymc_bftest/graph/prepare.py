@@ -115,7 +115,7 @@ def prepare(
         shared_improper=tuple(rv.name for rv in audit.shared),
         priors=priors_of(audit),
         likelihood=likelihood_of(audit),
-        observations=read_observations(model, audit.laws),
+        observations=read_observations(model, audit.laws, audit.likelihood_potentials),
         sampled=sampled,
     )
 

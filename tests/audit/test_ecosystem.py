@@ -138,6 +138,17 @@ def test_marginalising_hides_neither_a_car_nor_a_custom_density():
         evidence(extras.marginalize(model, ["z"]))
 
 
+def test_listed_distributions_of_pymc_extras_have_mass_one():
+    extras = pytest.importorskip("pymc_extras.distributions")
+    with pm.Model() as model:
+        extras.GenExtreme("x", mu=1, sigma=2, xi=0.1)
+    assert_right(evidence(model), 0)
+    with pm.Model() as model:
+        moves, start = np.array([[0.2, 0.8], [0.6, 0.4]]), pm.Categorical.dist([0.3, 0.7])
+        extras.DiscreteMarkovChain("x", P=moves, init_dist=start, steps=2)
+    assert_right(evidence(model), 0)
+
+
 @pytest.fixture(scope="module")
 def rows():
     rng = np.random.default_rng(1)

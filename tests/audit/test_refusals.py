@@ -67,6 +67,8 @@ REFUSALS = {
     "missing values in a predictor": lambda: pm.Normal(
         "x", pm.Normal("b") * np.array([1, np.nan]), observed=[0, 1]
     ),
+    "several times": lambda: pm.Normal("x", pm.Normal("b") * pm.Data("z", Y), observed=Y[:, None]),
+    "counts each value": lambda: pm.Normal("x", shape=3, observed=[1.0]),
     "sigma must be positive": lambda: pm.Normal("x", 0, -1),
     "mixture loses mass": lambda: pm.Mixture(
         "x", [0.5, 0.5], [pm.Normal.dist(0, pm.Normal("s", 1)), pm.Normal.dist()], observed=Y
@@ -178,3 +180,26 @@ def test_a_potential_cannot_tie_a_proper_prior_to_a_shared_one():
     )
     with pytest.raises(bft.ImproperPriorError, match="'jeffreys' ties"):
         evidence(model, **SHARED)
+
+
+def test_a_declared_density_is_trusted_only_if_it_cannot_be_shown_wrong():
+    def define(constant):
+        kernel = pm.CustomDist("x", logp=lambda value: -(value**2) / 2 - constant)
+        pm.Normal("y", kernel, observed=0.5)
+
+    right = evidence(build(lambda: define(np.log(2 * np.pi) / 2)), normalized=["x"])
+    assert_right(right, stats.norm.logpdf(0.5, 0, np.sqrt(2)))
+    with pytest.raises(bft.UnsupportedModelError, match=r"'x' is declared normalised.* 0\.9189"):
+        evidence(build(lambda: define(0)), normalized=["x"])
+
+
+def test_the_data_of_likelihood_potentials_are_compared():
+    def with_potential(data):
+        return build(lambda: pm.Potential("w", pm.logp(pm.Normal.dist(pm.Normal("mu")), data)))
+
+    declared = {"potentials": {"w": "likelihood"}, "random_seed": 1}
+    observed = build(lambda: pm.Normal("y", pm.Normal("mu"), observed=Y))
+    result = bft.bayes_factor(with_potential(Y), observed, **declared)
+    assert abs(result.log_bf) <= 4 * result.error + 1e-8
+    with pytest.raises(bft.DataMismatchError):
+        bft.bayes_factor(with_potential(Y), with_potential(Y[1:]), **declared)

@@ -1,3 +1,4 @@
+import pymc as pm
 import pytest
 
 import pymc_bftest as bft
@@ -48,3 +49,11 @@ def test_mass_that_rounds_to_a_bound_is_counted_or_refused():
 
 def test_a_sound_model_gets_no_correction():
     assert evidence(TRAPS["imputed"].build()).corrections == ()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ordered_unequal", "von_mises", "lkj_cholesky"])
+def test_answered_from_draws(name):
+    model = TRAPS[name].build()
+    idata = pm.sample(model=model, chains=2, cores=1, random_seed=1, progressbar=False)
+    assert_right(evidence(model, idata, method="bridge"), TRAPS[name].log_evidence)

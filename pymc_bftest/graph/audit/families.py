@@ -201,6 +201,10 @@ def family_of(op: Op) -> Family | None:
     return _BUILT_IN.get(kind.__name__) if kind.__module__.split(".")[0] in _PACKAGES else None
 
 
+def is_registered(op: Op) -> bool:
+    return type(op) in _REGISTERED
+
+
 def is_a(thing: object, *class_names: str) -> bool:
     """``isinstance`` by name, for classes that are private or in packages that may be absent."""
     return any(kind.__name__ in class_names for kind in type(thing).__mro__)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import log2
+from math import log2, prod
 
 import numpy as np
 import pymc as pm
@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_bftest.errors import ImproperPriorError, UnsupportedModelError
+from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.graph.audit import refusals
 from pymc_bftest.graph.audit.constants import missing_constants
 from pymc_bftest.graph.audit.declarations import Declarations
@@ -23,12 +24,17 @@ from pymc_bftest.graph.audit.restrictions import (
     transform_restriction,
 )
 from pymc_bftest.graph.audit.validity import Condition, has_missing_values, open_conditions
+from pymc_bftest.graph.audit.weighted_mass import integrated_mass
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.prior_draws import PriorSampler
+from pymc_bftest.graph.shapes import shape_of
+from pymc_bftest.graph.views import prior_only
 from pymc_bftest.results import Correction
 
 #: The search for invalid parameters: its first and largest number of draws, and its budget.
 FIRST_SEARCH, LARGEST_SEARCH, SEARCH_WORK = 16, 2**14, 1.5e7
+#: A declared density of up to this many values is integrated, and must be this close, in nats.
+LARGEST_CHECKED, MASS_TOLERANCE = 4, 1e-4
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Audit:
         self.prior_potentials = [
             p for p in model.potentials if declarations.potentials[p.name] == "prior"
         ]
+        self.likelihood_potentials = [p for p in model.potentials if p not in self.prior_potentials]
         for rv in model.observed_RVs:
             self._check_likelihood(rv, self.laws[rv])
         for rv in model.free_RVs:
@@ -116,9 +123,26 @@ class Audit:
         self, density: ModelDensity, rng: np.random.Generator, target_error: float
     ) -> list[Correction]:
         """What to add to the log integral of ``density``, once its circles are cut open."""
+        for rv in self.model.free_RVs:
+            if not _is_listed(self.laws[rv]) and rv not in self.shared:
+                self._check_declared_mass(rv, rng)
         restrictions = self.restrictions(density, rng)
         renormaliser = Renormaliser(density, self.images, self._constants, rng, target_error)
         return [*self._constants, *renormaliser.corrections(restrictions)]
+
+    def _check_declared_mass(self, rv: Variable, rng: np.random.Generator) -> None:
+        """Test the user's word where that is quick: a small variable with fixed parameters."""
+        law, image = self.laws[rv], self.images[rv]
+        fixed = not random_parents([parameter.value for parameter in law.parameters])
+        plain = image.ascending is None and not (image.circular or law.partial or law.marginalised)
+        if not (fixed and plain and prod(shape_of(rv)) <= LARGEST_CHECKED):
+            return
+        mass = integrated_mass(prior_only(self.model, [rv], []), [], rng, Goal(effort=0.1))
+        if mass is not None and abs(mass.log_value) > 5 * mass.error + MASS_TOLERANCE:
+            raise UnsupportedModelError(
+                f"'{rv.name}' is declared normalised, but the log of its density's integral, over "
+                f"the range of its transform, is {mass.log_value:.6g}. Subtract that from its logp."
+            )
 
     def restrictions(self, density: ModelDensity, rng: np.random.Generator) -> list[Restriction]:
         """Every factor on the proper priors, which draws made from the distributions alone lack."""

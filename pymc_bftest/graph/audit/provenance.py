@@ -7,7 +7,8 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DrawsError
-from pymc_bftest.graph.audit.families import is_a
+from pymc_bftest.graph.audit.families import is_a, is_registered
+from pymc_bftest.graph.audit.laws import read_law
 from pymc_bftest.graph.batched import constant_values
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import Draws, statistic
@@ -70,7 +71,9 @@ def _gaps(ours: FloatArray, stored: FloatArray | None, rows: np.ndarray) -> Floa
 
 def _only_nuts(density: ModelDensity, idata: xr.DataTree) -> bool:
     others = any(name in idata["sample_stats"].data_vars for name in OTHER_STEPS)
-    return not others and not any(block.discrete for block in density.blocks)
+    # This library's own priors bring their own step method.
+    parts = (part for block in density.blocks for part in read_law(block.rv).parts())
+    return not others and not any(p.discrete or is_registered(p.rv.owner.op) for p in parts)
 
 
 def _impossible(density: ModelDensity, points: FloatArray) -> str:

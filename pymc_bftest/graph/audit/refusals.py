@@ -9,7 +9,8 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.audit.families import LAW, is_a
-from pymc_bftest.graph.audit.laws import MIXTURES, Law, random_parents
+from pymc_bftest.graph.audit.laws import MIXTURES, Law, constant, random_parents
+from pymc_bftest.graph.shapes import shape_of
 
 #: Operations that take a density to a density. Clipping, rounding and the like make atoms.
 _SMOOTH = (
@@ -31,6 +32,9 @@ def check_evaluation(model: pm.Model, laws: dict[Variable, Law]) -> None:
         graphs[rv.name] = [*parameters, model.rvs_to_values[rv]]
     for name, inputs in graphs.items():
         _check_fixed(name, inputs, laws)
+    for rv, law in laws.items():
+        data = constant(model.rvs_to_values[rv]) if rv in model.observed_RVs else None
+        _check_not_broadcast(rv, law, rv.type.shape if data is None else data.shape)
     for rv in model.observed_RVs:
         if model.rvs_to_transforms[rv] is not None:
             raise UnsupportedModelError(
@@ -60,6 +64,20 @@ def _check_kind(rv: Variable, law: Law) -> None:
             f"'{rv.name}' is in {rv.type.dtype}, whose rounding can move a log evidence by more "
             'than its error. Build and sample the model with pytensor.config.floatX = "float64".'
         )
+
+
+def _check_not_broadcast(rv: Variable, law: Law, shape: tuple[int | None, ...]) -> None:
+    if 1 not in shape or law.family is None or law.components or law.partial:
+        return
+    scalar = law.rv.owner.op.ndim_supp == 0 and law.kind not in ("Categorical", "Interpolated")
+    for other in [rv, *(law.values.values() if scalar else ())]:
+        pairs = zip(reversed(shape), reversed(shape_of(other)), strict=False)
+        if any(own == 1 and wanted > 1 for own, wanted in pairs):
+            raise UnsupportedModelError(
+                f"'{rv.name}' has values of shape {shape} and a distribution of shape "
+                f"{shape_of(other)}, so PyMC counts each value several times. Make the shapes "
+                "agree; a column of shape (n, 1) usually needs .ravel()."
+            )
 
 
 def _parameters(law: Law) -> list[Variable]:

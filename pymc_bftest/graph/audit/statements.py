@@ -19,9 +19,9 @@ def priors_of(audit: Audit) -> dict[str, str]:
 
 def likelihood_of(audit: Audit) -> dict[str, str]:
     model, describer = audit.model, _describer(audit)
-    potentials = [p for p in model.potentials if p not in audit.prior_potentials]
     return {rv.name: describer.law(audit.laws[rv]) for rv in model.observed_RVs} | {
-        potential.name: _potential(describer, potential) for potential in potentials
+        potential.name: _potential(describer, potential)
+        for potential in audit.likelihood_potentials
     }
 
 
@@ -64,12 +64,11 @@ def notes_on(audit: Audit) -> Iterator[str]:
     for rv, image in audit.images.items():
         if image.circular:
             yield f"'{rv.name}' is circular, and is integrated over one turn."
-    for potential in audit.model.potentials:
-        if potential not in audit.prior_potentials:
-            yield (
-                f"The Potential '{potential.name}' is taken as a normalised likelihood. Its data "
-                "are not among the observations that are counted and compared between models."
-            )
+    for potential in audit.likelihood_potentials:
+        yield (
+            f"The Potential '{potential.name}' is taken as a normalised likelihood. Its data are "
+            "not counted among the observations."
+        )
 
 
 def _has_default_start(law: Law) -> bool:
