@@ -83,6 +83,7 @@ class _Search:
         self.centre, self.root = start.centre.copy(), start.root.copy()
         self.last_centre = start.centre.copy()
         self.last_value = np.full(start.centre.shape[:2], -np.inf)
+        self.promise = np.zeros(start.centre.shape[:2])  # the least gain that justifies a move
         self.radius = np.full(start.centre.shape[:2], FIRST_RADIUS)
         self.done = np.zeros(start.centre.shape[:2], dtype=bool)
 
@@ -100,7 +101,7 @@ class _Search:
             move[broken] = stencil(size)[values.argmax(axis=1)[broken]]
             reshape[broken] = np.eye(size) * np.where(blind[broken], 3.0, 0.3)[:, None, None]
         # The wide differences do not aim at the exact mode, so a small loss is no overshoot.
-        overshot = ~done & (value < last_value - 1)
+        overshot = ~done & (value < last_value + self.promise[rows] - 1)
         taken = ~done & ~overshot
 
         retreat = np.where(overshot[..., None], 0.75 * last_centre + 0.25 * centre, centre)
@@ -110,7 +111,10 @@ class _Search:
         self.root[rows] = np.where(taken[..., None, None], reshaped, root)
         self.last_centre[rows] = np.where(taken[..., None], centre, last_centre)
         self.last_value[rows] = np.where(taken, value, last_value)
-        widened = np.maximum(radius, 3 * np.sqrt(np.einsum("...i,...i", move, move)))
+        length = np.sqrt(np.einsum("...i,...i", move, move))
+        promise = np.where((length > 2) & ~broken, length * (values.max(axis=1) - value) / 10, 0.0)
+        self.promise[rows] = np.where(taken, promise, self.promise[rows] / 4)
+        widened = np.maximum(radius, 3 * length)
         self.radius[rows] = np.where(overshot, np.maximum(radius / 4, 1.0), widened)
         self.done[rows] = done | taken & (close & ~broken | blind & (step >= BLIND_STEPS))
 

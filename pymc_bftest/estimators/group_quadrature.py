@@ -68,7 +68,7 @@ class _Marginal:
     @property
     def cost(self) -> float:
         size = self.hierarchy.size
-        return self.hierarchy.work(len(rule(size, self.level).nodes) + 3 * len(stencil(size)))
+        return self.hierarchy.work(len(rule(size, self.level).nodes) + 2 * len(stencil(size)))
 
     def _chunk(self, points: FloatArray) -> FloatArray:
         shared, density = self.hierarchy.condition(points)
@@ -179,7 +179,7 @@ def _choose_rule(
         if chosen.cost > MAX_COST or not usable.any():
             return None
         error = 2 * np.abs(totals[1:, usable] - totals[0, usable]).max(axis=0).mean()
-        wanted = min(tolerance, FINE_TOLERANCE * max(1.0, chosen.cost / CHEAP) ** 1.5)
+        wanted = min(tolerance, _needed(hierarchy.dim, chosen.cost))
         if finer == levels - 1:
             wanted = min(tolerance, max(wanted, 1e-3))
         if not error <= wanted:
@@ -195,6 +195,12 @@ def _choose_rule(
     return None
 
 
+def _needed(dim: int, cost: float) -> float:
+    """An error well below what the integral over the shared parameters can reach at this cost."""
+    by_quadrature = FINE_TOLERANCE * max(1.0, cost / CHEAP) ** 2
+    return by_quadrature if dim <= 4 else max(by_quadrature, 1e-3 * cost / CHEAP)
+
+
 def _other_modes(
     density: GroupDensity, frames: Frames, guesses: FloatArray, rng: np.random.Generator
 ) -> list[tuple[Frames, np.ndarray]]:
@@ -202,10 +208,15 @@ def _other_modes(
     direction = np.einsum("...ij,...j->...i", frames.root, rng.normal(size=frames.centre.shape))
     direction /= frames.distance(frames.centre + direction)[..., None]
     starts = [*guesses, -frames.centre, *(frames.centre + k * direction for k in (-20, -6, 6, 20))]
-    rivals = []
+
+    def log_mass(frame: Frames) -> FloatArray:
+        peak = density(np.arange(len(frame.centre)), frame.centre[:, None])[:, 0]
+        return peak + frame.log_volume()
+
+    rivals, negligible = [], log_mass(frames) - 30
     for start in starts:
         found = settle(density, Frames(start, frames.root))
-        elsewhere = frames.distance(found.centre) > 2
+        elsewhere = (frames.distance(found.centre) > 2) & (log_mass(found) > negligible)
         if elsewhere.any():
             rivals.append((found, elsewhere))
     return rivals
