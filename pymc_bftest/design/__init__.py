@@ -1,0 +1,5 @@
+"""Planning a study, checking a test, and the sensitivity of a result to its prior."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

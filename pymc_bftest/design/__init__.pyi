@@ -1,0 +1,15 @@
+from .analysis import design_analysis as design_analysis
+from .analysis_result import DesignAnalysis as DesignAnalysis
+from .calibration import calibrate as calibrate
+from .calibration_result import Calibration as Calibration
+from .default_tests import CorrelationTest as CorrelationTest
+from .default_tests import ProportionTest as ProportionTest
+from .default_tests import TTest as TTest
+from .default_tests import ZTest as ZTest
+from .model_pair import ModelPair as ModelPair
+from .monitoring import RunningBayesFactor as RunningBayesFactor
+from .monitoring import running_bayes_factor as running_bayes_factor
+from .rates import Rate as Rate
+from .sensitivity_analysis import sensitivity as sensitivity
+from .sensitivity_curve import Sensitivity as Sensitivity
+from .variable_selection import VariableSelection as VariableSelection

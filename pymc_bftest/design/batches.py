@@ -1,0 +1,183 @@
+"""Runs batches of simulations through joblib, and keeps the finished ones on disk."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from pymc_bftest.arguments import RandomSeed, as_generator
+from pymc_bftest.design.studies import Batch, Outcomes, Study
+from pymc_bftest.errors import DiagnosticError, InputError
+from pymc_bftest.progress import progress
+
+MANIFEST = "run.json"
+LISTED_REASONS = 10
+
+type Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    """``count`` simulations of one study. Series with different streams are independent."""
+
+    study: Study
+    looks: tuple[int, ...]
+    count: int
+    stream: int = 0
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    def batches(self, entropy: int) -> list[Batch]:
+        step = self.study.batch_size(self.count)
+        return [
+            Batch(
+                looks=self.looks,
+                start=start,
+                stop=min(start + step, self.count),
+                entropy=entropy,
+                stream=self.stream,
+                bounds=self.bounds,
+            )
+            for start in range(0, self.count, step)
+        ]
+
+
+class Run:
+    """One call's simulations. ``identity`` is what a resumed call must have in common with it."""
+
+    def __init__(
+        self,
+        identity: Mapping[str, Any],
+        *,
+        random_seed: RandomSeed,
+        cores: int | None,
+        checkpoint: Folder | None,
+        progressbar: bool,
+    ) -> None:
+        if cores is not None and (not isinstance(cores, int | np.integer) or cores == 0):
+            raise InputError(f"cores must be a number of processes, or -1 for all, not {cores!r}.")
+        self._cores, self._progressbar = cores, progressbar
+        self.entropy = int(as_generator(random_seed).integers(2**63))
+        self._saved = None
+        if checkpoint is not None:
+            self._saved = Checkpoint(checkpoint, identity, self.entropy, random_seed is not None)
+            self.entropy = self._saved.entropy
+
+    def generator(self) -> np.random.Generator:
+        """For whatever is random outside the batches."""
+        return np.random.default_rng([self.entropy, 2**32 - 1])
+
+    def simulate(self, every: Sequence[Series]) -> list[Outcomes]:
+        parts = [series.batches(self.entropy) for series in every]
+        work = [(s.study, batch) for s, own in zip(every, parts, strict=True) for batch in own]
+        done = self._saved.load(work) if self._saved else {}
+        calls = [joblib.delayed(_run)(study, batch) for study, batch in work if batch not in done]
+        total = sum(series.count for series in every)
+        with progress("Simulations", total, enabled=self._progressbar) as advance:
+            advance(sum(batch.size for batch in done))
+            parallel = joblib.Parallel(self._cores, return_as="generator_unordered", batch_size=1)
+            for batch, outcomes in parallel(calls):
+                done[batch] = outcomes
+                if self._saved:
+                    self._saved.save(batch, outcomes)
+                advance(batch.size)
+        if all(all(outcomes.failures) for outcomes in done.values()):
+            first = done[work[0][1]].failures[0]
+            raise DiagnosticError(
+                f"All {total:,} simulations failed. The first did so with {first}"
+            )
+        return [Outcomes.joined([done[batch] for batch in own]) for own in parts]
+
+
+def _run(study: Study, batch: Batch) -> tuple[Batch, Outcomes]:
+    return batch, study.run(batch)
+
+
+def failure_table(every: Sequence[Outcomes]) -> pd.DataFrame:
+    """The commonest reasons, and one row for the rest."""
+    counts = pd.Series(
+        [r for each in every for r in each.failures if r], dtype=object
+    ).value_counts()
+    rows = list(counts.head(LISTED_REASONS).items())
+    if rest := counts.iloc[LISTED_REASONS:].sum():
+        rows.append(("Other reasons", rest))
+    return pd.DataFrame(rows, columns=["reason", "count"]).astype({"count": int})
+
+
+class Checkpoint:
+    """A folder with one file for each finished batch. Only the calling process writes to it."""
+
+    def __init__(
+        self, folder: Folder, identity: Mapping[str, Any], entropy: int, seeded: bool
+    ) -> None:
+        wanted = json.loads(json.dumps({**identity, "random_seed": entropy}))
+        try:
+            self._folder = Path(folder).expanduser()
+            self._folder.mkdir(parents=True, exist_ok=True)
+            manifest = self._folder / MANIFEST
+            if not manifest.exists():
+                _write_whole(manifest, lambda file: file.write(json.dumps(wanted).encode()))
+            found = dict(json.loads(manifest.read_text()))
+        except (OSError, TypeError, ValueError) as error:
+            raise InputError(
+                f"checkpoint must be a folder of its own that can be written to ({error})."
+            ) from error
+        # Without a seed, the run goes on with the one that it began with.
+        names = [name for name in wanted if seeded or name != "random_seed"]
+        if changed := [name for name in names if found.get(name) != wanted[name]]:
+            raise self._other_run(f"it differs in {', '.join(changed)}")
+        self.entropy: int = found["random_seed"]
+
+    def load(self, work: Sequence[tuple[Study, Batch]]) -> dict[Batch, Outcomes]:
+        """The finished batches. No description captures a function, so one batch is run again."""
+        saved = [(study, batch) for study, batch in work if self._path(batch).exists()]
+        done = {batch: self._read(batch) for _, batch in saved}
+        for study, batch in saved[-1:]:
+            if not _agree(done[batch], study.run(batch)):
+                raise self._other_run(
+                    "repeating some of its simulations gives other Bayes factors, so the test or "
+                    "the data have changed, or random numbers come from outside the given rng"
+                )
+        return done
+
+    def save(self, batch: Batch, outcomes: Outcomes) -> None:
+        arrays: dict[str, Any] = {"failures": json.dumps(outcomes.failures), **outcomes.figures}
+        _write_whole(self._path(batch), lambda file: np.savez(file, **arrays))
+
+    def _read(self, batch: Batch) -> Outcomes:
+        with np.load(self._path(batch)) as file:
+            arrays = dict(file)
+        return Outcomes(failures=json.loads(str(arrays.pop("failures"))), figures=arrays)
+
+    def _path(self, batch: Batch) -> Path:
+        return self._folder / f"batch-{batch.name}.npz"
+
+    def _other_run(self, cause: str) -> InputError:
+        return InputError(
+            f"The checkpoint '{self._folder}' belongs to another run: {cause}. Repeat the "
+            "original call, or give a new folder."
+        )
+
+
+def _write_whole(path: Path, write: Any) -> None:
+    """A kill at any moment leaves either the whole file or none."""
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        write(file)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _agree(old: Outcomes, new: Outcomes) -> bool:
+    """To within the Bayes factors' own errors, since a test may have its own random numbers."""
+    before, after = old.figures["log_bf"], new.figures["log_bf"]
+    both = ~np.isnan(before) & ~np.isnan(after)
+    allowed = 6 * np.hypot(old.figures["error"], new.figures["error"])[both] + 1e-8
+    close = np.isclose(before[both], after[both], rtol=1e-8, atol=np.nan_to_num(allowed))
+    return bool(close.all()) and bool(both.any() or all(old.failures) == all(new.failures))

@@ -1,0 +1,138 @@
+"""The outcome of a calibration check."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import special, stats
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.design import wording
+from pymc_bftest.results import Hypothesis, Result
+from pymc_bftest.results.rendering import Block, Heading
+
+BINS = 10
+#: A check that would miss a Bayes factor this many times too large, more often than not, shows little.
+GROSS_FACTOR = 2
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Calibration(Result):
+    """Whether stated posterior probabilities match how often they come true, from `calibrate`.
+
+    Attributes
+    ----------
+    log_bf : ndarray
+        One for each simulation; NaN where it failed. ``failures`` says why.
+    from_alternative : ndarray of bool
+        Which data sets the alternative made.
+    p_values : dict
+        Of the tests for a ``"shift"`` of the log Bayes factor, a ``"stretch"``, and any ``"shape"``.
+    shift, shift_error : float
+        By how much the log Bayes factor is too high, if by a constant, and its standard error.
+
+    Examples
+    --------
+    >>> def doubled(x):
+    ...     return 2 * bft.ztest(x.mean(), x.size**-0.5).bf
+    >>> def effect(rng, n):
+    ...     return rng.normal(rng.normal(), 1, n)
+    >>> def no_effect(rng, n):
+    ...     return rng.normal(0, 1, n)
+    >>> check = bft.calibrate(test=doubled, simulate=(effect, no_effect), n=5, random_seed=1)
+    >>> check.verdict, bool(abs(check.shift - np.log(2)) < 3 * check.shift_error)
+    ('miscalibrated', True)
+    """
+
+    group: ClassVar[str] = "calibration"
+
+    title: str
+    alternative: Hypothesis
+    null: Hypothesis
+    n: int | None
+    log_bf: FloatArray
+    from_alternative: NDArray[np.bool_]
+    p_values: dict[str, float]
+    level: float
+    shift: float
+    shift_error: float
+    numerical_error: float
+    failures: pd.DataFrame
+    random_seed: int | None = None
+
+    @property
+    def p_value(self) -> float:
+        """The smallest of ``p_values``, corrected for their number."""
+        return min(1.0, len(self.p_values) * min(self.p_values.values()))
+
+    @property
+    def detectable_shift(self) -> float:
+        """The error in the log Bayes factor that this check would catch half the time."""
+        return float(stats.norm.isf(self.level / len(self.p_values) / 2) * self.shift_error)
+
+    @property
+    def verdict(self) -> str:
+        """ "miscalibrated"; else "calibrated", or "inconclusive" if a factor of 2 could hide."""
+        if self.p_value <= self.level:
+            return "miscalibrated"
+        return "calibrated" if self.detectable_shift <= math.log(GROSS_FACTOR) else "inconclusive"
+
+    @property
+    def passed(self) -> bool:
+        """Whether the verdict is "calibrated"."""
+        return self.verdict == "calibrated"
+
+    @property
+    def n_failed(self) -> int:
+        return int(self.failures["count"].sum())
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each tenth of the alternative's posterior probability that occurred.
+
+        ``predicted`` is the mean probability, and ``observed`` the share of the ``count`` data sets
+        that the alternative made. Under calibration it lies from ``lower`` to ``upper`` in at least
+        95% of rows.
+        """
+        done = ~np.isnan(self.log_bf)
+        stated = special.expit(self.log_bf[done])
+        draws = pd.DataFrame({"predicted": stated, "observed": self.from_alternative[done]})
+        bins = draws.groupby(np.minimum((stated * BINS).astype(int), BINS - 1))
+        table = bins.mean().assign(count=bins.size())[["count", "predicted", "observed"]]
+        band = stats.binom.interval(0.95, table["count"], table["predicted"])
+        table = table.assign(lower=band[0] / table["count"], upper=band[1] / table["count"])
+        return table.rename(index=lambda i: f"{i / BINS:g} to {(i + 1) / BINS:g}").rename_axis(
+            "bin"
+        )
+
+    def _overview(self) -> list[Block]:
+        size = "" if self.n is None else f" at n = {self.n:,}"
+        reading = {
+            "calibrated": "The stated probabilities match how often they came true.",
+            "miscalibrated": "The Bayes factor is not right for data from these priors.",
+            "inconclusive": (
+                f"No fault was seen, but a factor of {GROSS_FACTOR} could have gone unseen. Raise "
+                "n_sims, or use a smaller sample, which leaves more doubt to test."
+            ),
+        }[self.verdict]
+        return [
+            Heading(f"Calibration of {self.title}{size}: {self.verdict}"),
+            f"{reading} From {len(self.log_bf):,} simulations, p = {self.p_value:.2g} (level "
+            f"{self.level:g}).",
+            f"Estimated constant error of the log Bayes factor: {self.shift:+.2f} (standard error "
+            f"{self.shift_error:.2g}).",
+            self.summary(),
+            *wording.failures(self.failures, "The verdict is on the others only."),
+        ]
+
+    def _particulars(self) -> list[Block]:
+        tests = ", ".join(f"{name} {p:.2g}" for name, p in self.p_values.items())
+        return [
+            *wording.hypotheses(self.alternative, self.null),
+            *wording.computation(self.numerical_error, self.random_seed),
+            "Each data set came from one hypothesis's prior, at even odds. The residuals were ranked "
+            "among those of labels drawn from the stated probabilities, with a Bonferroni correction "
+            f"over three statistics (p-values: {tests}).",
+        ]

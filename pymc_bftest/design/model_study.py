@@ -1,0 +1,240 @@
+"""Simulates the Bayes factor between two models, which are read once and then given new data."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_bftest.comparison.fits import _named, _own_options, _same_improper_priors
+from pymc_bftest.comparison.marginal_likelihood import Job, Options
+from pymc_bftest.design.callables import name_of, read_bayes_factor
+from pymc_bftest.design.model_rates import project, rate_between, replicates_for
+from pymc_bftest.design.rates import Theory
+from pymc_bftest.design.studies import Batch, OneAtATime, Outcomes, Study
+from pymc_bftest.errors import (
+    BFTestError,
+    DataMismatchError,
+    DiagnosticError,
+    InputError,
+    UnsupportedModelError,
+)
+from pymc_bftest.graph.audit.model_audit import Audit
+from pymc_bftest.graph.audit.statements import likelihood_of, priors_of
+from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.forward import (
+    Data,
+    Simulator,
+    effective,
+    observed_data,
+    observing,
+    refill,
+    require_plain_data,
+)
+from pymc_bftest.graph.prepare import Declarations
+from pymc_bftest.graph.replicates import is_start_of, leading
+from pymc_bftest.results import Evidence, Hypothesis
+from pymc_bftest.results.checks import failures
+
+SIDES = ("alternative", "null")
+#: Reading the models again costs about as much as three data sets, so a batch holds far more.
+BATCH_SIZE = 50
+
+
+@dataclass(frozen=True)
+class Source:
+    """The model that makes the data, and the values at which some of its variables are held."""
+
+    model: pm.Model
+    given: dict[str, Any]
+
+
+class ModelStudy(Study):
+    """``models`` and ``sources`` are by sample size."""
+
+    def __init__(
+        self,
+        models: Mapping[int, tuple[pm.Model, pm.Model]],
+        sources: Mapping[int, Source],
+        options: Options,
+        test: Callable[[Any], Any] | None,
+        *,
+        regime: str,
+        true_side: str | None,
+        truth: str,
+        sequential: bool,
+    ) -> None:
+        self.models, self.sources, self.test, self._regime = models, sources, test, regime
+        self.true_side, self._smallest, self._largest = true_side, min(models), max(models)
+        self._options, pair = options, models[self._largest]
+        self.options = list(_own_options(dict(zip(SIDES, pair, strict=True)), options).values())
+        how = f'method="{options.method}"' if test is None else f"the function {name_of(test)}"
+        self.title = f"a pair of models, by {how}"
+        self.alternative, self.null = self._hypotheses(self._largest)
+        for n in models:
+            _require_same_observations(*models[n], sources[n].model)
+        simulator = self.simulator(sources[self._largest])
+        drawn = f"; {', '.join(simulator.drawn)} drawn from the prior" if simulator.drawn else ""
+        self.truth = truth + drawn
+        if sequential:
+            self._require_one_study(simulator(np.random.default_rng(0))[1])
+
+    def batch_size(self, n_sims: int) -> int:
+        return BATCH_SIZE
+
+    def run(self, batch: Batch) -> Outcomes:
+        return _Worker(self, batch.looks[-1]).run(batch)
+
+    def simulator(self, source: Source) -> Simulator:
+        audit = self._audit(source.model)
+        require_plain_data(audit)
+        return Simulator(audit, source.given)
+
+    def _audit(self, model: pm.Model) -> Audit:
+        def own(names: Any) -> list[str]:
+            return [
+                k for k in ([names] if isinstance(names, str) else names) if k in model.named_vars
+            ]
+
+        options = self._options
+        declarations = Declarations(
+            potentials={name: options.potentials[name] for name in own(options.potentials)},
+            normalized=own(options.normalized),
+            shared_improper=own(options.shared_improper),
+        )
+        return Audit(model, declarations)
+
+    def _hypotheses(self, n: int) -> list[Hypothesis]:
+        audits = {s: _named(s, self._audit, m) for s, m in zip(SIDES, self.models[n], strict=True)}
+        described = {}
+        for side, audit in audits.items():
+            _named(side, require_plain_data, audit)
+            described[side] = _Priors(priors_of(audit), [rv.name for rv in audit.shared])
+        self.notes = tuple(_same_improper_priors(described))
+        return [
+            Hypothesis(name=side, priors=described[side].priors | likelihood_of(audit))
+            for side, audit in audits.items()
+        ]
+
+    def _require_one_study(self, data: Data) -> None:
+        for n, pair in self.models.items():
+            for side, small, large in zip(SIDES, pair, self.models[self._largest], strict=True):
+                if not is_start_of(small, large, data):
+                    raise InputError(
+                        f"The {side} at n = {n:,} is not the first part of the one at n = "
+                        f"{self._largest:,}, so they are not one growing study. Make the "
+                        "predictors once, for the largest n, and give each model their first rows."
+                    )
+
+    def theory(self, rng: np.random.Generator) -> Theory:
+        try:
+            return self._theory(rng)
+        except BFTestError as obstacle:
+            return Theory.unknown(self._regime, str(obstacle).rstrip("."))
+
+    def _theory(self, rng: np.random.Generator) -> Theory:
+        n, pair, source = self._largest, self.models[self._largest], self.sources[self._largest]
+        earlier = self.sources[self._smallest]
+        latent = [_growing(*both) for both in zip(self.models[self._smallest], pair, strict=True)]
+        for small, large, names in zip(self.models[self._smallest], pair, latent, strict=True):
+            before, after = priors_of(self._audit(small)), priors_of(self._audit(large))
+            if changed := [k for k in after if k not in names and before.get(k) != after[k]]:
+                raise UnsupportedModelError(f"the prior of '{changed[0]}' changes with n")
+        if self._regime == "local":  # in the limit the null is true
+            shared = {k: value for k, value in source.given.items() if k in pair[1].named_vars}
+            earlier, source = (
+                Source(self.models[self._smallest][1], shared),
+                Source(pair[1], shared),
+            )
+        growing = _growing(earlier.model, source.model)
+        if any(not np.array_equal(x, earlier.given[k]) for k, x in source.given.items()):
+            raise UnsupportedModelError("the truth changes with n")
+        parameters, data = self.simulator(source)(rng)
+        drawn = {name: value for name, value in parameters.items() if name not in growing}
+        varies = UnsupportedModelError(
+            f"it depends on {', '.join(drawn)}, which truth does not set"
+        )
+        if drawn and self._regime == "fixed":
+            raise varies
+        draw = self.simulator(replace(source, given=effective(source.model, source.given | drawn)))
+        sizes = [b.size for b in ModelDensity(pair[0]).blocks if b.name not in latent[0]]
+        count = replicates_for(sum(x.size for x in data.values()), sum(sizes), latent=any(latent))
+        datasets = [draw(rng)[1] for _ in range(count)]
+        above, below = (project(m, datasets, k, rng) for m, k in zip(pair, latent, strict=True))
+        theory = rate_between(above, below, n)
+        if drawn and theory.against == "n":
+            raise varies
+        return theory
+
+
+@dataclass(frozen=True)
+class _Priors:
+    priors: dict[str, str]
+    shared_improper: list[str]
+
+
+def _growing(small: pm.Model, large: pm.Model) -> list[str]:
+    """The variables whose number grows with n. They are latent effects, not parameters."""
+    before = {block.name: block.shape for block in ModelDensity(small).blocks}
+    return [b.name for b in ModelDensity(large).blocks if before.get(b.name) != b.shape]
+
+
+def _require_same_observations(alternative: pm.Model, *others: pm.Model) -> None:
+    def layout(model: pm.Model) -> dict[str, str]:
+        kinds = {rv.name: "float" in rv.type.dtype for rv in model.observed_RVs}
+        return {
+            name: f"{'continuous' if kinds[name] else 'discrete'}, of shape {values.shape}"
+            for name, values in observed_data(model).items()
+        }
+
+    for role, other in zip(("null", "truth"), others, strict=True):
+        if layout(other) != layout(alternative):
+            raise DataMismatchError(
+                f"The alternative observes {layout(alternative)} and the {role} {layout(other)}. "
+                "Give them observed variables of the same names, shapes and kinds."
+            )
+
+
+class _Worker(OneAtATime):
+    """One batch's own copies, so that batches can share a process."""
+
+    def __init__(self, study: ModelStudy, largest: int) -> None:
+        self._study, self._draw = study, study.simulator(study.sources[largest])
+        self._shapes: dict[int, dict[str, tuple[int, ...]]] = {}
+        self._jobs: dict[int, list[_RepeatedJob]] = {}
+
+    def simulate(self, rng: np.random.Generator, n: int) -> Data:
+        return self._draw(rng)[1]
+
+    def analyse(self, data: Data, n: int, rng: np.random.Generator) -> dict[str, float]:
+        study = self._study
+        if n not in self._shapes:
+            self._shapes[n] = {k: x.shape for k, x in observed_data(study.models[n][0]).items()}
+        seen = {name: leading(data[name], shape) for name, shape in self._shapes[n].items()}
+        if study.test is not None:
+            return read_bayes_factor(study.test(seen))
+        if n not in self._jobs:
+            pairs = zip(study.models[n], study.options, strict=True)
+            self._jobs[n] = [_RepeatedJob(observing(m, seen), None, o, 0) for m, o in pairs]
+        top, bottom = (job.run_on(seen, rng) for job in self._jobs[n])
+        if failed := failures((*top.checks, *bottom.checks)):
+            raise DiagnosticError(failed)
+        return {
+            "log_bf": top.log_evidence - bottom.log_evidence,
+            "error": math.hypot(top.error, bottom.error),
+        }
+
+
+class _RepeatedJob(Job):
+    def run_on(self, data: Data, rng: np.random.Generator) -> Evidence:
+        prepared = self.prepared
+        refill(prepared.model, data)
+        if prepared.corrections or prepared.density is not prepared.sampled:
+            # What the audit changed can depend on the data, or have an error of its own.
+            return Job(prepared.model, None, self._options, rng).run()
+        density = prepared.density.with_terms(prepared.density.terms)  # it reads the data anew
+        self.prepared = replace(prepared, density=density, sampled=density)
+        self._rng, self._idata = rng, None
+        return self.run()
