@@ -25,7 +25,7 @@ from pymc_bftest.estimators.chains import (
 from pymc_bftest.graph.audit.laws import constant
 from pymc_bftest.graph.bambi import is_bambi_model, pymc_model_of
 from pymc_bftest.graph.density import Block
-from pymc_bftest.graph.draws import _values, as_tree, statistic
+from pymc_bftest.graph.draws import as_tree, statistic, stored_values
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.results import Check, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE
@@ -72,15 +72,18 @@ def inclusion(
     whole_number("n_models", n_models)
     idata, model = as_tree(idata), _model(model)
     variables = _chosen(model, var_names)
-    read = [_read(model, variable, idata["posterior"]) for variable in variables]
+    posterior = idata.children["posterior"].to_dataset()
+    read = [_read(model, variable, posterior) for variable in variables]
     included, values, null = (np.concatenate(part, axis=-1) for part in zip(*read, strict=True))
-    index = pd.Index([label for v in variables for label in _labels(model, v.name, v.groups.shape)])
+    index = pd.Index(
+        [label for v in variables for label in element_labels(model, v.name, v.groups.shape)]
+    )
 
     # Elements of a group share an indicator, so each is analysed once.
     offsets = np.cumsum([0, *(variable.n_groups for variable in variables)])
     group = np.concatenate([v.groups.ravel() + o for v, o in zip(variables, offsets, strict=False)])
     indicators = included[..., np.unique(group, return_index=True)[1]]
-    terms = [label for variable in variables for label in _group_labels(model, variable)]
+    terms = [label for variable in variables for label in group_labels(model, variable)]
     priors = [prior_inclusion(model, variable) for variable in variables]
     table = _probabilities(indicators, *(np.concatenate(p) for p in zip(*priors, strict=True)))
 
@@ -124,7 +127,7 @@ def _chosen(model: pm.Model, var_names: Any) -> list[SpikeAndSlabVariable]:
 
 
 def _read(
-    model: pm.Model, variable: SpikeAndSlabVariable, posterior: xr.DataTree
+    model: pm.Model, variable: SpikeAndSlabVariable, posterior: xr.Dataset
 ) -> tuple[NDArray[np.bool_], FloatArray, FloatArray]:
     """Whether each element is included and its value, as (chain, draw, element), and its null."""
     shape, null = variable.groups.shape, constant(variable.null)
@@ -155,7 +158,7 @@ def _stored(
     variable: SpikeAndSlabVariable,
     name: str,
     shape: tuple[int, ...],
-    posterior: xr.DataTree,
+    posterior: xr.Dataset,
 ) -> Any:
     if name not in posterior:
         raise DrawsError(
@@ -163,22 +166,22 @@ def _stored(
             "out: sample again with it."
         )
     block = Block(name, variable.slab, variable.slab, shape, slice(0), discrete=False)
-    values = _values(model, block, posterior[name])
+    values = stored_values(model, block, posterior[name])
     return values.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
 
 
-def _labels(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[str]:
+def element_labels(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[str]:
     dims = model.named_vars_to_dims.get(name) or (None,) * len(shape)
     axes = [model.coords.get(dim) or range(n) for dim, n in zip(dims, shape, strict=True)]
     cells = (", ".join(map(str, cell)) for cell in itertools.product(*axes))
     return [f"{name}[{cell}]" for cell in cells] if shape else [name]
 
 
-def _group_labels(model: pm.Model, variable: SpikeAndSlabVariable) -> list[str]:
+def group_labels(model: pm.Model, variable: SpikeAndSlabVariable) -> list[str]:
     dim = f"{variable.name}_group"
     if model.named_vars_to_dims.get(variable.indicator.name) == (dim,):
         return [f"{variable.name}[{label}]" for label in model.coords[dim]]
-    return _labels(model, variable.name, variable.groups.shape)
+    return element_labels(model, variable.name, variable.groups.shape)
 
 
 def _probabilities(

@@ -6,7 +6,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.truncated import TruncatedRV
-from pymc.pytensorf import resolve_shapes
 from pytensor.compile import Mode
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.traversal import ancestors, graph_inputs
@@ -16,6 +15,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.distributions.atom_ops import IndicatorRV, SubsetRV
 from pymc_bftest.distributions.nonlocal_ops import NonlocalRV
+from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.model_priors import log_choose
 
 #: Evaluates a small graph at once, with no compilation.
@@ -98,7 +98,7 @@ def spike_and_slab_variables(model: pm.Model) -> list[SpikeAndSlabVariable]:
 
 def _described(name: str, variable: Tensor, indicator: Tensor) -> SpikeAndSlabVariable:
     included, slab, null = variable.owner.inputs
-    shape = fixed_shape(indicator)
+    shape = shape_of(indicator)
     groups = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     if included is not indicator:
         groups = included.owner.inputs[1].eval(mode=INTERPRETED)
@@ -169,14 +169,6 @@ def lone_indicators(model: pm.Model) -> list[Tensor]:
     """Indicators that ``pm.do`` or ``pm.observe`` has parted from their slab: plain binaries."""
     paired = {variable.indicator for variable in spike_and_slab_variables(model)}
     return [rv for rv in model.free_RVs if is_indicator(rv) and rv not in paired]
-
-
-def fixed_shape(variable: Tensor) -> tuple[int, ...]:
-    """The shape, given the model's present data."""
-    if None not in variable.type.shape:
-        return variable.type.shape
-    shape = pt.stack(resolve_shapes(tuple(variable.shape)))
-    return tuple(shape.eval(mode=INTERPRETED).tolist())
 
 
 def _always(condition: Tensor) -> bool:

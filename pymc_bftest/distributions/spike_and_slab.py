@@ -16,8 +16,8 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_bftest.arguments import IntArray
 from pymc_bftest.distributions.atom_ops import SpikeAndSlabRV, SubsetRV, independent_indicators
 from pymc_bftest.distributions.nonlocal_priors import as_parameter
-from pymc_bftest.distributions.reading import fixed_shape
 from pymc_bftest.errors import ImproperPriorError, InputError
+from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.model_priors import ModelPrior
 
 
@@ -85,7 +85,7 @@ class SpikeAndSlab(Distribution):
             per_element = prob if groups is None else pt.zeros(np.shape(groups))
             shape = pt.broadcast_shape(slab, null, 0 if per_element is None else per_element)
         slab = change_dist_size(slab, shape)
-        _check_fit(name, "null", null, fixed_shape(slab))
+        _check_fit(name, "null", null, shape_of(slab))
 
         index, indicator_dims = _grouping(model, name, groups, slab, dims, flat=prob is None)
         indicator_shape = slab.shape if index is None else (int(index.max()) + 1,)
@@ -121,7 +121,8 @@ def _check_slab(name: str, slab: Any) -> None:
         check_dist_not_registered(slab)
     except ValueError as error:
         raise InputError(
-            f"The slab of '{name}' is the model's variable '{slab.name}'. Pass a .dist(), {example}."
+            f"The slab of '{name}' is the model's variable '{slab.name}'. Pass a .dist(), "
+            f"{example}."
         ) from error
     named = [variable for variable in ancestors([slab]) if variable.name and variable is not slab]
     parts = [part.owner.op for part in ancestors([slab], named) if part.owner and not part.name]
@@ -146,7 +147,7 @@ def _probability(value: Any) -> Tensor:
 
 
 def _check_fit(name: str, argument: str, value: Tensor, shape: tuple[int, ...]) -> None:
-    given = fixed_shape(value)
+    given = shape_of(value)
     pairs = zip(given[::-1], shape[::-1], strict=False)
     if len(given) > len(shape) or any(length not in (1, wanted) for length, wanted in pairs):
         raise InputError(
@@ -159,7 +160,7 @@ def _grouping(
     model: pm.Model, name: str, groups: Any, slab: Tensor, dims: Any, *, flat: bool
 ) -> tuple[IntArray | None, Any]:
     """Each element's place in a vector of indicators, or None if the shapes agree; their dims."""
-    shape = fixed_shape(slab)
+    shape = shape_of(slab)
     if groups is None:
         if flat and len(shape) != 1:
             return np.arange(np.prod(shape, dtype=int)).reshape(shape), None
@@ -175,7 +176,7 @@ def _grouping(
 
 
 def _indicators(name: str, prior: Any, prob: Tensor | None, shape: Any) -> Tensor:
-    counts = fixed_shape(pt.zeros(shape))
+    counts = shape_of(pt.zeros(shape))
     if prob is None:
         log_prior = pt.constant(prior.log_size_prior(*counts), name=prior.describe(*counts))
         if (np.diff(np.flatnonzero(log_prior.data > -np.inf)) > 1).any():
@@ -196,7 +197,7 @@ def _starts(initval: Any, slab: Tensor, null: Tensor, index: IntArray | None) ->
         return initval, initval
     if not isinstance(null, pt.TensorConstant):
         raise InputError("initval needs a constant null. Use pm.sample(initvals=...) instead.")
-    values = np.broadcast_to(as_parameter("initval", initval).data, fixed_shape(slab))
+    values = np.broadcast_to(as_parameter("initval", initval).data, shape_of(slab))
     included = values != null.data
     centre = pm.draw(pm.distributions.distribution.support_point(slab), random_seed=0)
     groups = included if index is None else np.bincount(index.ravel(), included.ravel()) > 0

@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 
 from pymc_bftest.arguments import FloatArray, as_floats
-from pymc_bftest.distributions.inclusion_draws import _group_labels, _labels
+from pymc_bftest.distributions.inclusion_draws import element_labels, group_labels
 from pymc_bftest.distributions.inclusion_priors import describe_priors
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
 from pymc_bftest.errors import InputError, UnsupportedModelError
@@ -56,9 +56,9 @@ def read_model(given: Any, settings: Settings) -> Problem:
     matrix, offset = _matrix(model, variables, rvs, data.shape)
     means, sigmas, orders = np.hstack([coefficient_prior(model, rv, rv in others) for rv in rvs])
     fixed = matrix.shape[1] - sum(variable.groups.size for variable in variables)
-    labels = [label for rv in others for label in _labels(model, rv.name, shape_of(rv))]
-    terms = [*labels, *(label for v in variables for label in _group_labels(model, v))]
-    labels += [label for v in variables for label in _labels(model, v.name, v.groups.shape)]
+    labels = [label for rv in others for label in element_labels(model, rv.name, shape_of(rv))]
+    terms = [*labels, *(label for v in variables for label in group_labels(model, v))]
+    labels += [label for v in variables for label in element_labels(model, v.name, v.groups.shape)]
     firsts = np.cumsum([fixed, *(variable.n_groups for variable in variables)])
     groups = (first + v.groups.ravel() for first, v in zip(firsts, variables, strict=False))
     term_of = np.concatenate([np.arange(fixed), *groups])

@@ -224,3 +224,15 @@ def test_worker_processes_give_the_draws_that_one_process_gives(context):
     one, two = sample(model, 100), sample(model, 100, cores=2, mp_ctx=context)
     np.testing.assert_allclose(one.posterior["b_slab"], two.posterior["b_slab"])
     assert not np.allclose(*one.posterior["b_slab"].values)
+
+
+def test_rationed_moves_and_joint_redraws_keep_the_posterior(monkeypatch):
+    """Models with hundreds of included coefficients take this path."""
+    monkeypatch.setattr("pymc_bftest.distributions.sampling.sampler.COLLAPSED_BUDGET", 20)
+    X, y = regression(0.8, [0.6, -0.3, 0.0])
+    with pm.Model() as model:
+        b = bft.SpikeAndSlab("b", pm.StudentT.dist(3, mu=0.3, sigma=0.4), 0.7, shape=3)
+        pm.Normal("y", X @ b, 1, observed=y)
+    grid = Grid(gaussian(X, y), *[axis(stats.t(3, 0.3, 0.4).pdf, -2.5, 2.5, prob=0.7)] * 3)
+    checks = (lambda a, b, c: b != 0, lambda a, b, c: a, lambda a, b, c: (a + b + c) ** 2)
+    grid.check(columns(sample(model), "b"), *checks, least_ess=500)

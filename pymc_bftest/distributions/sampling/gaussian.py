@@ -12,13 +12,13 @@ from pytensor.tensor.random.basic import NormalRV
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.distributions.reading import fixed_shape
 from pymc_bftest.distributions.sampling.functions import Parameters, State, depends_on
 from pymc_bftest.distributions.sampling.kernel import Quadratic
 from pymc_bftest.distributions.sampling.matrices import gram
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.linear import affine_form
+from pymc_bftest.graph.shapes import shape_of
 
 #: The most multiplications at each draw for cross products that cannot be computed once.
 REBUILD_COST = 1e7
@@ -44,7 +44,7 @@ class GaussianLikelihood:
         compile_kwargs: Mapping[str, Any],
     ) -> None:
         self._density = ModelDensity(view)
-        self._size = sum(int(np.prod(fixed_shape(rv))) for rv in coefficients)
+        self._size = sum(int(np.prod(shape_of(rv))) for rv in coefficients)
         self._terms = [
             _Term(self._density, child, coefficients, indicators, compile_kwargs)
             for child in children
@@ -83,7 +83,7 @@ class _Term:
         if depends_on(sigma, {model.rvs_to_values[each] for each in coefficients}):
             raise UnsupportedModelError(f"The scale of '{rv.name}' depends on a coefficient.")
         all_in = {
-            model.rvs_to_values[each]: pt.constant(np.ones(fixed_shape(each), each.dtype))
+            model.rvs_to_values[each]: pt.constant(np.ones(shape_of(each), each.dtype))
             for each in indicators
         }
         residual = graph_replace(mu - model.rvs_to_values[rv], all_in, strict=False)

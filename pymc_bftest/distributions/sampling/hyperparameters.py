@@ -18,7 +18,7 @@ TARGET_ACCEPTANCE = 0.44
 
 
 class HyperparameterMove:
-    """Random-walk Metropolis on each element of ``sizes``' variables, under the sum of ``terms``."""
+    """Random-walk Metropolis on each element of some variables, under the sum of ``terms``."""
 
     def __init__(
         self, sizes: Mapping[str, int], terms: Sequence[Tensor], compile_kwargs: Mapping[str, Any]

@@ -8,6 +8,7 @@ is a shear, so it has no Jacobian, and with normal priors it is the same as inte
 import math
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +17,8 @@ from pymc_bftest.distributions.sampling.line import LOC, PRECISION, compiled, lo
 
 #: A move is a row (kind, a, b): flip group a, swap groups a and b, or redraw coefficient a.
 FLIP, SWAP, REDRAW = range(3)
+
+vectorised = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 class Quadratic(NamedTuple):
@@ -61,15 +64,16 @@ def _beyond_stand_ins(priors: FloatArray, x: FloatArray, order: IntArray, k: int
     return total
 
 
-@compiled
+@vectorised
 def _extend(q: Quadratic, priors: FloatArray, order: IntArray, factor: FloatArray, k: int) -> float:
     """Write row k of the Cholesky factor; return the curvature that the others leave to it."""
     j = order[k]
     curvature = q.weight * _entry(q.matrix, j, j)
     for row in range(k):
         value = q.weight * _entry(q.matrix, j, order[row])
+        above, new = factor[row], factor[k]
         for column in range(row):
-            value -= factor[row, column] * factor[k, column]
+            value -= above[column] * new[column]
         factor[k, row] = value / factor[row, row]
         curvature -= factor[k, row] ** 2
     curvature = max(curvature, 0.0)
@@ -77,7 +81,7 @@ def _extend(q: Quadratic, priors: FloatArray, order: IntArray, factor: FloatArra
     return curvature
 
 
-@compiled
+@vectorised
 def _shear(
     q: Quadratic, priors: FloatArray, order: IntArray, factor: FloatArray, k: int, shift: FloatArray
 ) -> float:
@@ -86,9 +90,10 @@ def _shear(
         shift[i] = -factor[k, i]
     slope = q.linear[order[k]]
     for row in range(k - 1, -1, -1):
-        shift[row] /= factor[row, row]
+        entries, value = factor[row], shift[row] / factor[row, row]
+        shift[row] = value
         for column in range(row):
-            shift[column] -= factor[row, column] * shift[row]
+            shift[column] -= entries[column] * value
         i = order[row]
         slope += shift[row] * (q.linear[i] + priors[i, PRECISION] * priors[i, LOC])
     return slope

@@ -132,7 +132,7 @@ def propose(
     """A value from about prior(t) exp(slope t - curvature t² / 2), and its log proposal density.
 
     A new value is drawn if ``t`` is NaN. The proposal is exact for a normal prior. For the others
-    it has a component on each side of the centre: a logistic law with Cauchy tails.
+    it has a piece on each side of the centre: a logistic law with Cauchy tails.
     """
     family, loc, scale = priors[j, FAMILY], priors[j, LOC], priors[j, SCALE]
     if family == NORMAL and priors[j, LOWER] == -math.inf and priors[j, UPPER] == math.inf:
@@ -143,7 +143,7 @@ def propose(
             t = mean + radius * math.cos(2 * math.pi * rng.random())
         return t, (math.log(precision / (2 * math.pi)) - precision * (t - mean) ** 2) / 2
 
-    heavy = family == STUDENT or family == INVERSE_MOMENT  # noqa: SIM109
+    heavy = family == STUDENT or family == INVERSE_MOMENT
     a, b = curvature * scale**2, scale * (slope - curvature * loc)
     ahead = math.copysign(1.0, b)
     # Weak data far out in a heavy tail give their side a second mode, which gets its own piece.
@@ -185,7 +185,7 @@ def propose(
 
 @compiled
 def tabulate(columns: FloatArray) -> FloatArray:
-    """The table of priors, from rows that hold a `Law`, a log density, its distance and the null."""
+    """The table of priors, from rows: a `Law`, a log density, its distance, and the null."""
     priors = np.empty((columns.shape[1], PRECISION + 1))
     for j in range(len(priors)):
         family, shape = columns[FAMILY, j], columns[SHAPE, j]

@@ -25,7 +25,7 @@ class Evaluation(NamedTuple):
 
     @property
     def log_density(self) -> float:
-        return float(self.log_likelihood + self.log_prior)
+        return self.log_likelihood + self.log_prior
 
 
 class TrueDensity:
@@ -51,7 +51,8 @@ class TrueDensity:
         self._function = StateFunction(outputs, compile_kwargs)
 
     def __call__(self, state: State) -> Evaluation:
-        return Evaluation(*self._function(state))
+        log_likelihood, log_prior, *gradients = self._function(state)
+        return Evaluation(float(log_likelihood), float(log_prior), *gradients)
 
 
 class LocalLikelihood:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.distributions.sampling.kernel import Groups
+from pymc_bftest.distributions.sampling.kernel import Groups, Quadratic
 from pymc_bftest.errors import LimitError
 
 #: The most coefficients whose curvature is held whole. It then takes 200 MB in each chain.
@@ -42,6 +42,13 @@ def times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
 
 def diagonal(matrix: FloatArray) -> FloatArray:
     return matrix[0] if len(matrix) == 1 else matrix.diagonal()
+
+
+def precision_factor(q: Quadratic, ridge: FloatArray, included: IntArray) -> FloatArray | None:
+    """The upper Cholesky factor of the included coefficients' precision, if it has one."""
+    precision = q.weight * q.matrix[np.ix_(included, included)] + np.diag(ridge[included])
+    factor, failed = linalg.lapack.dpotrf(precision, clean=True)
+    return None if failed or not len(included) else factor
 
 
 def positive_part(matrix: FloatArray) -> FloatArray:

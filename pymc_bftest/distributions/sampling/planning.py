@@ -12,7 +12,6 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from pymc_bftest.distributions.reading import (
     SpikeAndSlabVariable,
-    fixed_shape,
     is_indicator,
     needs_our_step,
     spike_and_slab_variables,
@@ -26,6 +25,7 @@ from pymc_bftest.distributions.sampling.matrices import MAX_COUPLED
 from pymc_bftest.distributions.sampling.sampler import Sampler
 from pymc_bftest.distributions.sampling.space import Space
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.graph.views import with_transforms
 
 #: The most values of other variables, such as an intercept, that follow our coefficients.
@@ -160,7 +160,8 @@ class _Planner:
             return None, []
         if (best := attempt(candidates)) or not candidates:
             return best, candidates
-        best, chosen = attempt([]), []
+        best = attempt([])
+        chosen: list[Tensor] = []
         for candidate in candidates if best else ():
             if found := attempt([*chosen, candidate]):
                 best, chosen = found, [*chosen, candidate]
@@ -184,4 +185,4 @@ class _Planner:
 
 
 def _size(rv: Tensor) -> int:
-    return int(np.prod(fixed_shape(rv)))
+    return int(np.prod(shape_of(rv)))

@@ -14,14 +14,14 @@ from pymc_bftest.distributions.sampling.functions import State
 from pymc_bftest.distributions.sampling.gaussian import GaussianLikelihood
 from pymc_bftest.distributions.sampling.hyperparameters import HyperparameterMove
 from pymc_bftest.distributions.sampling.kernel import Quadratic
-from pymc_bftest.distributions.sampling.line import PRECISION
+from pymc_bftest.distributions.sampling.line import LOC, PRECISION
 from pymc_bftest.distributions.sampling.local import Evaluation, LocalLikelihood, TrueDensity
 from pymc_bftest.distributions.sampling.space import Space
 
 #: A small model's moves are repeated up to this many, which costs little beside PyMC's own work.
 LEAST_MOVES = 150
 #: The multiplications at each draw for collapsed moves, each of which costs (included)².
-COLLAPSED_BUDGET = 5e6
+COLLAPSED_BUDGET = 4e7
 #: Under an approximate quadratic, moves are judged in runs. Their length adapts to this rate.
 RUN_ACCEPTANCE = 0.6
 MAX_RUNS = 12
@@ -118,11 +118,16 @@ class Sampler:
         # The factorisation alone costs (included)³ / 3, so a large model gets it now and then.
         cost = (self._included + 1) ** 2
         if len(q.matrix) > 1 and self._rng.random() * cost**1.5 / 3 < COLLAPSED_BUDGET:
-            count = max(COLLAPSED_BUDGET / cost, self._included / 3)
-            passes[True] = self._shuffled_moves()[: int(count)]
+            count = int(max(COLLAPSED_BUDGET / cost, self._included / 3))
+            moves = self._shuffled_moves()
+            if count < len(moves) and len(self._swaps):  # flips gain most from being collapsed
+                moves = moves[(moves[:, 0] == kernel.FLIP) | (self._rng.random(len(moves)) < 0.1)]
+            passes[True] = moves[:count]
         if self.density is None:
             for collapsed, moves in passes.items():
                 self._sweep(at, q, moves, collapsed)
+            if len(passes.get(True, self._moves)) < len(self._moves):
+                self._redraw_together(at, q)
             return
         current = self._evaluate(at, at.x, at.active)
         for collapsed, moves in passes.items():
@@ -132,6 +137,21 @@ class Sampler:
         current, _ = self._judged(at, flattened, passes[False][-3:], False, current)
         if self.density.differentiable and not self.likelihood.exact:
             self._hamiltonian(at, q, current)
+
+    def _redraw_together(self, at: _Position, q: Quadratic) -> None:
+        """Propose all the included coefficients afresh, since too few were redrawn one by one."""
+        included, ridge = np.flatnonzero(at.active), at.priors[:, PRECISION]
+        factor = matrices.precision_factor(q, ridge, included)
+        if factor is None:
+            return
+        pull = (q.linear + ridge * at.priors[:, LOC])[included]
+        centre = linalg.solve_triangular(factor, pull, trans="T", check_finite=False)
+        old, new = factor @ at.x[included] - centre, self._rng.normal(size=len(included))
+        x = at.x.copy()
+        x[included] = linalg.solve_triangular(factor, centre + new, check_finite=False)
+        before, after = (kernel.log_target(q, at.priors, each, included) for each in (at.x, x))
+        if -self._rng.exponential() < after - before + (new @ new - old @ old) / 2:
+            at.x = x
 
     def _shuffled_moves(self) -> IntArray:
         """Each move is reversible, and so is a run of them in a uniformly random order."""
@@ -198,7 +218,7 @@ class Sampler:
             return leap / 2 * product(slope, directions)
 
         x, end = at.x.copy(), current
-        momentum = self._rng.normal(size=directions.shape[-1])
+        momentum = self._rng.standard_normal(directions.shape[-1:])
         start_energy = momentum @ momentum / 2 - current.log_density
         for _ in range(leaps):
             momentum = momentum + kick(end)
@@ -218,8 +238,7 @@ class Sampler:
         if len(q.matrix) == 1:
             scales = (q.weight * q.matrix[0, included] + ridge[included]) ** -0.5
             return np.where(included >= first, scales, 0.0)
-        if self._rng.random() * len(included) ** 3 / 10 > COLLAPSED_BUDGET:
+        if self._rng.random() * len(included) ** 3 > COLLAPSED_BUDGET:
             return None
-        precision = q.weight * q.matrix[np.ix_(included, included)] + np.diag(ridge[included])
-        factor, failed = linalg.lapack.dpotrf(precision, clean=True)
-        return None if failed else linalg.lapack.dtrtri(factor)[0][:, first:]
+        factor = matrices.precision_factor(q, ridge, included)
+        return None if factor is None else linalg.lapack.dtrtri(factor)[0][:, first:]

@@ -13,12 +13,13 @@ from pytensor.tensor import TensorVariable as Tensor
 from scipy import special, stats
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.distributions.reading import SpikeAndSlabVariable, fixed_shape
+from pymc_bftest.distributions.reading import SpikeAndSlabVariable
 from pymc_bftest.distributions.sampling import line
 from pymc_bftest.distributions.sampling.families import Law, log_constant, read_law
 from pymc_bftest.distributions.sampling.functions import Parameters, State, StateFunction
 from pymc_bftest.distributions.sampling.kernel import Groups
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.graph.shapes import shape_of
 
 #: A prior of no known family is proposed from as a t law with its median and quartiles.
 STAND_IN = stats.t(4)
@@ -55,7 +56,7 @@ class Space:
     ) -> None:
         self.view, self.blocks, self.size = view, [], 0
         for rv in (*companions, *own):
-            shape = fixed_shape(rv)
+            shape = shape_of(rv)
             columns = slice(self.size, self.size + int(np.prod(shape)))
             self.blocks.append(Block(rv, shape, columns, own.get(rv), read_law(rv)))
             self.size = columns.stop
@@ -64,7 +65,7 @@ class Space:
         self.atoms = [(block, block.atom) for block in self.own if block.atom]
         self.exact = all(block.law for block in self.blocks)
         self.groups = self._groups()
-        self._indicator_shapes = [fixed_shape(atom.indicator) for _, atom in self.atoms]
+        self._indicator_shapes = [shape_of(atom.indicator) for _, atom in self.atoms]
         self._transforms = {b: t for b in self.own if (t := model.rvs_to_transforms[b.rv])}
         self._transformed_names = [model.rvs_to_values[b.rv].name for b in self._transforms]
         self._forward, self._backward = self._conversions(model, compile_kwargs)
@@ -157,7 +158,7 @@ class Space:
         return line.tabulate(columns), columns[-1]
 
     def _parameter_graphs(self) -> dict[Any, Tensor]:
-        graphs = {}
+        graphs: dict[Any, Tensor] = {}
         for block in self.blocks:
             fields = (block.law or self._stand_in(block))._asdict()
             if block.atom:

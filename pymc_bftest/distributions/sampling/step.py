@@ -47,7 +47,7 @@ class CoefficientStep(BlockedStep):
         alone = set(model.continuous_value_vars) <= set(self.vars)
         self._stats = {"diverging": False} if alone else {}
         self.stats_dtypes = [dict.fromkeys(self._stats, bool)]
-        self.stats_dtypes_shapes = dict.fromkeys(self._stats, (bool, []))
+        self.stats_dtypes_shapes: dict[str, Any] = dict.fromkeys(self._stats, (bool, []))
         self._compile(nuts_options.get("initial_point") or model.initial_point())
 
     def _compile(self, point: State) -> None:
