@@ -26,9 +26,9 @@ def as_generator(random_seed: RandomSeed) -> np.random.Generator:
 
 
 def as_floats(name: str, values: Any) -> FloatArray:
-    """Finite floats from a list, an array, or a column of any numeric, nullable or category type."""
+    """Finite floats from a list, an array, or a numeric, nullable or category column."""
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     try:
         array = np.asarray(values)
         if array.dtype.kind in "mMc":

@@ -1,8 +1,8 @@
 """Recompute the log evidence of every case with NumPy and SciPy, by two routes each.
 
 Only data and recorded values come from ``cases.py``; every density is written out here.
-Run ``python -m benchmarks.evidence.truths [name ...]``. The exit status is 1 if the two routes disagree or
-the recorded value is stale.
+Run ``python -m benchmarks.evidence.truths [name ...]``. The exit status is 1 if the two routes
+disagree or the recorded value is stale.
 """
 
 import sys

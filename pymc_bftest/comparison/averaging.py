@@ -159,7 +159,7 @@ class _Member:
             self.checks = Chains(
                 audited.points[..., continuous], names, audited.divergences
             ).checks()
-        # Stretching the places over the source keeps each chain's order, and so its autocorrelation.
+        # Stretching the places over the source keeps each chain's order and autocorrelation.
         n_chains, n_draws = audited.points.shape[:2]
         source = self.places * (n_chains * n_draws) // np.prod(shape)
         chain, draw = (xr.DataArray(index, dims="place") for index in np.divmod(source, n_draws))
@@ -233,9 +233,10 @@ def _aligned(name: str, holders: Mapping[_Member, xr.DataArray], fill: float) ->
         unlabelled = [d for d in first.dims[1:] if member.model.coords.get(d) is None]
         if array.dims != first.dims or any(array.sizes[d] != first.sizes[d] for d in unlabelled):
             raise InputError(
-                f"'{name}' has dimensions {dict(list(first.sizes.items())[1:])} in '{owner.name}' and "
-                f"{dict(list(array.sizes.items())[1:])} in '{member.name}', so its elements cannot be "
-                "matched. Give both the same dims, with labels, or leave it out with var_names."
+                f"'{name}' has dimensions {dict(list(first.sizes.items())[1:])} in '{owner.name}' "
+                f"and {dict(list(array.sizes.items())[1:])} in '{member.name}', so its elements "
+                "cannot be matched. Give both the same dims, with labels, or leave it out with "
+                "var_names."
             )
     return list(xr.align(*holders.values(), join="outer", exclude=["draw"], fill_value=fill))
 
@@ -264,10 +265,10 @@ def _mixed_predictions(
             twins = [n for n, other in own.data_vars.items() if np.array_equal(other, data)]
             if not twins:
                 raise InputError(
-                    f"'{member.name}' does not observe the values of '{name}' as one variable in the "
-                    "same order, so predictions cannot be matched. Pass predictive=False."
+                    f"'{member.name}' does not observe the values of '{name}' as one variable in "
+                    "the same order, so predictions cannot be matched. Pass predictive=False."
                 )
-            values = predicted[name if name in twins else twins[0]].to_numpy()[0]
+            values = predicted[str(name if name in twins else twins[0])].to_numpy()[0]
             part[name] = (("draw", *data.dims), values.reshape(-1, *data.shape))
         parts.append(xr.Dataset(part, observed.coords))
     return {"posterior_predictive": _mixed(parts, members, shape, 0), "observed_data": observed}

@@ -15,7 +15,7 @@ from pymc_bftest.graph.density import ModelDensity
 
 
 class Cells:
-    """Points here have all of the density's columns. False if the model has neither kind of prior."""
+    """Points here have all of the density's columns. False for a model with neither prior."""
 
     def __init__(self, density: ModelDensity) -> None:
         self._density = density
@@ -102,7 +102,7 @@ class Cells:
         """``point`` in each of the patterns, by default all. ``prior`` gives new slabs a start."""
         if patterns is None:
             count = len(self.indicator_columns)
-            patterns = (np.arange(2**count)[:, None] >> np.arange(count)) & 1
+            patterns = ((np.arange(2**count)[:, None] >> np.arange(count)) & 1).astype(float)
         point = np.where(self._included(point[None])[0], point, np.quantile(prior, 0.7, axis=0))
         points = np.repeat(point[None], len(patterns), axis=0)
         points[:, self.indicator_columns] = patterns

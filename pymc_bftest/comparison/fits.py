@@ -73,8 +73,8 @@ def as_pair(name: str, fit: Any) -> tuple[Any, Any]:
     if isinstance(fit, tuple | list) and len(fit) == 2 and is_model(fit[0]) != is_model(fit[1]):
         return (fit[0], fit[1]) if is_model(fit[0]) else (fit[1], fit[0])
     raise InputError(
-        f"'{name}' is a {type(fit).__name__}. A fit is a model, a (model, idata) pair, or an Evidence; "
-        "draws alone do not hold the model's density."
+        f"'{name}' is a {type(fit).__name__}. A fit is a model, a (model, idata) pair, or an "
+        "Evidence; draws alone do not hold the model's density."
     )
 
 
@@ -119,20 +119,21 @@ def _same_data(observations: Mapping[str, Observations]) -> list[str]:
             cause = f"'{first}' and '{name}' have no array of data in common. Fit both to the same rows."
         elif other.size != reference.size:
             cause = (
-                f"'{first}' has {reference.size} observed values {reference.sizes} and '{name}' has "
-                f"{other.size} {other.sizes}. Fit both to the same rows, in the same form (not counts "
-                "in one and trials in the other)."
+                f"'{first}' has {reference.size} observed values {reference.sizes} and '{name}' "
+                f"has {other.size} {other.sizes}. Fit both to the same rows, in the same form (not "
+                "counts in one and trials in the other)."
             )
         elif other.digest != reference.digest:
             cause = (
-                f"'{first}' {list(reference.sizes)} and '{name}' {list(other.sizes)} observe different "
-                "values. Model the same outcome on the same scale: LogNormal for y, not Normal for log y."
+                f"'{first}' {list(reference.sizes)} and '{name}' {list(other.sizes)} observe "
+                "different values. Model the same outcome on the same scale: LogNormal for y, not "
+                "Normal for log y."
             )
         elif other.n_discrete != reference.n_discrete:
             cause = (
-                f"'{first}' gives {reference.n_discrete} of the values a probability and '{name}' gives "
-                f"{other.n_discrete}; the rest get a density, which depends on the units. Make both "
-                "likelihoods discrete, or both continuous."
+                f"'{first}' gives {reference.n_discrete} of the values a probability and '{name}' "
+                f"gives {other.n_discrete}; the rest get a density, which depends on the units. "
+                "Make both likelihoods discrete, or both continuous."
             )
         else:
             if other.ordered_digest != reference.ordered_digest:

@@ -225,8 +225,8 @@ class Job:
             advice = 'The posterior is too far from normal for Laplace. Use method="auto".'
         elif target is not None and estimate.error < LARGEST_ERROR:
             advice = (
-                f"That needs about {(estimate.error / limit) ** 2:,.0f} times this work. Raise effort, "
-                "sample more draws, or accept a larger target_error."
+                f"That needs about {(estimate.error / limit) ** 2:,.0f} times this work. Raise "
+                "effort, sample more draws, or accept a larger target_error."
             )
         else:
             advice = "Sample more draws, raise effort, or reparameterise the model."

@@ -31,7 +31,8 @@ def require_enumerable(problem: Problem, goal: Goal) -> None:
     if not enumerable(problem, goal):
         raise LimitError(
             f"There are 2^{len(problem.fixed)} inclusion patterns, and this method can sum about "
-            f'{_affordable(problem, goal):,}. Pass draws and use method="auto". {problem.cells.advice}'
+            f'{_affordable(problem, goal):,}. Pass draws and use method="auto". '
+            f"{problem.cells.advice}"
         )
 
 
@@ -78,18 +79,14 @@ def from_visited(
             f"{coverage:.1%} of the draws"
         ),
     )
-    size = min(effective_size(inside), effective_size(indicators.sum(axis=2)[:, -late.shape[1] :]))
+    # Noise too small to hide poor mixing, without which a constant size would have no R-hat.
+    sizes = indicators.sum(axis=2) + rng.normal(scale=0.01, size=indicators.shape[:2])
+    mixing = Chains(sizes[..., None], problem.cells.names)
+    size = min(effective_size(inside), mixing.ess / 2)
     return estimate.widened(math.sqrt(missed / coverage / size)).checked(
         Check.at_least("probability of the patterns summed", coverage, LEAST_COVERAGE, advice),
-        *Chains(
-            indicators.sum(axis=2, keepdims=True) + _jitter(indicators, rng), problem.cells.names
-        ).checks(),
+        *mixing.checks(),
     )
-
-
-def _jitter(indicators: FloatArray, rng: np.random.Generator) -> FloatArray:
-    """Noise too small to hide poor mixing, without which a constant size would have no R-hat."""
-    return rng.normal(scale=0.01, size=(*indicators.shape[:2], 1))
 
 
 def _affordable(problem: Problem, goal: Goal) -> int:

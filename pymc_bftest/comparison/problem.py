@@ -66,7 +66,9 @@ class Problem:
 
     def hessian(self, point: FloatArray) -> FloatArray:
         """Exact, for a problem without a reduction."""
-        return sum(part.hessian(point) for part in (self.density, self._stand_ins) if part)
+        return np.sum(
+            [part.hessian(point) for part in (self.density, self._stand_ins) if part], axis=0
+        )
 
     @cached_property
     def names(self) -> list[str]:

@@ -30,7 +30,8 @@ MOST_WITHOUT_DRAWS = 40
 #: With draws, it still does so up to this many, or up to the next after a reduction.
 FEW = 3
 FEW_AFTER_REDUCTION = 16
-#: Past this many remaining parameters, quadrature for each group is tried only after a plain bridge.
+#: Past this many remaining parameters, quadrature for each group is tried only after a plain
+#: bridge.
 FEW_GROUP_LEVEL = 8
 #: "auto" looks no further once an attempt passes its checks with this error.
 ACCEPTABLE_ERROR = 0.05
@@ -80,7 +81,8 @@ class Routes:
                 else "the model has none"
             )
             raise UnsupportedModelError(
-                f'Laplace\'s approximation needs exact second derivatives, and {cause}. Use method="auto".'
+                f"Laplace's approximation needs exact second derivatives, and {cause}. Use "
+                'method="auto".'
             )
         problem = self._problem(None)
         _limit(problem, MOST_FOR_LAPLACE, "Laplace's approximation")
@@ -115,7 +117,7 @@ class Routes:
         return self._first_good([*attempts, *self._bridges(problem, resample=True)])
 
     def _is_dear(self, problem: Problem) -> bool:
-        """Whether the reduction costs so much, for what it leaves, that it is the second choice."""
+        """Whether the reduction costs so much, for what it leaves, that it comes second."""
         if problem.reduction is None or not problem.reduction.error or self._other_discrete:
             return False
         return problem.n_free > FEW_GROUP_LEVEL and not self._cells
@@ -202,7 +204,7 @@ class Routes:
 
     def _best_reduction(self) -> Reduction | None:
         """The one that leaves the fewest parameters, if it is worth the gradients that it costs."""
-        found = []
+        found: list[Reduction] = []
         with suppress(UnsupportedModelError, LimitError):
             found.append(collapse_gaussian(self._density, keep=self._cells.needed))
         if self._other_discrete:

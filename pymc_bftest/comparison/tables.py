@@ -169,7 +169,8 @@ def _enforce_new(evidences: Mapping[str, Evidence], fits: Any, on_failure: Any) 
 def _require_possible(evidences: Mapping[str, Evidence]) -> None:
     if all(each.log_evidence == -math.inf for each in evidences.values()):
         raise InputError(
-            f"The data have probability zero under each of {list(evidences)}. Check them with model.debug()."
+            f"The data have probability zero under each of {list(evidences)}. Check them with "
+            "model.debug()."
         )
 
 
@@ -188,7 +189,8 @@ def _given_weights(prior: Any, names: list[str]) -> dict[str, float]:
     weights = np.ones(len(names)) if prior is None else as_floats("prior", prior)
     if weights.shape != (len(names),) or (weights < 0).any() or not weights.any():
         raise InputError(
-            f"prior must be {len(names)} weights, none negative and not all zero, not {weights.tolist()}."
+            f"prior must be {len(names)} weights, none negative and not all zero, not "
+            f"{weights.tolist()}."
         )
     return dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
 
@@ -204,7 +206,7 @@ def _weights_by_size(
             f"{prior!r} gives every model in the table probability zero. Allow their sizes."
         )
     words = (
-        f"Model prior: {prior.describe(len(optional))}, over the terms {sorted(optional)}, scaled to "
-        "sum to 1 over this table."
+        f"Model prior: {prior.describe(len(optional))}, over the terms {sorted(optional)}, scaled "
+        "to sum to 1 over this table."
     )
     return dict(zip(terms, special.softmax(log_weights).tolist(), strict=True)), words

@@ -69,7 +69,7 @@ _efficiency = attrgetter("efficiency")
 
 
 def sample_at(target: Target, points: FloatArray, goal: Goal) -> Sample:
-    """``points`` (columns) with their gradients, leaving out the odd one where that is not finite."""
+    """``points`` (columns) with their gradients, less the odd one where that is not finite."""
     if target.gradient is not None:
         gradients = target.gradient(points.T).T
     elif target.dim <= MOST_DIFFERENCED:

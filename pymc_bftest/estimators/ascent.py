@@ -146,7 +146,7 @@ class _Climb:
     def _derivatives(self, active: IntArray) -> tuple[FloatArray, FloatArray]:
         """The gradient and Hessian along each root's columns."""
         points, roots, heights = self.points[active, None], self.roots[active], self.heights[active]
-        count, dim, free = roots.shape
+        _, dim, free = roots.shape
         unit = np.eye(free)
         if self.target.gradient:
             moves = 0.01 * np.vstack([np.zeros(free), unit]) @ roots.mT

@@ -64,7 +64,8 @@ class Chains:
         if self.size < LEAST_DRAWS or draws < LEAST_DRAWS / 10:
             raise DiagnosticError(
                 f"{counted(chains, 'chain')} of {counted(draws, 'draw')} are too few for bridge "
-                f"sampling, which needs {LEAST_DRAWS} in all. Sample more; PyMC's default is enough."
+                f"sampling, which needs {LEAST_DRAWS} in all. Sample more; PyMC's default is "
+                "enough."
             )
 
     def checks(self) -> list[Check]:

@@ -1,8 +1,8 @@
 """Lays many modes on top of one another, so that one proposal serves them all.
 
 The space is cut into one region for each mode. An extra coordinate picks the mode, in proportion to
-its mass, and the others are standardised by that mode's location and shape. The result is close to a
-standard normal, and has the same integral as the original. This is the idea of Warp-U.
+its mass, and the others are standardised by that mode's location and shape. The result is close to
+a standard normal, and has the same integral as the original. This is the idea of Warp-U.
 """
 
 from collections.abc import Iterator

@@ -26,8 +26,8 @@ LAPLACE_SLACK = 3.0
 VALLEY_DEPTH = 2.0
 #: Squared gradients this many times their median, at one draw in a hundred, show a narrow neck.
 STIFFNESS = 8.0
-#: The error allowed for the mass that divergent chains leave in a funnel's neck. No proposal that is
-#: fitted to those chains reaches it; on the centred eight schools it is 0.06 to 0.14 nats.
+#: The error allowed for the mass that divergent chains leave in a funnel's neck. No proposal that
+#: is fitted to those chains reaches it; on the centred eight schools it is 0.06 to 0.14 nats.
 FUNNEL_ERROR = 0.1
 
 

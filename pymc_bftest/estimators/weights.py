@@ -80,7 +80,7 @@ class Tally:
             advance((self.size - before) * self.cost)
 
     def means(self, log_cap: float = math.inf) -> tuple[FloatArray, float]:
-        """Each replicate's mean capped weight over ``exp(reference)``, and the log cap as rounded."""
+        """Each replicate's mean capped weight over ``exp(reference)``, and the rounded log cap."""
         octave = round(np.clip((log_cap - self.reference) / math.log(2), -OCTAVES, OCTAVES))
         under = OCTAVES + octave + 1
         totals = self._sums[:, :under].sum(axis=1) + 2.0**octave * self._counts[:, under:].sum(

@@ -121,7 +121,7 @@ class Evidence(Result):
 
     @property
     def bound(self) -> float:
-        """``error`` as a bound, for adding to one: three standard errors, unless it is one already."""
+        """``error`` as a bound: three standard errors, unless it is one already."""
         return self.error if self.error_is_bound else 3 * self.error
 
     def summary(self) -> pd.DataFrame:
@@ -152,7 +152,7 @@ class Evidence(Result):
         return [Heading("Model"), *self.specification()]
 
     def account(self) -> list[Block]:
-        """The estimate, its method and its corrections, as a report on several models states them."""
+        """The estimate, its method and its corrections, for a report on several models."""
         return [
             block.text + "." if isinstance(block, Heading) else block for block in self._overview()
         ]

@@ -19,7 +19,7 @@ LEAST_SLOPE = 0.25
 
 
 class Reshape:
-    """An increasing, piecewise linear map of each coordinate; ``values`` are its images of NODES."""
+    """An increasing, piecewise linear map of each coordinate, from NODES to ``values``."""
 
     def __init__(self, values: FloatArray) -> None:
         self._values = values
@@ -82,8 +82,8 @@ def _fit_score(x: FloatArray, g: FloatArray | None) -> tuple[FloatArray, FloatAr
     departure *= max(0.0, 1 - 1.5 * DEGREE * noise / max(departure @ moments, 1e-300))
     departure[1] -= 1
     on_grid = departure @ design(GRID)
-    on_grid = np.where(GRID <= low, np.maximum(on_grid, LEAST_SLOPE), on_grid)
-    return np.where(GRID >= high, np.minimum(on_grid, -LEAST_SLOPE), on_grid), departure @ basis
+    on_grid = np.where(low >= GRID, np.maximum(on_grid, LEAST_SLOPE), on_grid)
+    return np.where(high <= GRID, np.minimum(on_grid, -LEAST_SLOPE), on_grid), departure @ basis
 
 
 def _quantiles(score: FloatArray) -> FloatArray:

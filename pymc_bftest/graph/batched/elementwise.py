@@ -127,7 +127,7 @@ def _simplify(kind: str, *arguments: Any) -> Any:
     return None
 
 
-def _log(x: Traced) -> Any:
+def _log(x: Any) -> Any:
     match x:
         case Traced(kind="Exp", arguments=(inner,)):
             return inner

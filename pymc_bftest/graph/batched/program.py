@@ -38,7 +38,9 @@ class Traced:
         cost: float | None = None,
     ) -> None:
         self.function, self.arguments, self.kind = function, arguments, kind
-        self.example = function(*(a.example if isinstance(a, Traced) else a for a in arguments))
+        self.example: Any = function(
+            *(a.example if isinstance(a, Traced) else a for a in arguments)
+        )
         self.cost = np.size(self.example) if cost is None else cost
         self.bounds = (-math.inf, math.inf)
 

@@ -1,5 +1,6 @@
 """Walks a PyTensor graph, folding what is constant and recording the rest."""
 
+import math
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
@@ -93,7 +94,7 @@ class Tracer:
                 np.broadcast_to(a, shape + tail).reshape(*shape, -1)
                 for a, shape in zip(moved, shapes, strict=True)
             ]
-            filled = [np.broadcast_to(r, (*r.shape[:-1], np.prod(tail))) for r in program(*flat)]
+            filled = [np.broadcast_to(r, (*r.shape[:-1], math.prod(tail))) for r in program(*flat)]
             unfolded = [r.reshape(r.shape[:-1] + tail) for r in filled]
             return [np.moveaxis(r, range(-depth - 1, -1), range(depth)) for r in unfolded]
 

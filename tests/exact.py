@@ -1,0 +1,55 @@
+"""Independent truths and exact posterior draws, shared by the tests."""
+
+from functools import cache
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+SHAPE = (4, 1000)
+
+
+def as_posterior(**draws):
+    variables = {
+        name: (("chain", "draw", *(f"{name}_dim_{i}" for i in range(x.ndim - 2))), x)
+        for name, x in draws.items()
+    }
+    chains, length = next(iter(draws.values())).shape[:2]
+    coords = {"chain": np.arange(chains), "draw": np.arange(length)}
+    return xr.DataTree.from_dict({"posterior": xr.Dataset(variables, coords)})
+
+
+def assert_within_error(result, truth, uncertainty=1e-9):
+    """Four standard errors, as the suite makes many such comparisons."""
+    allowed = result.error * (1 if result.error_is_bound else 4) + 4 * uncertainty
+    assert abs(result.log_evidence - truth) <= allowed, (result, truth)
+
+
+def normal_slab_evidence(X, y, scale):
+    """Of y ~ N(X b, 1) with independent b ~ N(0, scale²)."""
+    return stats.multivariate_normal(cov=np.eye(len(y)) + scale**2 * X @ X.T).logpdf(y)
+
+
+def normal_slab_posterior(X, y, scale):
+    covariance = np.linalg.inv(X.T @ X + np.eye(X.shape[1]) / scale**2)
+    return covariance @ X.T @ y, covariance
+
+
+def moment_slab_evidence(X, y, scale):
+    """The same under first-order moment priors, by the recursion for a normal's moments."""
+    mean, covariance = normal_slab_posterior(X, y, scale)
+    unit = np.eye(len(mean), dtype=int)
+
+    @cache
+    def moment(powers):
+        if not any(powers):
+            return 1.0
+        first = np.flatnonzero(powers)[0]
+        rest = powers - unit[first]
+        return mean[first] * moment(tuple(rest)) + sum(
+            rest[j] * covariance[first, j] * moment(tuple(rest - unit[j]))
+            for j in np.flatnonzero(rest)
+        )
+
+    k = len(mean)
+    return normal_slab_evidence(X, y, scale) + np.log(moment((2,) * k) / scale ** (2 * k))
