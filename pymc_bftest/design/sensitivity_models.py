@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.comparison.marginal_likelihood import Job, Options
 from pymc_bftest.comparison.sampling import sample_posterior
 from pymc_bftest.design.sensitivity_reweighting import Fit, Point, Track
@@ -21,14 +21,20 @@ from pymc_bftest.graph.hyperparameters import Hyperparameter
 from pymc_bftest.graph.null_model import Equations, null_model
 from pymc_bftest.graph.prepare import as_pymc_model
 from pymc_bftest.graph.prior_draws import prior_points
-from pymc_bftest.hypotheses.population import Population, affordable_size, populate
+from pymc_bftest.hypotheses.population import (
+    MOST_DIMENSIONS,
+    Population,
+    affordable_size,
+    populate,
+    populate_near,
+)
 from pymc_bftest.hypotheses.region_counts import Odds
 from pymc_bftest.hypotheses.region_odds import WORK, Regions
 from pymc_bftest.hypotheses.regions import RegionSource, chains_of, convergence
 from pymc_bftest.progress import progress
 from pymc_bftest.results import BayesFactor, Evidence
 
-SAMPLE_SIZE = 2**15
+SAMPLE_SIZE, COSTLY_SAMPLE_SIZE = 2**15, 2**12
 
 
 @dataclass(frozen=True)
@@ -179,38 +185,42 @@ class _EvidenceTrack(_ModelTrack):
         shifting = any(c.error or c.variable in self._moving for c in evidence.corrections)
         if shifting or self._derive or evidence.method == "analytic":
             return ()
-        draws, settled = None, False
-        if evidence.idata is not None:
-            source = ModelDensity(
-                as_pymc_model(self._at(value) if evidence.model is self._copy else evidence.model)
-            )
-            chains = chains_of(source, evidence.idata, self._run.rng)
-            settled = all(check.passed for check in convergence(chains))
-            draws = self._from(
-                source, Population(chains.flat, np.zeros(chains.size), len(chains.points))
-            )
-        weighted = self._populate(value, evidence, draws or next(iter(near), None))
-        return (weighted,) if weighted else (draws,) if draws and settled else ()
-
-    def _populate(
-        self, value: float, evidence: Evidence, near: Population | None
-    ) -> Population | None:
-        """Far more even than draws, where the model is small enough. It must give the evidence."""
         density, rng = ModelDensity(self._at(value)), self._run.rng
+        draws, settled = self._draws(evidence)
+        fallback = (draws,) if draws and settled else ()
         size = min(affordable_size(density.dim, density.target.cost, WORK), SAMPLE_SIZE)
-        if not size or any(block.discrete for block in density.blocks):
-            return None
-        seeds = near.resampled(4000, rng) if near else _about_the_modes(density, rng)
-        moving = [b.columns for b in density.blocks if b.name in self._moving] or [slice(None)]
-        focus = np.concatenate([np.arange(density.dim)[columns] for columns in moving])
-        sample = (
-            populate(density.log_density, seeds, seeds, focus, size, rng) if len(seeds) else None
-        )
-        if sample is None:
-            return None
-        log_mass = evidence.log_evidence - sum(c.log_factor for c in evidence.corrections)
-        agrees = abs(sample.log_mass - log_mass) <= 4 * math.hypot(sample.error, evidence.error)
-        return sample if agrees else None
+        suitable = density.dim <= MOST_DIMENSIONS and not any(b.discrete for b in density.blocks)
+        if not suitable or (fallback and not size):
+            return fallback
+        # Weighted points are more even than draws, reach farther, and need no MCMC.
+        guide = draws or next(iter(near), None)
+        seeds = guide.resampled(4000, rng) if guide else _about_the_modes(density, rng)
+        if not len(seeds):
+            return fallback
+        if size:
+            sample = populate(density.log_density, seeds, seeds, self._focus, size, rng)
+        else:
+            sample = populate_near(density.log_density, seeds, COSTLY_SAMPLE_SIZE, rng)
+        return (sample,) if sample and _gives(sample, evidence) else fallback
+
+    def _draws(self, evidence: Evidence) -> tuple[Population | None, bool]:
+        """Any that the fit has, and whether they have converged."""
+        if evidence.idata is None:
+            return None, False
+        source = ModelDensity(as_pymc_model(evidence.model))
+        chains = chains_of(source, evidence.idata, self._run.rng)
+        draws = Population(chains.flat, np.zeros(chains.size), len(chains.points))
+        return self._from(source, draws), all(check.passed for check in convergence(chains))
+
+    @property
+    def _focus(self) -> IntArray:
+        moving = [b.columns for b in self._density.blocks if b.name in self._moving]
+        return np.concatenate([np.arange(self._density.dim)[c] for c in moving or [slice(None)]])
+
+
+def _gives(sample: Population, evidence: Evidence) -> bool:
+    log_mass = evidence.log_evidence - sum(c.log_factor for c in evidence.corrections)
+    return abs(sample.log_mass - log_mass) <= 4 * math.hypot(sample.error, evidence.error)
 
 
 def _about_the_modes(density: ModelDensity, rng: np.random.Generator) -> FloatArray:

@@ -39,9 +39,10 @@ class ModelEditor:
     def distribution(self, name: str) -> Variable:
         return self[name].owner.inputs[0]
 
-    def add_free(self, name: str, distribution: Variable, *, like: str) -> Variable:
-        """A new free variable with the transform of the variable ``like``."""
-        transform = self[like].owner.op.transform
+    def transform(self, name: str) -> Any:
+        return self[name].owner.op.transform
+
+    def add_free(self, name: str, distribution: Variable, transform: Any) -> Variable:
         if transform is None:
             value = distribution.type(name)
         else:

@@ -86,7 +86,9 @@ def null_model(model: pm.Model, equations: Equations) -> NullModel:
     editor, potentials = ModelEditor(model), []
     if fixed:
         _solve(editor, equations.of(fixed))
-    if conditioned and all(_is_gaussian(model, name) for name in conditioned):
+    if len(conditioned) == 1 and _is_no_correlation(model, equations.of(conditioned)):
+        _decorrelate(editor, *conditioned)
+    elif conditioned and all(_is_gaussian(model, name) for name in conditioned):
         _condition_gaussian(editor, model, equations.of(conditioned))
     elif conditioned:
         _require_independent(model, equations, conditioned)
@@ -109,6 +111,30 @@ def _is_elementwise(model: pm.Model, name: str, shape: tuple[int, ...]) -> bool:
 def _is_gaussian(model: pm.Model, name: str) -> bool:
     transform = model.rvs_to_transforms[model[name]]
     return read_law(model[name]).kind in GAUSSIAN and (not transform or transform.name == "zerosum")
+
+
+def _is_no_correlation(model: pm.Model, equations: Equations) -> bool:
+    """Whether the equations zero all of a packed Cholesky factor but its diagonal."""
+    [name] = equations.shapes
+    law = read_law(model[name])
+    if law.kind != "LKJCholeskyCov" or model[name].ndim != 1 or equations.values.any():
+        return False
+    off_diagonal = np.flatnonzero(~_packed_diagonal(law))
+    return bool(equations.pinned.all()) and np.array_equal(equations.pivots, off_diagonal)
+
+
+def _decorrelate(editor: ModelEditor, name: str) -> None:
+    """Under an LKJ prior the standard deviations are independent of the correlations."""
+    law = read_law(editor.distribution(name))
+    diagonal = _packed_diagonal(law)
+    prior = pm.distributions.shape_utils.change_dist_size(law.values["sd_dist"], diagonal.sum())
+    sd = editor.add_free(f"{name}_sd", prior, pm.distributions.transforms.log)
+    editor.determine(name, pt.zeros(len(diagonal))[np.flatnonzero(diagonal)].set(sd))
+
+
+def _packed_diagonal(law: Law) -> np.ndarray:
+    rows, columns = np.tril_indices(np.asarray(constant(law.values["n"])).item())
+    return rows == columns
 
 
 def _require_independent(model: pm.Model, equations: Equations, names: list[str]) -> None:
@@ -159,7 +185,7 @@ def _without_pivots(editor: ModelEditor, equations: Equations, name: str) -> Var
     if not len(kept):
         return flat
     rest = elements(editor.distribution(name), kept, shape)
-    return flat[kept].set(editor.add_free(f"{name}_rest", rest, like=name))
+    return flat[kept].set(editor.add_free(f"{name}_rest", rest, editor.transform(name)))
 
 
 def _condition_gaussian(editor: ModelEditor, model: pm.Model, equations: Equations) -> None:
@@ -168,7 +194,7 @@ def _condition_gaussian(editor: ModelEditor, model: pm.Model, equations: Equatio
     sources = {}
     for name in equations.shapes:
         copy = rebuilt(editor.distribution(name), lambda _, parameter: parameter)
-        sources[name] = editor.add_free(f"{name}_unconditioned", copy, like=name)
+        sources[name] = editor.add_free(f"{name}_unconditioned", copy, editor.transform(name))
     parts = (equations.slopes[:, equations.owners == k] @ x.ravel() for k, x in sources.items())
     misfit = sum(parts) - equations.values
     for name, source in sources.items():

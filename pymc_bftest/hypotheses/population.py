@@ -132,8 +132,22 @@ def populate(
                 break
     except np.linalg.LinAlgError:
         return None
-    final = mixture.population(log_density, size, rng)
-    return final if final.effective_size >= 200 and has_light_tail(final.log_weights) else None
+    return _if_sound(mixture.population(log_density, size, rng))
+
+
+def populate_near(
+    log_density: LogDensity, seeds: FloatArray, size: int, rng: np.random.Generator
+) -> Population | None:
+    """`populate` for a costly density: one t law, fitted to points that are nearly right."""
+    try:
+        mixture = _Mixture(np.ones(1), seeds.mean(axis=0)[None], _root(seeds)[None])
+    except np.linalg.LinAlgError:
+        return None
+    return _if_sound(mixture.population(log_density, size, rng))
+
+
+def _if_sound(sample: Population) -> Population | None:
+    return sample if sample.effective_size >= 200 and has_light_tail(sample.log_weights) else None
 
 
 @dataclass(frozen=True)

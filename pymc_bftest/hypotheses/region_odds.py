@@ -41,8 +41,10 @@ from pymc_bftest.hypotheses.population import (
 from pymc_bftest.hypotheses.region_counts import Membership, Odds, from_chains, from_replicates
 from pymc_bftest.results import Check
 
-#: Counts with this error are left alone; beyond the next, they are worth the larger budget.
-FINE_ERROR, ROUGH_ERROR = 0.003, 0.1
+#: Prior counts with this error are left alone, in a few parameters and in many.
+FINE_ERROR, FAIR_ERROR = 0.003, 0.03
+#: Counts with a larger error are worth the larger budget.
+ROUGH_ERROR = 0.1
 WORK, REPAIR_WORK = 2e9, 4e10
 REPLICATES = 16
 ENOUGH_SEEDS = 300
@@ -68,7 +70,7 @@ class Regions:
         audit = Audit(model, _with_flat_priors_shared(model, declared))
         self.density = density = ModelDensity(model)
         self.distributions = priors_of(audit) | likelihood_of(audit)
-        self.n_observations = read_observations(model, audit.laws).size
+        self.n_observations = read_observations(model, audit.laws, audit.likelihood_potentials).size
         self._points = prior_points(density, N_PROBES, rng)
         quantities, probes = Quantities(model), density.constrain(self._points)
         given = written[:1] if written[1] is None or written[1] == "unrestricted" else written
@@ -107,7 +109,7 @@ class Regions:
     def prior_odds(self, posterior: FloatArray, advance: Advance) -> Odds:
         """Points of the ``posterior`` can lead to a region that the prior rarely visits."""
         prior, rng = self._prior, self._rng
-        size = np.clip(BATCH_VALUES / 4 / (len(prior.columns) + self._width), 256, 2**14)
+        size = np.clip(BATCH_VALUES / (len(prior.columns) + self._width), 256, 2**14)
         inside, log_weights = [], []
         for _ in range(REPLICATES):
             values, weights = prior.draw(power_of_two(size), rng)
@@ -116,7 +118,8 @@ class Regions:
             self._remember(values, inside[-1], posterior)
             advance(size)
         counted = from_replicates(np.stack(inside, axis=1), log_weights)
-        if counted and not counted.bound and counted.error <= FINE_ERROR:
+        enough = FINE_ERROR if len(prior.columns) <= FEW_PARAMETERS else FAIR_ERROR
+        if counted and not counted.bound and counted.error <= enough:
             return counted
         seeds = [
             found if len(found) >= ENOUGH_SEEDS else np.vstack([found, posterior[row]])

@@ -156,6 +156,37 @@ def test_hierarchies_state_their_null_model(centred, null, covariance, words):
     assert words in str(result)
 
 
+def test_no_correlation_under_an_lkj_prior():
+    pairs = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 30)
+    with pm.Model():
+        chol, _, _ = pm.LKJCholeskyCov("L", n=2, eta=1, sd_dist=pm.HalfNormal.dist(2))
+        pm.MvNormal("y", 0, chol=chol, observed=pairs)
+        result = bft.point_null(None, {"L_corr[0, 1]": 0}, random_seed=1)
+    sd, scatter = np.linspace(0.3, 3, 150), pairs.T @ pairs
+    a, b, rho = np.meshgrid(sd, sd, np.linspace(-0.99, 0.99, 199), indexing="ij")
+    misfit = scatter[0, 0] / a**2 + scatter[1, 1] / b**2 - 2 * rho * scatter[0, 1] / (a * b)
+    joint = -15 * np.log(a**2 * b**2 * (1 - rho**2)) - misfit / (1 - rho**2) / 2 - (a**2 + b**2) / 8
+    by_rho = special.logsumexp(joint, axis=(0, 1))
+    assert agrees(result, special.logsumexp(by_rho) + np.log(0.01 / 2) - by_rho[99])
+
+
+def test_a_bambi_model():
+    bambi = pytest.importorskip("bambi")
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=40), "g": list("abcde") * 8})
+    data["y"] = 0.3 * data["x"] + rng.normal(size=40)
+    priors = {name: bambi.Prior("Normal", mu=0, sigma=1) for name in ("Intercept", "x")}
+    full, no_slope, no_groups = (
+        bambi.Model(
+            formula, data, priors={k: v for k, v in priors.items() if k in formula or k != "x"}
+        )
+        for formula in ("y ~ x + (1|g)", "y ~ 1 + (1|g)", "y ~ x")
+    )
+    for null, reduced in [({"x": 0}, no_slope), ("1|g_sigma = 0", no_groups)]:
+        result = bft.point_null(None, null, model=full, random_seed=1)
+        assert agrees(result, bft.bayes_factor(full, reduced, random_seed=1).log_bf)
+
+
 def test_a_nonlinear_name_for_a_linear_null():
     with pm.Model():
         b = pm.Normal("b")
