@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pymc.dims as pmd
+import pytensor
 import pytensor.tensor as pt
 
 RNG = np.random.default_rng(5)
@@ -116,6 +117,61 @@ def observed_autoregression():
     rho, start = pm.Normal("rho", shape=3), pm.Normal.dist()
     pm.AR("y", rho, sigma=pm.HalfNormal("s"), constant=True, init_dist=start, observed=Y)
     return "rho"
+
+
+@style
+def shocks_through_a_scan():
+    def step(shock, before, last, c, rho):
+        return c + rho[0] * last + rho[1] * before + shock
+
+    z, rho = pm.Normal("z", shape=42), pm.Normal("rho", 0, 0.3, shape=2)
+    state = pytensor.scan(
+        step,
+        sequences=z[2:] * pm.HalfNormal("s"),
+        outputs_info={"initial": z[:2], "taps": [-2, -1]},
+        non_sequences=[pm.Normal("c"), rho / 2],
+        return_updates=False,
+    )
+    observe(state, Y[:40])
+    return "z c"
+
+
+@style
+def vector_states_in_a_scan():
+    def step(shock, last, transition):
+        return transition @ last + shock, last.sum()
+
+    shocks = pm.Normal("z", shape=(20, 2)) * pm.HalfNormal("s", shape=2)
+    transition = pm.Uniform("a", -0.5, 0.5, shape=(2, 2))
+    states, sums = pytensor.scan(
+        step, shocks, [pt.zeros(2), None], transition, return_updates=False
+    )
+    observe(states[:, 0] + sums, Y[:20])
+    return "z"
+
+
+@style
+def density_derived_from_a_scan():
+    def step(last, rho, s):
+        state = pm.Normal.dist(rho * last, s)
+        return state, pm.pytensorf.collect_default_updates([state])
+
+    def walk(rho, s, size):
+        return pytensor.scan(step, None, np.float64(0), [rho, s], n_steps=30)[0]
+
+    w = pm.CustomDist("w", pm.Uniform("rho"), pm.HalfNormal("s"), dist=walk, shape=30)
+    observe(w, Y[:30])
+    return "w"
+
+
+@style
+def carried_over_predictor():
+    def step(now, last, rate):
+        return now + rate * last
+
+    stock = pytensor.scan(step, x, np.float64(0), pm.Uniform("rate"), return_updates=False)
+    observe(pm.Normal("b") * pt.tanh(stock))
+    return "b"
 
 
 @style

@@ -173,6 +173,17 @@ def test_a_batch_gives_what_its_points_give_alone():
     assert target.log_density(points[:0]).shape == (0,)
 
 
+def test_a_walk_that_an_indicator_switches_off():
+    def body():
+        steps = pm.Normal("z", shape=30) * pm.Bernoulli("moves", 0.5)
+        pm.Normal("y", steps.cumsum(), 1, observed=Y)
+
+    walk = 1 + np.minimum.outer(np.arange(30), np.arange(30))
+    truths = [stats.multivariate_normal(cov=np.eye(30) + on * walk).logpdf(Y) for on in (0, 1)]
+    values = collapse(body).target.log_density(np.array([[0.0], [1.0]]))
+    np.testing.assert_allclose(values, np.log(0.5) + truths)
+
+
 def logistic():
     a = pm.Normal("a", pm.Normal("m"), pm.HalfNormal("tau"), shape=6)
     pm.Bernoulli("y", logit_p=a[GROUP], observed=Y > 0)

@@ -7,7 +7,10 @@ from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.gaussian import collapse_gaussian
 from tests.gaussian.models import STYLES, build
 
-pytestmark = [pytest.mark.internals, pytest.mark.filterwarnings("ignore:Data in y contains")]
+pytestmark = [
+    pytest.mark.internals,
+    pytest.mark.filterwarnings("ignore:Data in y contains", "ignore:Scan return signature"),
+]
 
 
 def dense_fit(density, block, given):

@@ -14,6 +14,7 @@ from pymc_bftest.graph.density import Block, ModelDensity
 from pymc_bftest.graph.gaussian.block import GaussianBlock
 from pymc_bftest.graph.gaussian.membership import Membership, choose_members, family
 from pymc_bftest.graph.gaussian.originals import OriginalTerms
+from pymc_bftest.graph.gaussian.recursions import RecursionRecording
 from pymc_bftest.graph.gaussian.restating import restated_terms
 from pymc_bftest.graph.gaussian.squares import NotSquaresError
 from pymc_bftest.graph.linear.degrees import Degree, degrees_of
@@ -67,7 +68,7 @@ def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> G
     UnsupportedModelError
         If there is nothing to integrate out. The message names the variable in the way.
     """
-    recording = Recording(density)
+    recording = RecursionRecording(density)
     graphs = density.terms | restated_terms(density)
     terms = dict(zip(graphs, recording.record(list(graphs.values())), strict=True))
     variables = {b.name: x for b, x in zip(density.blocks, recording.inputs, strict=True)}

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from pymc_bftest.arguments import IntArray
+from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.gaussian import Rows
 from pymc_bftest.graph.batched.program import Traced
 from pymc_bftest.graph.linear.expansion import Expansion
-from pymc_bftest.graph.linear.recording import Recording
+from pymc_bftest.graph.linear.recording import Recording, Role, Step
 from pymc_bftest.graph.linear.slots import split_magnitude
 from pymc_bftest.graph.linear.terms import Terms, stacked, total
 
@@ -41,7 +42,7 @@ class Squares(Expansion):
 
     A running sum of independent steps would make every value depend on all earlier ones. So the
     sums replace the steps as coordinates, which leaves a Markov chain. A long plain sum, as in
-    ZeroSumNormal, is the last of its running sums.
+    ZeroSumNormal, is the last of its running sums. The states of a scan replace its shocks.
     """
 
     def __init__(self, recording: Recording, variables: Sequence[Traced]) -> None:
@@ -95,6 +96,20 @@ class Squares(Expansion):
             array = sums.take(np.take(sums.positions, [-1], axis))
         return super().sum(array, axes)
 
+    def _step(self, step: Step) -> Terms:
+        if step.role is Role.STATE:
+            return Terms.of_columns(self.new_columns(step.output.shape))
+        if step.role is not Role.RECURSION:
+            return super()._step(step)
+        sides = [self.terms(operand) for operand in step.operands]
+        states, updates = stacked(sides[: len(sides) // 2]), stacked(sides[len(sides) // 2 :])
+        equations = self._in_new_coordinates(total([states, updates.scaled(-1.0)], states.shape))
+        pivots = self._pivots(equations, avoid=states.columns)
+        if len(pivots) < equations.size:
+            raise UnsupportedModelError("A scan has states that get no shock of their own.")
+        self._solve_for(equations, pivots)
+        return Terms.constant(0.0)
+
     def _has_squares(self, array: Terms) -> bool:
         return any(np.isin(ids[:1], array.columns).any() for ids, _ in self._squared)
 
@@ -103,35 +118,49 @@ class Squares(Expansion):
 
         A step without one, such as a leading zero, is summed in the ordinary way.
         """
-        rows, slots, columns, numbers = steps.entries()
-        private = np.flatnonzero((np.bincount(columns, minlength=1)[columns] == 1) & (columns > 0))
-        owners, firsts = np.unique(rows[private], return_index=True)
-        pivots = private[firsts]
+        owners = self._pivots(steps, avoid=steps.columns[:0])[:, 0]
         if len(owners) < 0.9 * steps.size:
             return None
-        labels = np.zeros(steps.size, dtype=np.intp)
-        labels[owners] = self.new_columns(owners.shape)
-        labels = labels.reshape(steps.shape)
-        adopted = labels > 0
+        labels = np.zeros(steps.shape, dtype=np.intp)
+        labels.flat[owners] = fresh = self.new_columns(owners.shape)
+        ordinary = super().cumsum(steps.scaled(labels == 0), axis)
         labels = np.maximum.accumulate(labels, axis)  # each sum's latest new coordinate
         earlier = np.delete(np.insert(labels, 0, 0, axis), -1, axis)
-        sums, previous = (_coordinates(ids) for ids in (labels, earlier))
+        sums, previous = _coordinates(labels), _coordinates(earlier)
+        equations = total([steps, previous, sums.scaled(-1.0)], steps.shape).take(owners)
+        self._solve_for(equations, self._pivots(equations, avoid=fresh))
+        return total([sums, ordinary], steps.shape)
 
-        rest = steps.only(~np.isin(steps.columns, columns[pivots]))
-        gaps = total([sums, previous.scaled(-1.0), rest.scaled(-1.0)], steps.shape).take(owners)
-        own = np.arange(len(owners))
-        factors = Terms.from_entries(own.shape, own, slots[pivots], 0 * own, numbers[pivots])
+    def _pivots(self, array: Terms, avoid: IntArray) -> IntArray:
+        """Each row that has a column found in no other, and that term's place among the entries.
+
+        The commonest slot is preferred: a scale of all the steps, not a factor of the first alone.
+        """
+        rows, slots, columns, _ = array.entries()
+        alone = np.bincount(columns, minlength=1)[columns] == 1
+        if any(block.discrete for block in self.recording.density.blocks):
+            alone &= slots == 0  # an indicator can make any other slot exactly zero
+        places = np.flatnonzero(alone & ~np.isin(columns, np.append(avoid, 0)))
+        places = places[np.argsort(-np.bincount(slots[places])[slots[places]], kind="stable")]
+        owners, firsts = np.unique(rows[places], return_index=True)
+        return np.c_[owners, places[firsts]]
+
+    def _solve_for(self, equations: Terms, pivots: IntArray) -> None:
+        """Give up one column for each element of ``equations``, all of which equal zero."""
+        _, slots, columns, numbers = equations.entries()
+        rows, places = pivots.T
+        factors = Terms.from_entries(rows.shape, rows, slots[places], 0 * rows, -numbers[places])
         if factors.slots.any():
             inverses = self.slots.power(factors, -1)
         else:
-            inverses = Terms.constant(1 / numbers[pivots])
-        self._replaced.append((columns[pivots], self.slots.multiply(gaps, inverses)))
+            inverses = Terms.constant(-1 / numbers[places])
+        rest = equations.only(~np.isin(equations.columns, columns[places]))
+        self._replaced.append((columns[places], self.slots.multiply(rest, inverses)))
         sizes, units = split_magnitude(factors)
         self._log_jacobians += [
             self.slots.apply(lambda x: -np.log(np.abs(x)), units),
             Terms.constant(-np.log(sizes)),
         ]
-        return total([sums, super().cumsum(steps.scaled(~adopted), axis)], steps.shape)
 
     def _in_new_coordinates(self, array: Terms) -> Terms:
         for old, expressions in self._replaced:

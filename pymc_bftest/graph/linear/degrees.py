@@ -79,6 +79,8 @@ def _degree(step: Step, degree_of: Callable[[Traced], Degree]) -> Degree:
     if step.role is Role.SQUARE:
         inner = combined(operands)
         return inner | Degree(squared=inner.present, nonlinear=inner.squared)
+    if step.role is Role.RECURSION:  # a square would be squared again at the next step
+        return combined(operands) | Degree(nonlinear=combined(operands).squared)
     if step.role in (Role.MULTIPLY, Role.MATMUL):
         return reduce(Degree.times, operands)
     return combined([settings, *operands])

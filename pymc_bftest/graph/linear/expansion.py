@@ -22,6 +22,8 @@ from pymc_bftest.graph.linear.terms import Terms, require_room, stacked, total
 
 #: An array of the other variables is looked into only if it, or an ancestor, is larger than this.
 SMALL_ARRAY = 64
+#: Nor is it if one of these made it.
+OPAQUE = {Role.OTHER, Role.SOLVE, Role.CUMSUM, Role.STATE, Role.RECURSION}
 
 
 class Expansion:
@@ -53,8 +55,7 @@ class Expansion:
         needed, plan = set(traced(outputs)), []
         for output, step in reversed(self.recording.steps.items()):
             if output in needed and output not in self._terms and self._looks_into(step):
-                opaque = step.role is Role.SOLVE
-                inputs = set(traced(step.operands if opaque else step.operands + step.settings))
+                inputs = set(traced(_expanded_inputs(step)))
                 plan.append((step, inputs - needed))
                 needed |= inputs
         with np.errstate(all="ignore"):
@@ -76,7 +77,7 @@ class Expansion:
             return False
         if step.role is Role.ELEMENTWISE and not function_of(step.op.scalar_op):
             return False
-        return step.output in self._large and step.role not in (Role.OTHER, Role.SOLVE, Role.CUMSUM)
+        return step.output in self._large and step.role not in OPAQUE
 
     def _step(self, step: Step) -> Terms:
         shape, linear = step.output.shape, step.output in self._linear
@@ -199,6 +200,12 @@ class Expansion:
 
 
 HOMOGENEOUS: Mapping[str, float] = {"Sqrt": 0.5, "Reciprocal": -1, "Abs": 1, "Sign": 0}
+
+
+def _expanded_inputs(step: Step) -> list[Any]:
+    if step.role is Role.STATE:
+        return []
+    return step.operands if step.role is Role.SOLVE else step.operands + step.settings
 
 
 def _homogeneous_degree(name: str, others: Sequence[Any]) -> float | None:

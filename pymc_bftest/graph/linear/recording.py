@@ -37,6 +37,9 @@ class Role(Enum):
     SOLVE = auto()
     ELEMENTWISE = auto()
     ALL = auto()
+    #: The states of a scan, and the equations that tie them to the scan's body.
+    STATE = auto()
+    RECURSION = auto()
     OTHER = auto()
 
 
@@ -141,7 +144,7 @@ def _classify(node: Apply, inputs: list[Any]) -> tuple[Role, list[Any], list[Any
 
     positions = list(range(len(inputs)))[chosen]
     settings = [] if name == "Second" else [v for i, v in enumerate(inputs) if i not in positions]
-    if role is Role.CHECK and "zerosum" in op.msg:
+    if role is Role.CHECK and "zerosum" in str(op.msg):
         settings = []  # ZeroSumNormal's transform meets this condition by construction
     if (
         (traced(settings) and role not in VARYING_SETTINGS)
