@@ -66,16 +66,21 @@ def as_tree(idata: Any) -> xr.DataTree:
     return idata
 
 
+def group(idata: xr.DataTree, name: str) -> xr.Dataset:
+    """One group of the trace; empty if it is absent."""
+    return idata.children[name].dataset if name in idata.children else xr.Dataset()
+
+
 def statistic(idata: xr.DataTree, *names: str) -> NDArray[Any] | None:
     """The first of these sampler statistics to be stored for every draw, as (chain, draw, ...)."""
-    stats, posterior = idata.children.get("sample_stats", {}), idata["posterior"]
+    stats, posterior = group(idata, "sample_stats"), group(idata, "posterior")
     for name in names:
         if name in stats and (aligned := _aligned(stats[name], posterior)) is not None:
             return aligned.transpose("chain", "draw", ...).to_numpy()
     return None
 
 
-def _aligned(array: xr.DataArray, posterior: xr.DataTree) -> xr.DataArray | None:
+def _aligned(array: xr.DataArray, posterior: xr.Dataset) -> xr.DataArray | None:
     """``array`` at the posterior's draws, which the user may have thinned."""
     try:
         labels = {axis: posterior[axis].to_numpy() for axis in ("chain", "draw")}
@@ -86,7 +91,7 @@ def _aligned(array: xr.DataArray, posterior: xr.DataTree) -> xr.DataArray | None
 
 
 def read_draws(density: ModelDensity, idata: xr.DataTree) -> Draws:
-    posterior = idata["posterior"]
+    posterior = group(idata, "posterior")
     shape = posterior.sizes["chain"], posterior.sizes["draw"]
     stored = {block: _stored_unconstrained(block, idata) for block in density.blocks}
     missing = [block for block in density.blocks if block.name not in posterior.data_vars]
@@ -113,9 +118,10 @@ def read_draws(density: ModelDensity, idata: xr.DataTree) -> Draws:
 
 
 def _stored_unconstrained(block: Block, idata: xr.DataTree) -> FloatArray | None:
-    for group in ("posterior", "unconstrained_posterior"):
-        if group in idata.children and block.value.name in idata[group].data_vars:
-            array = _aligned(idata[group][block.value.name], idata["posterior"])
+    posterior = group(idata, "posterior")
+    for stored in (posterior, group(idata, "unconstrained_posterior")):
+        if block.value.name in stored.data_vars:
+            array = _aligned(stored[block.value.name], posterior)
             if (
                 array is not None
                 and array.dims[:2] == ("chain", "draw")
@@ -198,6 +204,3 @@ def _saturated(block: Block, evidence: str) -> DrawsError:
         f"{evidence}. Give it a prior with less mass at the bound, or model it on the log or logit "
         "scale."
     )
-
-
-_values = stored_values

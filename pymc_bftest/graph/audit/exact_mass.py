@@ -36,7 +36,8 @@ def _is_scalar_family(law: Law) -> bool:
     return all(
         (part.family is not None or part.name == "LogitNormal")
         and part.kind != "Mixture"
-        and not (part.partial or part.marginalised or getattr(part.rv.owner.op, "ndim_supp", 0))
+        and not (part.partial or part.marginalised)
+        and getattr(part.rv.owner.op, "ndim_supp", 0) == 0
         for part in law.parts()
     )
 
@@ -106,7 +107,7 @@ def log_interval_mass(law: Law, lower: ArrayLike, upper: ArrayLike) -> float | N
 
 
 def log_order_mass(
-    law: Law, lower: ArrayLike, upper: ArrayLike, *, ascending: bool
+    law: Law, lower: FloatArray, upper: FloatArray, *, ascending: bool
 ) -> tuple[float, float] | None:
     """The log probability that each row is in order and inside the bounds, and its error."""
     try:
@@ -115,7 +116,7 @@ def log_order_mass(
         return None
     if np.unique(lower).size > 1 or np.unique(upper).size > 1:
         return None
-    edges = np.array([np.min(lower), np.max(upper)], float)
+    edges = np.array([float(np.min(lower)), float(np.max(upper))])
     knots = np.unique(np.clip(marginals.quantiles(KNOT_LOG_ODDS), *edges))
     estimates: list[float] = []
     while knots.size * prod(marginals.shape) <= MAX_GRID_VALUES:

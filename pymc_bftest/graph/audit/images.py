@@ -76,9 +76,11 @@ def read_image(rv: Variable, law: Law, transform: Transform | None, *, vouched: 
 
 
 def _steps(transform: Transform | None) -> list[Transform]:
+    if transform is None:
+        return []
     if type(transform) is ChainedTransform:
         return [step for link in transform.transform_list for step in _steps(link)]
-    return [] if transform is None else [transform]
+    return [transform]
 
 
 def _is(bound: Variable, number: float) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from numpy.typing import NDArray
 from pymc.distributions import Censored
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -199,7 +198,7 @@ def random_ancestors(graphs: Iterable[Variable], blockers: Collection[Variable])
     return set(walk(random_parents(graphs, blockers), behind))
 
 
-def constant(variable: Variable) -> NDArray[Any] | None:
+def constant(variable: Variable) -> Any:
     """The present value of a graph, or None if it is random."""
     if isinstance(variable, Constant):
         return variable.data

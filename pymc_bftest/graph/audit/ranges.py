@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import inf, pi
+from typing import Any
 
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
@@ -170,7 +171,7 @@ def _total(a: Range) -> Range:
     return Range(0 if a.lower >= 0 else -inf, 0 if a.upper <= 0 else inf)
 
 
-_RULES: dict[str, Callable[..., Range]] = {
+_RULES: dict[str, Any] = {
     "Abs": _absolute,
     "Add": lambda *ranges: reduce(_add, ranges),
     "ArcCos": lambda a: Range(0, pi, a.within(-1, 1)),
