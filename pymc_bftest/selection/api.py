@@ -6,7 +6,7 @@ import pandas as pd
 
 from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number, whole_number
 from pymc_bftest.errors import InputError
-from pymc_bftest.model_priors import ModelPrior
+from pymc_bftest.model_priors import BetaBinomial, ModelPrior
 from pymc_bftest.results.checks import ON_FAILURE, OnFailure
 from pymc_bftest.selection.design import FAMILIES, Design, build_design
 from pymc_bftest.selection.encoding import Formula, Table, as_table
@@ -32,7 +32,7 @@ def select(
     intercept_prior: Any = None,
     method: str = "auto",
     target_error: float = 0.005,
-    max_seconds: float = 180.0,
+    max_seconds: float = 300.0,
     on_failure: OnFailure = "raise",
     random_seed: RandomSeed = None,
     progressbar: bool = True,
@@ -54,8 +54,10 @@ def select(
     slab : GPrior, HyperG, JZS, or a Normal or Moment ``.dist()``
         The default is ``JZS()`` for a Gaussian outcome and ``pm.Normal.dist(0, 1)`` otherwise. A
         ``.dist()`` is for standardised predictors, in units of the noise for a Gaussian outcome.
-    model_prior : ModelPrior, default ``BetaBinomial(1, 1)``
-        From `model_priors`. It counts the candidate terms only.
+    model_prior : ModelPrior, optional
+        From `model_priors`. It counts the candidate terms only. The default is
+        ``BetaBinomial(1, 1)``, or with over 30 terms and as many columns as rows,
+        ``BetaBinomial(expected_size=min(5, n / 20))``.
     include : list, optional
         Terms that are in every model, by name or position. They have the slab too.
     weights : array_like or str, optional
@@ -69,7 +71,7 @@ def select(
         "auto" visits every model if that takes a few seconds, as for 25 terms under a g-prior.
     target_error : float, default 0.005
         The largest Monte Carlo standard error allowed in an inclusion probability.
-    max_seconds : float, default 180
+    max_seconds : float, default 300
         Roughly the CPU time after which a search that has not met the target gives up.
     on_failure : {"raise", "warn"}
         With "warn", a result that missed the target comes back with ``reliable=False``.
@@ -124,11 +126,18 @@ def select(
                 "regressions. A Gaussian outcome has a flat intercept; a PyMC model can have any."
             )
     design, notes = _read_data(X, y, data, family, include, {"weights": weights, "offset": offset})
+    p = len(design.terms) - design.forced
+    if model_prior is None:
+        # With so many columns, a flat prior on size would put its weight on fits that interpolate.
+        crowded = len(design.Z) >= design.n and p > 30
+        model_prior = (
+            BetaBinomial(expected_size=min(5, design.n / 20)) if crowded else BetaBinomial()
+        )
     problem = Problem(
         design=design,
         slab=slab,
         intercept_prior=intercept_prior,
-        subset_prior=SubsetPrior.of(model_prior, len(design.terms) - design.forced),
+        subset_prior=SubsetPrior.of(model_prior, p),
         settings=settings,
         notes=tuple(notes),
     )

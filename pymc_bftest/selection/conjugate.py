@@ -1,7 +1,5 @@
 """A Gaussian outcome with a flat intercept, p(σ²) ∝ 1/σ², and a slab in units of σ."""
 
-from functools import cache
-
 import numpy as np
 from scipy import special
 
@@ -41,7 +39,7 @@ class Conjugate(Marginal):
         # Entry k is for a model with k candidate columns; the intercept is not counted.
         self.sizes = np.arange(design.fixed - 1, len(columns))
         self.rule = self._rule()
-        self._tabulated = cache(self._tabulate)
+        self._tabulated: dict[int, Rule] = {}
         if isinstance(slab, GMixture):
             self.method = f"integration over g, to {mixtures.TOLERANCE:g} in log Bayes factor"
             self.largest_t = self._largest_t(design)
@@ -75,18 +73,15 @@ class Conjugate(Marginal):
             )
         return float(-np.log(rss))
 
-    def _tabulate(self, reach: int) -> Rule:
-        assert isinstance(self.slab, GMixture)
-        sizes = range(self.sizes[0], min(self.sizes[:reach][-1] + 1, self.n - 1))
-        return mixtures.with_table(self.rule, self.slab, self.n, sizes, self.largest_t)
-
     def _rule_for(self, k: int) -> Rule:
-        step = mixtures.SIZES_AT_ONCE
-        return (
-            self._tabulated((k // step + 1) * step)
-            if isinstance(self.slab, GMixture)
-            else self.rule
-        )
+        if not isinstance(self.slab, GMixture):
+            return self.rule
+        reach = (k // mixtures.SIZES_AT_ONCE + 1) * mixtures.SIZES_AT_ONCE
+        if reach not in self._tabulated:
+            sizes = range(self.sizes[0], min(self.sizes[:reach][-1] + 1, self.n - 1))
+            rule = mixtures.with_table(self.rule, self.slab, self.n, sizes, self.largest_t)
+            self._tabulated[reach] = rule
+        return self._tabulated[reach]
 
     def quadratic(self, near: IntArray | None = None) -> Quadratic:
         return Quadratic(self.squares, self._rule_for)

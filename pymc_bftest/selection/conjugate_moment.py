@@ -38,9 +38,8 @@ class ConjugateMoment(Conjugate):
             )
 
     def quadratic(self, near: IntArray | None = None) -> Quadratic:
-        # What the product of moments comes to for a term that is two standard errors from zero.
-        each = self.order * np.log(5 / (1 + self.n * self.sigma**2))
-        rule = self.rule._replace(base=self.rule.base + each * self.sizes)
+        each = moments.log_normaliser(np.array([self.sigma]), np.array([self.order]))
+        rule = self.rule._replace(base=self.rule.base - each * self.sizes, order=float(self.order))
         return Quadratic(self.squares, lambda k: rule)
 
     def approximate(self, models: IntArray) -> FloatArray:

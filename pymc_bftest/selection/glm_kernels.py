@@ -13,7 +13,7 @@ from pymc_bftest.selection.compiling import inlined, kernel
 #: Observations handled at once, so that they stay in the processor's cache.
 TILE = 512
 #: Newton's method stops when the step would gain less than this, in nats.
-GAIN = 1e-5
+GAIN = 1e-3
 
 
 @inlined

@@ -27,6 +27,9 @@ class Rule(NamedTuple):
     ``base[k] - power[k] log(rss + lift) - slope rss - log det / 2``, where the determinant counts
     only if ``ridged``. A mixture of g-priors adds ``table[k, piece, 0]``, a polynomial in
     ``log1p(-stretch log rss)``, and has its shrinkage in ``table[k, piece, 1]``.
+
+    A stand-in for a moment prior adds ``order`` times the sum over the candidate columns of
+    log(b² / σ² + order v), with b a coefficient and v its unit variance. Only `jump` reads it.
     """
 
     base: FloatArray
@@ -36,6 +39,7 @@ class Rule(NamedTuple):
     ridged: bool = False
     least_pivot: float = 0.0
     shrinkage: float = 1.0
+    order: float = 0.0
     stretch: float = 0.0
     pieces_per_unit: FloatArray = np.empty(0)
     table: FloatArray = np.empty((0, 0, 2, TABLE_ORDER))
@@ -192,6 +196,48 @@ def _after_flip(
     return sign * block[0, width, width], log_det
 
 
+@inlined
+def _precision(rule: Rule, k: int, rss: float) -> float:
+    """The estimate of 1/σ²."""
+    return 2.0 * (rule.power[k] / (max(rss, LEAST_RSS) + rule.lift) + rule.slope)
+
+
+@inlined
+def _tilt(gram: FloatArray, k: int, rule: Rule) -> float:
+    """What the stand-in for a moment prior adds to the score."""
+    q, total = len(gram) - 1, 0.0
+    precision = _precision(rule, k, gram[q, q])
+    for c in range(q):
+        if gram[c, c] < 0:
+            total += math.log(gram[q, c] ** 2 * precision - rule.order * gram[c, c])
+    return rule.order * total
+
+
+@inlined
+def _tilt_changes(gram: FloatArray, k: int, rule: Rule, work: FloatArray) -> None:
+    """For each column, the factor by which flipping it changes the product in `_tilt`."""
+    q = len(gram) - 1
+    factor, inverse, slope, precision = work[4], work[5], work[6], work[7]
+    now = _precision(rule, k, gram[q, q])
+    for j in range(q):
+        inverse[j] = 1.0 / gram[j, j]
+        slope[j] = gram[q, j] * inverse[j]
+        entering = gram[j, j] > 0
+        precision[j] = _precision(rule, k + 2 * entering - 1, gram[q, q] - gram[q, j] * slope[j])
+        factor[j] = slope[j] ** 2 * precision[j] + rule.order * inverse[j] if entering else 1.0
+    for c in range(q):
+        if gram[c, c] < 0:
+            mean, variance, own = gram[q, c], -gram[c, c], factor[c]
+            scale = 1.0 / (mean**2 * now + rule.order * variance)
+            for j in range(q):
+                moved, widened = (
+                    mean - gram[c, j] * slope[j],
+                    variance + gram[c, j] ** 2 * inverse[j],
+                )
+                factor[j] *= (moved**2 * precision[j] + rule.order * widened) * scale
+            factor[c] = own * scale
+
+
 @kernel
 def jump(
     gram: FloatArray,
@@ -233,7 +279,10 @@ def jump(
         else:
             here, shrinkage = _score(rule, k, gram[q, q], log_det)
             here += log_prior[size]
-            top = 0.0
+            top = tilt = 0.0
+            if rule.order:
+                tilt = _tilt(gram, k, rule)
+                _tilt_changes(gram, k, rule, work)
             for j in range(p):
                 change[j] = -np.inf
                 if held[j]:
@@ -253,6 +302,13 @@ def jump(
                 if math.isnan(there):
                     return -1
                 there += log_prior[size + sign] + sign * (settings[0, j] + settings[1, j])
+                if rule.order and last - first == 1:
+                    there += rule.order * math.log(work[4, first])
+                elif rule.order:  # a wide term is tried, and then put back
+                    for step in range(2 * (last - first)):
+                        _sweep(gram, first + step % (last - first), row)
+                        if step == last - first - 1:
+                            there += _tilt(gram, k + sign * (last - first), rule) - tilt
                 change[j] = there - here
                 top = max(top, change[j])
 
@@ -277,12 +333,13 @@ def jump(
                             sums[3, c] += stay * shrinkage * gram[q, c]
                 sums[3, q] += stay * shrinkage
             clock += wait
-            if here + log_odds > scores[snapshots]:
-                scores[snapshots] = here + log_odds
+            here += log_odds + tilt
+            if here > scores[snapshots]:
+                scores[snapshots] = here
                 for j in range(p):
                     states[snapshots, j] = inside[j]
             while taken < snapshots and (taken + 1) * horizon <= clock * snapshots:
-                scores[taken] = here + log_odds
+                scores[taken] = here
                 for j in range(p):
                     states[taken, j] = inside[j]
                 taken += 1

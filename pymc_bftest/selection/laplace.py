@@ -152,9 +152,9 @@ class Laplace(Marginal):
         if self.slab is None:
             # Right on average; the search then learns an offset for each term.
             sigmas, orders = priors.sigmas[design.fixed :], priors.orders[design.fixed :]
-            spread = 1 + sigmas**2 * squares.diagonal[design.fixed :]
-            each = float((orders * np.log(5 / spread) - np.log(sigmas)).mean())
-            rule = Rule(k * each, 0.0 * k, ridged=True)
+            each = np.log(sigmas).sum() + moments.log_normaliser(sigmas, orders)
+            order = float(orders[0]) if np.ptp(orders) == 0 else 0.0
+            rule = Rule(-k * each / len(sigmas), 0.0 * k, ridged=True, order=order)
         else:
             least = COLLINEAR * float(squares.diagonal.mean())
             rule = Rule(-k / 2 * np.log1p(self.g), 0.0 * k, least_pivot=least)

@@ -13,6 +13,8 @@ from pymc_bftest.selection.glm_kernels import TILE, find_modes, log_likelihoods
 from pymc_bftest.selection.noise import KnownNoise
 from pymc_bftest.selection.quadratic import LeastSquares, factorise, forward
 
+MOST_COLUMNS_EXPANDED = 40
+
 
 @dataclass(frozen=True)
 class Modes:
@@ -68,17 +70,27 @@ class Glm(Likelihood):
         weights = np.ones(design.n) if design.weights is None else design.weights
         self.data = np.array([design.y, weights, offset])
         self.cost = 200.0 + 4.0 * design.n
-        # Every search starts from the model with only the fixed columns.
+        # A search can always start from the model with only the fixed columns.
         self.origin, self.floor = np.zeros(design.fixed), -np.inf
         if not self.logistic and design.has_intercept:
             self.origin[0] = np.log(weights @ design.y) - special.logsumexp(offset, b=weights)
+        self.expansion: tuple[FloatArray, FloatArray] | None = None
         null = self.modes(np.arange(design.fixed)[None], fixed_precision[None])
         self.origin, self.floor = null.centre[0], float(null.peak[0])
+        q = len(self.Z)
+        if q <= min(MOST_COLUMNS_EXPANDED, design.n / 5):
+            full = self.modes(np.arange(q)[None], np.eye(q)[None])
+            curvature = full.factor[0] @ full.factor[0].T
+            self.expansion = curvature, curvature @ full.centre[0]
 
     def modes(self, models: IntArray, precisions: FloatArray) -> Modes:
         count, k = models.shape
         origin = np.pad(self.origin, (0, k - len(self.origin)))
         centre = np.tile(origin, (count, 1))
+        if self.expansion:  # the full model's quadratic saves about two Newton steps
+            curvature, pull = self.expansion
+            parts = curvature[models[:, :, None], models[:, None, :]], pull[models, None]
+            centre = np.linalg.solve(*parts)[..., 0]
         factor, peak = np.empty((count, k, k)), np.full(count, self.floor)
         scratch = (origin, np.empty((3, TILE)), np.zeros((2, k)))
         find_modes(

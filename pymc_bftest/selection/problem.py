@@ -8,7 +8,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError, LimitError
-from pymc_bftest.model_priors import BetaBinomial, ModelPrior, log_choose
+from pymc_bftest.model_priors import ModelPrior, log_choose
 from pymc_bftest.results import OnFailure, Record
 from pymc_bftest.results.storage import NOT_SAVED
 from pymc_bftest.selection.budget import Budget
@@ -55,20 +55,17 @@ class SubsetPrior(Record):
     log_prior: FloatArray
     log_odds: FloatArray
     words: str
-    chosen: bool = True
 
     @classmethod
-    def of(cls, prior: ModelPrior | None, p: int) -> "SubsetPrior":
-        if prior is not None and not isinstance(prior, ModelPrior):
+    def of(cls, prior: ModelPrior, p: int) -> "SubsetPrior":
+        if not isinstance(prior, ModelPrior):
             raise InputError(
                 f"model_prior must be made by bft.model_priors, as in BetaBinomial(1, 1), not {prior!r}."
             )
-        used = prior or BetaBinomial()
         return cls(
-            log_prior=used.log_model_prior(p),
+            log_prior=prior.log_model_prior(p),
             log_odds=np.zeros(p),
-            words=used.describe(p),
-            chosen=prior is not None,
+            words=prior.describe(p),
         )
 
 
@@ -92,14 +89,14 @@ class Problem(Record):
         p, room = len(widths), design.n - 1 - design.fixed
         fitting = int(np.searchsorted(np.cumsum(widths), room, "right"))
         needs_rank = isinstance(self.slab, GPrior | GMixture)
-        if fitting == p or (prior.chosen and not needs_rank):
+        if fitting == p or not needs_rank:
             return p
         # Models that all but interpolate have Bayes factors near 1 whatever the data. If the prior
         # gives them weight they form a mode that no search can cross to and no one believes.
         sizes = (prior.log_prior + log_choose(p))[: fitting + 1]
         if p > 30 and sizes[-1] > special.logsumexp(sizes) - np.log(1e4 * len(sizes)):
             return max(fitting // 2, 1)
-        return fitting if needs_rank else p
+        return fitting
 
     @cached_property
     def space(self) -> Space:
@@ -203,7 +200,7 @@ class Problem(Record):
         if len(Z) > min(self.design.n - 2, 200):
             return []
         squares = getattr(self.marginal, "squares", None)
-        gram = Z @ Z.T if squares is None else squares.held[1:, 1:]
+        gram = Z @ Z.T if squares is None else squares.gram(np.arange(1, len(Z) + 1))
         values, vectors = np.linalg.eigh(gram / self.design.n)
         involved = (np.abs(vectors[:, values < COLLINEAR]) > 1e-4).any(axis=1)
         return list(self.design.columns.index[involved])

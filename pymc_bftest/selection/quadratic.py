@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.selection.kernels import Rule, score_all
+from pymc_bftest.selection.kernels import LEAST_RSS, Rule, score_all
 
 #: With more columns than this, the Gram matrix is computed in parts, as they are needed.
 MOST_COLUMNS_HELD = 2000
@@ -97,10 +97,21 @@ class Quadratic:
         """Log Bayes factors of models given as rows of column numbers, the fixed ones first."""
         squares = self.squares
         factor, log_det = factorise(squares.grams(models))
-        rss = 1 - (forward(factor, squares.moments[models]) ** 2).sum(axis=1)
+        fit = forward(factor, squares.moments[models])
+        rss = 1 - (fit**2).sum(axis=1)
         k = np.full(len(models), models.shape[1] - squares.fixed)
         scores = self.score(k, rss, np.nan_to_num(log_det - squares.fixed_log_det))
+        if self.make_rule(0).order:
+            inverse = np.linalg.inv(factor)[:, :, squares.fixed :]
+            means, variances = (inverse * fit[..., None]).sum(axis=1), (inverse**2).sum(axis=1)
+            scores += self.tilt(k[0], rss[:, None], means, variances).sum(axis=1)
         return np.where(np.isnan(log_det), -np.inf, scores)
+
+    def tilt(self, k: int, rss: FloatArray, means: FloatArray, variances: FloatArray) -> FloatArray:
+        """Each column's part in the stand-in for a moment prior: see `Rule`."""
+        rule = self.make_rule(0)
+        precision = 2 * (rule.power[k] / (np.maximum(rss, LEAST_RSS) + rule.lift) + rule.slope)
+        return rule.order * np.log(means**2 * precision + rule.order * variances)
 
 
 def factorise(grams: FloatArray) -> tuple[FloatArray, FloatArray]:

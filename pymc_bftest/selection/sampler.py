@@ -20,11 +20,13 @@ from pymc_bftest.selection.scanning import Scanner
 from pymc_bftest.selection.space import Space, from_marks, stacked
 
 CHAINS = 16
-#: The length of a round, in which a member leaves about this many times.
-HORIZON = 16.0
-SNAPSHOTS = 16
+#: The length of a round, in which an undecided member leaves about this many times.
+HORIZON = 40.0
+SNAPSHOTS = 64
+#: In the warm-up every term moves at full pace, so rounds are shorter.
+WARM_HORIZON = 8.0
 #: The expected size of a neighbourhood, beyond twice the size of a model.
-SPARE_TERMS = 28
+SPARE_TERMS = 18
 LARGEST_MODEL = 500
 #: A chain that ends the warm-up this far below the best, in nats, is in a mode that does not matter.
 FAR_BEHIND = 25.0
@@ -69,8 +71,8 @@ class Sampler:
         for _ in range(200):
             self.scans = 0
             self.adapt(inclusion, chains=4)
-            stage = self.run(1, horizon=HORIZON / 2)
-            inclusion = stage.sums[:, 0].mean(axis=0) / (HORIZON / 2)
+            stage = self.run(1, horizon=WARM_HORIZON)
+            inclusion = stage.sums[:, 0].mean(axis=0) / WARM_HORIZON
             level = stage.scores.reshape(CHAINS, -1)[:, SNAPSHOTS // 2 :].mean(axis=1)
             idle = 0 if level.mean() > best + 1.0 else idle + 1
             best = max(best, level.mean())
@@ -98,9 +100,9 @@ class Sampler:
         self.members = [starts[chain % len(starts)] for chain in range(CHAINS)]
 
     def adapt(self, inclusion: FloatArray, *, chains: int = CHAINS, swaps: bool = False) -> None:
-        """Offer each term in proportion to its promise, and let sure terms leave less often."""
+        """Offer each term in proportion to its promise, and move the undecided terms fastest."""
         if swaps:
-            self.pace = np.clip(20 * (1 - inclusion), 0.15, 1.0)
+            self.pace = np.sqrt(np.clip(4 * inclusion * (1 - inclusion), 0.01, 1.0))
         size = max(map(len, self.members))
         wanted = 2 * np.mean(list(map(len, self.members))) + SPARE_TERMS
         if self.space.p <= wanted:
@@ -209,7 +211,7 @@ class Sampler:
         widest = int(widths.max(initial=1))
         reach, rewind = int(widths @ inside) + 2 * widest + 6, rng.bit_generator.state
         while True:
-            work, sums = np.zeros((2, 4, len(columns) + 1))
+            work, sums = np.zeros((8, len(columns) + 1)), np.zeros((4, len(columns) + 1))
             work[3, : len(needs)] = needs.sum(axis=1)
             states, scores = np.empty((SNAPSHOTS + 1, len(terms)), bool), np.empty(SNAPSHOTS + 1)
             problem = (self.quadratic.squares.bordered(columns), starts, needs, inside.copy())

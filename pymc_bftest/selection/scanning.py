@@ -49,6 +49,10 @@ class Scanner:
             explained, gain = _gains(own, np.einsum("kit,kjt->ijt", shared, shared), left[block])
             sizes = np.full(len(terms), k + len(block))
             odds[terms] = self.quadratic.score(sizes, np.fmax(rss - explained, 0), log_det + gain)
+            if self.quadratic.make_rule(0).order:  # leaves out the effect on the other coefficients
+                variance = np.exp(-gain / len(block))
+                mean = np.sqrt(explained / len(block) * variance)
+                odds[terms] += len(block) * self.quadratic.tilt(k, rss - explained, mean, variance)
             odds[terms[np.isnan(explained)]] = -np.inf
         here = self.quadratic.score(np.array([k]), np.array([rss]), np.array([log_det]))[0]
         odds += space.log_odds + np.diff(space.log_prior[len(members) :][:2]) - here

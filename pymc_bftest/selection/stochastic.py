@@ -38,20 +38,18 @@ class Epoch:
     models: IntArray
     log_weights: FloatArray
     halves: IntArray
+    scores: FloatArray
     leaders: IntArray
 
     def __add__(self, other: "Epoch") -> "Epoch":
         models = stacked([self.models, other.models])
         log_weights = np.append(self.log_weights, other.log_weights)
-        halves, leaders = (
-            np.append(self.halves, other.halves),
-            stacked([self.leaders, other.leaders]),
-        )
+        halves, scores = np.append(self.halves, other.halves), np.append(self.scores, other.scores)
         if len(models) > KEPT:
             total = special.logsumexp(log_weights)
             rng = np.random.default_rng(self.rounds)
             rows = systematic(np.exp(log_weights - total), KEPT, rng)
-            models, halves = models[rows], halves[rows]
+            models, halves, scores = models[rows], halves[rows], scores[rows]
             log_weights = np.full(KEPT, total - np.log(KEPT))
         return Epoch(
             self.rounds + other.rounds,
@@ -63,7 +61,8 @@ class Epoch:
             models,
             log_weights,
             halves,
-            leaders[-2048:],
+            scores,
+            stacked([self.leaders, other.leaders])[-512:],
         )
 
     def log_odds(self, sampler: Sampler) -> FloatArray:
@@ -91,11 +90,9 @@ def sample(weigher: Weigher, budget: Budget, rng: np.random.Generator) -> Found:
     first, same = distinct(run.models)
     shares = special.softmax(run.log_weights)
     models, weights = run.models[first], np.bincount(same, shares)
-    candidates = [
-        models[np.argsort(-weights)[:500]],
-        run.leaders,
-        *([tuned.probes] if tuned else []),
-    ]
+    # By score and not by frequency, which would bias the normalising constant.
+    candidates = [models[np.argsort(-run.scores[first])[:500]], run.leaders]
+    candidates += [tuned.probes[np.argsort(-tuned.log_posterior)[:100]]] if tuned else []
     unranked = stacked(candidates)
     unranked = unranked[distinct(unranked)[0]]
     leaders = Leaders.among(unranked, weigher.log_posterior(unranked), weigher, rng)
@@ -139,7 +136,7 @@ def _run(
 ) -> tuple[Epoch, int]:
     """Add stages until the budget ends. The first tenth of a long run is dropped as warm-up."""
     # However small the errors look, rare models need this long to show.
-    least = int(np.clip(np.ceil(0.1 / budget.target_error**2 / (CHAINS * HORIZON)), 2, 200))
+    least = int(np.clip(np.ceil(0.2 / budget.target_error**2 / (CHAINS * HORIZON)), 2, 200))
     epochs: list[Epoch] = []
     rounds, done, jumps, seconds, shown = min(least, 4), 0, 0, 0.0, 0.0
     while True:
@@ -154,7 +151,7 @@ def _run(
         run = reduce(add, epochs)
         worst = jackknife(special.expit(run.log_odds(sampler))).max()
         worst = max(worst, run.corrections.largest_share if run.corrections else 0.0)
-        if done >= least and budget.ends(worst, seconds):
+        if (done >= least or seconds > budget.max_seconds) and budget.ends(worst, seconds):
             return run, jumps
         needed = max(done * (worst / budget.target_error) ** 2 * 1.1, least)
         advance(max(done / needed - shown, 0.0))
@@ -169,17 +166,18 @@ def _run(
 def _epoch(stage: Stage, weigher: Weigher, rng: np.random.Generator) -> tuple[Epoch, float]:
     """The stage, weighed if its problem only resembles the true one, and the seconds that took."""
     marginal, space = weigher.marginal, weigher.space
-    stride = 1 if marginal.exact else 2 ** int(np.clip(np.log2(marginal.cost / 1e4), 0, 4))
-    models = stage.models[::stride]
+    stride = 2 if marginal.exact else 2 ** int(np.clip(np.log2(marginal.cost / 1e3), 0, 6))
+    models, scores = stage.models[::stride], stage.scores[::stride]
     corrections, log_weights, seconds = None, np.zeros(len(models)), 0.0
     if not marginal.exact:
         logs, coefficients = weigher.weigh(models, 4, rng)
-        log_weights = logs + space.log_prior_of(models) - stage.scores[::stride]
+        log_weights = logs + space.log_prior_of(models) - scores
+        scores = scores + log_weights
         corrections = Corrections.of(space, models, log_weights, coefficients)
         seconds = 14 * len(models) * marginal.cost / 1e9
     halves = np.arange(len(models)) * 2 // len(models)
-    parts = (stage.sums, stage.means, corrections, models, log_weights, halves, stage.leaders)
-    return Epoch(stage.rounds, *parts), seconds
+    parts = (stage.sums, stage.means, corrections, models, log_weights, halves, scores)
+    return Epoch(stage.rounds, *parts, stage.leaders), seconds
 
 
 def _log_total(leaders: Leaders, run: Epoch, shares: FloatArray) -> float:

@@ -50,7 +50,7 @@ def tune(weigher: Weigher, rng: np.random.Generator) -> Tuned:
         tilted = replace(space, log_odds=space.log_odds + offsets)
         sampler = Sampler(quadratic, tilted, rng, weigher.mapper)
         sampler.warm_up()
-        snapshots = sampler.run(2).models
+        snapshots = sampler.run(2).models[::2]
         first, same = distinct(snapshots)
         seen = weigher.log_posterior(snapshots[first])
         nearby, heights = _climb(weigher, sampler, snapshots[first[seen.argmax()]])

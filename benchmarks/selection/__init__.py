@@ -1,0 +1,1 @@
+"""Times `select` beside the R packages BAS, mombf and BMS."""
