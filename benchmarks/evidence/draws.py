@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import nutpie
 import pymc as pm
 import xarray as xr
 
@@ -11,7 +10,10 @@ SETTINGS = {"draws": 1000, "tune": 1000, "chains": 4, "cores": 1}
 
 
 def paths_of_runs(case, runs: int) -> list[Path]:
-    paths = [CACHE / f"{case.name}-{seed}.nc" for seed in range(1, runs + 1)]
+    # Case files may reuse a name for another model, but then not its evidence.
+    paths = [
+        CACHE / f"{case.name}{case.log_evidence:+.3f}-{seed}.nc" for seed in range(1, runs + 1)
+    ]
     missing = [(seed, path) for seed, path in enumerate(paths, start=1) if not path.exists()]
     if missing:
         CACHE.mkdir(exist_ok=True)
@@ -25,6 +27,8 @@ def paths_of_runs(case, runs: int) -> list[Path]:
 
 
 def _sampler(model):
+    import nutpie
+
     if model.discrete_value_vars:
         return lambda seed: pm.sample(model=model, random_seed=seed, quiet=True, **SETTINGS)
     compiled = nutpie.compile_pymc_model(model, var_names=[rv.name for rv in model.free_RVs])

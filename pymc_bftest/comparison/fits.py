@@ -116,7 +116,7 @@ def _same_data(observations: Mapping[str, Observations]) -> list[str]:
                     "least one array of data in common."
                 )
                 continue
-            cause = f"'{first}' and '{name}' have no array of data in common. Fit both to the same rows."
+            cause = f"'{first}' and '{name}' share no array of data. Fit both to the same rows."
         elif other.size != reference.size:
             cause = (
                 f"'{first}' has {reference.size} observed values {reference.sizes} and '{name}' "

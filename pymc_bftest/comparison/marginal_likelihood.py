@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number
@@ -127,7 +128,7 @@ class Options:
 
 
 class Job:
-    """One model's evidence. Making the job audits the model, which is quick; `run` does the work."""
+    """One model's evidence. Making the job audits the model, quickly; `run` does the work."""
 
     def __init__(self, model: Any, idata: Any, options: Options, random_seed: RandomSeed) -> None:
         self._arguments = (model, idata, options, random_seed)
@@ -144,7 +145,8 @@ class Job:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Job, self._arguments
+        # joblib's own pickler cannot take a PyMC model.
+        return _job_from, (cloudpickle.dumps(self._arguments),)
 
     def run(self) -> Evidence:
         """The result, with any failed checks in it."""
@@ -231,3 +233,7 @@ class Job:
         else:
             advice = "Sample more draws, raise effort, or reparameterise the model."
         return [Check.at_most("error", estimate.error, limit, advice)]
+
+
+def _job_from(pickled: bytes) -> Job:
+    return Job(*cloudpickle.loads(pickled))

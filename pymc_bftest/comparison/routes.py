@@ -209,7 +209,7 @@ class Routes:
             found.append(collapse_gaussian(self._density, keep=self._cells.needed))
         if self._other_discrete:
             return self._discrete_sum()
-        if not found or len(found[0].kept) > FEW + len(self._cells.indicator_columns):
+        if not found or len(found[0].kept) > FEW_GROUP_LEVEL + len(self._cells.indicator_columns):
             points, posterior = self._typical_points
             tolerance = min(self._goal.target_error or 1, 2 * ROUGH_ERROR) / 4
             groups = integrate_groups(

@@ -15,6 +15,8 @@ from pymc_bftest.estimators.folding import Folding
 from pymc_bftest.estimators.gaussian_copula import profile_proposal
 from pymc_bftest.estimators.modes import Modes
 from pymc_bftest.estimators.proposals import Proposal
+from pymc_bftest.estimators.proposals.layers import Blend
+from pymc_bftest.estimators.proposals.tails import Sinh
 from pymc_bftest.estimators.quadrature import quadrature
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.estimators.weights import Tally
@@ -23,6 +25,11 @@ from pymc_bftest.results.numbers import counted
 
 #: A point this many nats under the highest mode, beyond half the dimension, cannot hide much mass.
 HARMLESS_DEPTH = 15.0
+#: The log ratio of a coordinate's two tail lengths at which a reserve joins the proposal.
+NOTABLE_SKEW = 0.4
+RESERVE_SHARE = 0.25
+#: In more dimensions, independent coordinates would hardly ever land on the density.
+MOST_FOR_RESERVE = 16
 
 
 def from_modes(
@@ -50,6 +57,7 @@ def importance(
     proposal, reference = adapt(working, [start], rng, goal)
     if not np.isfinite(reference):
         reference = float(special.logsumexp(modes.log_masses))
+    proposal = _with_reserve(proposal, rng)
     tally = Tally(working, proposal, reference, rng)
     estimate = weights.refine([tally], lambda: _summarise(tally, len(modes)), goal, unaided=True)
 
@@ -58,6 +66,22 @@ def importance(
         located = strays if folding is None else folding.fold(strays, rng)
         estimate = estimate.checked(_stray_check(tally, located, estimate.log_value))
     return estimate.checked(*modes.checks)
+
+
+def _with_reserve(proposal: Proposal, rng: np.random.Generator) -> Proposal:
+    """A skewed fit is a sign of shoulders, along which its curves and correlations go astray.
+
+    So some points come from independent, heavy-tailed coordinates around the same centre.
+    """
+    points = proposal.push(rng.standard_normal((proposal.dim, 4000)))[0]
+    lowest, low, middle, high, highest = np.quantile(
+        points, [0.02, 0.16, 0.5, 0.84, 0.98], axis=1, keepdims=True
+    )
+    skew = np.abs(np.log((highest - middle) / (middle - lowest))).max()
+    if skew < NOTABLE_SKEW or proposal.dim > MOST_FOR_RESERVE:
+        return proposal
+    reserve = Proposal(proposal.dim, [Sinh(np.arange(proposal.dim), middle, (high - low) / 2.5)])
+    return Blend(proposal, reserve, RESERVE_SHARE)
 
 
 def _summarise(tally: Tally, n_modes: int) -> Estimate:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.estimate import Estimate, Goal
+from pymc_bftest.estimators.estimate import REPAIR_FACTOR, ROUGH_ERROR, Estimate, Goal
 from pymc_bftest.estimators.modes import Modes
 from pymc_bftest.estimators.target import Target
 
@@ -19,13 +19,12 @@ MOST_DIMENSIONS = 4
 FIRST_STEP = 1.3
 REFINEMENT = 0.72
 MOST_GRIDS = 12
-MOST_NODES = 400_000
+#: For each multiple of the budget.
+MOST_NODES = 130_000
 #: The grid is close to even within this many standard deviations.
 EVEN_RANGE = 3.0
 #: Nodes this many nats below the tolerance end the grid's growth.
 MARGIN = 4.0
-#: An unfinished refinement is still better than sampling if it has reached this error.
-USEFUL_ERROR = 1e-3
 _BITS = 15
 
 
@@ -43,11 +42,14 @@ def quadrature(target: Target, modes: Modes, goal: Goal) -> Estimate | None:
             break
         values.append(value)
         if len(values) >= 3:
-            # Two grids can agree by chance, so the change before counts for a little.
-            error = max(abs(values[-1] - values[-2]), abs(values[-2] - values[-3]) / 50)
+            # Two grids can agree by chance, so the change before counts too: the more, the
+            # larger it was, as exponential convergence only sets in once the changes are small.
+            before, change = np.abs(np.diff(values[-3:]))
+            error = max(change, before * np.clip(300 * before, 0.02, 0.3))
+        grids.allow(REPAIR_FACTOR / 3 if error > ROUGH_ERROR / 5 else 3)
     if error > tolerance:  # convergence was slow, so later grids would have added more
         error *= 3
-    if not error <= (goal.target_error or USEFUL_ERROR):
+    if not error <= (goal.target_error or ROUGH_ERROR):
         return None
     return Estimate(
         log_value=values[-1],
@@ -61,16 +63,21 @@ def quadrature(target: Target, modes: Modes, goal: Goal) -> Estimate | None:
 class _Grids:
     def __init__(self, target: Target, modes: Modes, depth: float, goal: Goal) -> None:
         self._target, self._modes, self._depth, self._goal = target, modes, depth, goal
-        self._allowance = min(3 * goal.work / target.cost, MOST_NODES)
+        self._spent = 0
+        self.allow(3)
         strays = modes.standardised(0, modes.strays) / EVEN_RANGE
         #: Where the last grid found mass, and every other point that is known to be high.
         self._seeds = np.vstack([np.zeros(target.dim), EVEN_RANGE * np.arcsinh(strays)])
         self.size = 0
 
+    def allow(self, budgets: float) -> None:
+        """Set the limit on all the grids' work, as a multiple of the goal's budget."""
+        self._limit = min(budgets * self._goal.work / self._target.cost, budgets * MOST_NODES)
+
     def integral(self, step: float) -> float | None:
         """None if the budget runs out or the density is undefined somewhere that matters."""
         dim = self._target.dim
-        if self.size / REFINEMENT**dim > self._allowance:
+        if self._spent + self.size / REFINEMENT**dim > self._limit:
             return None
         around = np.vstack([np.zeros(dim), np.eye(dim), -np.eye(dim)]).astype(np.int64)
         frontier = np.round(self._seeds / step).astype(np.int64)
@@ -80,8 +87,8 @@ class _Grids:
             keys, first = np.unique(_keys(nodes), return_index=True)
             new = ~np.isin(keys, seen, assume_unique=True)
             nodes, seen = nodes[first[new]], np.append(seen, keys[new])
-            self._allowance -= len(nodes)
-            if self._allowance < 0 or np.abs(nodes).max(initial=0) * step > 60:
+            self._spent += len(nodes)
+            if self._spent > self._limit or np.abs(nodes).max(initial=0) * step > 60:
                 return None
             latest = self._heights(nodes * step)
             if not (latest < np.inf).all():

@@ -49,8 +49,10 @@ class Tally:
     ) -> None:
         self.target, self.proposal, self.reference, self._box = target, proposal, reference, box
         self.cost = target.cost + proposal.cost + 40
-        self._sobol = qmc.Sobol(target.dim, bits=SOBOL_BITS, rng=rng)
-        self._shifts = rng.integers(2**SOBOL_BITS, size=(target.dim, 1, replicates), dtype=np.int32)
+        self._sobol = qmc.Sobol(proposal.n_inputs, bits=SOBOL_BITS, rng=rng)
+        self._shifts = rng.integers(
+            2**SOBOL_BITS, size=(proposal.n_inputs, 1, replicates), dtype=np.int32
+        )
         self._counts = np.zeros((replicates, 2 * OCTAVES + 1))
         self._sums = np.zeros_like(self._counts)
         self.beyond_box = np.zeros((2, target.dim))
@@ -90,10 +92,11 @@ class Tally:
 
     def _add(self, pairs: int) -> None:
         digits = (self._sobol.random(pairs).T * 2**SOBOL_BITS).astype(np.int32)
-        shifted = (digits[:, :, None] ^ self._shifts).reshape(self.target.dim, -1)
+        shifted = (digits[:, :, None] ^ self._shifts).reshape(len(digits), -1)
         z = special.ndtri((shifted + 0.5) / 2**SOBOL_BITS)
         points, log_proposal = self.proposal.push(np.hstack([z, -z]))
-        log_weights = self.target.log_density(points.T) - log_proposal
+        with np.errstate(all="ignore"):
+            log_weights = self.target.log_density(points.T) - log_proposal
         undefined = ~(log_weights < np.inf)
         log_weights[undefined] = -np.inf
         relative = np.minimum(log_weights - self.reference, 300.0)

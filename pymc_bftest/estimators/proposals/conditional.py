@@ -103,10 +103,12 @@ def follow(sample: Sample) -> Fitted:
 def _hubs(x: FloatArray, g: FloatArray) -> IntArray:
     """The coordinates that best predict the others' departures from a standard normal."""
     step = max(1, x.size // 500_000)
-    x, residual = x[:, ::step], (x + g)[:, ::step]
+    x, g = x[:, ::step], g[:, ::step]
+    # Both effects are compressed, so that the few draws deep in a funnel do not decide.
+    residual = np.arcsinh(x + g)
     standard = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
     influence = np.zeros(len(x))
-    for effect in (residual, residual * x):
+    for effect in (residual, np.arcsinh(np.abs(g)) - np.arcsinh(np.abs(x))):
         influence += np.einsum(
             "in,in->i", np.linalg.multi_dot([standard, effect.T, effect]), standard
         )
@@ -132,6 +134,16 @@ def _fit(
         shrink = np.exp(-log_scale)
         pull, z = slope / shrink, (own - location) * shrink
         return [pull + z, -shrink, pull - z]  # the residual, and its two derivatives
+
+    # Deep funnels are too far from the identity for a few steps. In one, |x / gradient| is scale².
+    linear = features[: len(parents) + 1]
+    log_scales = np.log((np.abs(own) + 1e-3) / (np.abs(slope) + 1e-3)) / 2
+    funnel = layer.coefficients.copy()
+    funnel[:, 1, : len(linear)] = np.linalg.lstsq(linear.T, log_scales.T)[0].T
+    plain, steep = (
+        np.square(state(start)[0]).mean(axis=1) for start in (layer.coefficients, funnel)
+    )
+    layer.coefficients[steep < plain / 2] = funnel[steep < plain / 2]
 
     current = state(layer.coefficients)
     damping = np.full(len(children), 1e-3)

@@ -1,6 +1,6 @@
 """Chooses a proposal's layers by their overlap with points that the fit did not see."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -56,21 +56,26 @@ def choose(
     ranks += [dim] if dim <= min(LARGEST_DENSE, n / 3) else []
     correlations = [partial(correlate, rank=rank) for rank in ranks]
 
+    # Heavy tails may be a coordinate's own, or a funnel's, which is better followed as it is.
     empty = _Draft((), (), sample, held_out, log_density)
-    start, tamed = empty.then(rescale), empty.then(tame)
-    if tamed.layers:
-        start = start.or_else(tamed.then(rescale))
-    best = start.improved(*correlations[:2])
-    if best.variance > good_enough:
-        curved = start.improved(follow)
-        if curved is not start:
-            curved = curved.improved(*correlations)
-        if curved.variance > NEAR_PERFECT:
-            best = best if len(correlations) <= 2 else best.or_else(start.then(correlations[2]))
-        best = best.or_else(curved).improved(follow).improved(reshape).improved(*correlations)
+    starts = [empty, tamed] if (tamed := empty.then(tame)).layers else [empty]
+    drafts = (_grow(start.then(rescale), correlations, good_enough) for start in starts)
+    best = min(drafts, key=_Draft.misfit)
     if not trust_tails and reshape not in best.recipe:
         best = best.then(reshape)
     return best.recipe, Proposal(dim, best.layers)
+
+
+def _grow(start: "_Draft", correlations: Sequence[Step], good_enough: float) -> "_Draft":
+    straight = start.improved(*correlations[:2])
+    if straight.variance <= good_enough:
+        return straight
+    curved = start.improved(follow)
+    if curved is not start:
+        curved = curved.improved(*correlations)
+    if curved.variance > NEAR_PERFECT:
+        straight = straight.or_else(start.improved(*correlations[2:]))
+    return straight.or_else(curved).improved(follow).improved(reshape).improved(*correlations)
 
 
 @dataclass(frozen=True)

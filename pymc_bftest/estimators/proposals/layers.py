@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 
@@ -54,10 +55,13 @@ class HeavyTails:
 
 
 class Proposal:
-    """A normalised density on R^dim. ``layers`` run from the outermost to the innermost."""
+    """A normalised density on R^dim. ``layers`` run from the outermost to the innermost.
+
+    ``n_inputs`` is the number of standard normals that make one point.
+    """
 
     def __init__(self, dim: int, layers: Sequence[Layer]) -> None:
-        self.dim = dim
+        self.dim = self.n_inputs = dim
         self.layers = [*layers, HeavyTails(dim)]
         self.cost = 20.0 * dim + sum(layer.cost for layer in self.layers)
 
@@ -73,6 +77,26 @@ class Proposal:
     def log_density(self, x: FloatArray) -> FloatArray:
         z, log_jacobian = pull(self.layers, x)
         return standard_normal(z) - log_jacobian
+
+
+class Blend(Proposal):
+    """``main``, with a ``share`` of the points from ``reserve``. The last input chooses."""
+
+    def __init__(self, main: Proposal, reserve: Proposal, share: float) -> None:
+        self.dim, self.n_inputs = main.dim, main.dim + 1
+        self.cost = 3 * (main.cost + reserve.cost)
+        self._parts, self._share = (main, reserve), share
+
+    def push(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
+        spare = np.abs(z[-1]) < special.ndtri((1 + self._share) / 2)  # mirrored pairs stay together
+        x = np.empty((self.dim, len(spare)))
+        for part, own in zip(self._parts, (~spare, spare), strict=True):
+            x[:, own] = part.push(z[:-1, own])[0]
+        return x, self.log_density(x)
+
+    def log_density(self, x: FloatArray) -> FloatArray:
+        main, reserve = (np.nan_to_num(part.log_density(x), nan=-np.inf) for part in self._parts)
+        return np.logaddexp(main + math.log1p(-self._share), reserve + math.log(self._share))
 
 
 def pull(layers: Sequence[Layer], x: FloatArray) -> tuple[FloatArray, FloatArray]:
