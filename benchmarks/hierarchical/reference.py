@@ -19,7 +19,8 @@ class Problem:
 
     def truth(self, points: int = 2**14) -> tuple[float, float]:
         """By importance sampling from a Student t on scrambled Sobol points, with its error."""
-        fit = optimize.minimize(lambda u: -self.log_joint(u), np.zeros(self.dim), method="SLSQP")
+        start, bounds = np.zeros(self.dim), [(-5, 3)] * self.dim
+        fit = optimize.minimize(lambda u: -self.log_joint(u), start, bounds=bounds, tol=1e-12)
         centre, cov = fit.x, np.linalg.inv(-_hessian(self.log_joint, fit.x))
         pilot, log_weights = self._weighted(centre, 1.5 * cov, points // 8, seed=0)
         weights = special.softmax(log_weights)
@@ -33,16 +34,18 @@ class Problem:
         root = np.linalg.cholesky(cov)
         points = centre + units @ root.T
         log_proposal = stats.t.logpdf(units, df=2).sum(axis=1) - np.log(np.diag(root)).sum()
-        # The priors leave nothing beyond these limits, where exponentials would overflow.
-        values = [self.log_joint(u) if -30 < u.min() <= u.max() < 15 else -np.inf for u in points]
-        return points, np.array(values) - log_proposal
+        return points, np.array([self._log_joint(point) for point in points]) - log_proposal
+
+    def _log_joint(self, point):
+        """Zero density at scales so extreme that they overflow or make a matrix singular."""
+        try:
+            return self.log_joint(point) if -30 < point.min() <= point.max() < 15 else -np.inf
+        except np.linalg.LinAlgError:
+            return -np.inf
 
 
 def log_normal(y: np.ndarray, cov: np.ndarray) -> float:
-    try:
-        lower = np.linalg.cholesky(cov)
-    except np.linalg.LinAlgError:  # only at scales that the priors rule out
-        return -np.inf
+    lower = np.linalg.cholesky(cov)
     white = linalg.solve_triangular(lower, y, lower=True, check_finite=False)
     return -white @ white / 2 - np.log(np.diag(lower)).sum() - len(y) / 2 * np.log(2 * np.pi)
 

@@ -68,6 +68,13 @@ def build(expression):
         return ModelDensity(model), expression(b, c, s)
 
 
+@pytest.fixture
+def without_compiling():
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield
+
+
+@pytest.mark.usefixtures("without_compiling")
 @pytest.mark.parametrize("name", AFFINE)
 def test_form_reproduces_the_expression(name):
     density, expression = build(AFFINE[name])

@@ -142,9 +142,9 @@ def _classify(node: Apply, inputs: list[Any]) -> tuple[Role, list[Any], list[Any
     elif name == "Cast" and node.outputs[0].type.dtype.startswith("float"):
         role, chosen = Role.BROADCAST, FIRST
 
-    positions = list(range(len(inputs)))[chosen]
+    positions = set(range(len(inputs))[chosen.start : chosen.stop])
     settings = [] if name == "Second" else [v for i, v in enumerate(inputs) if i not in positions]
-    if role is Role.CHECK and "zerosum" in str(op.msg):
+    if role is Role.CHECK and "zerosum" in op.msg:
         settings = []  # ZeroSumNormal's transform meets this condition by construction
     if (
         (traced(settings) and role not in VARYING_SETTINGS)
