@@ -6,6 +6,7 @@ Run ``python -m benchmarks.hypotheses [ttest] [point_null] [sensitivity]``. Time
 import argparse
 import importlib.util
 import io
+import logging
 import shutil
 import subprocess
 import time
@@ -101,10 +102,10 @@ def point_null():
     noise = np.random.default_rng(0).normal(size=200)
     noise, rows = (noise - noise.mean()) / noise.std(), []
     for name, (family, scale, log_prior) in PRIORS.items():
-        for distance in (0, 2, 5, 10):
+        for distance in (0, 2, 5, 10.4):
             data = noise + distance / np.sqrt(len(noise) - distance**2 / 2)
             model = effect_size_model(data, lambda f=family, s=scale: f("delta", 0, s))
-            idata, truth = sample(model, distance), EffectSizeGrid(data).log_bf(log_prior(scale))
+            idata, truth = sample(model, 1), EffectSizeGrid(data).log_bf(log_prior(scale))
             ours, seconds = timed(bft.point_null, idata, {"delta": 0}, model=model, random_seed=1)
             delta = idata["posterior"]["delta"]
             away = abs(float(delta.mean() / delta.std()))
@@ -138,13 +139,9 @@ def sensitivity():
     first, first_seconds = timed(refit, 0.5**0.5, mcmc=True)
     curve, seconds = timed(bft.sensitivity, first, scales, random_seed=1)
     truth = [grid.log_bf(stats.cauchy(0, s).logpdf) for s in scales]
-    print(
-        f"The one fit took {first_seconds:.1f} s. Curve:",
-        pd.Series(curve.methods).value_counts().to_dict(),
-    )
-    print(
-        f"Largest stated error {curve.error.max():.4f}, actual {np.abs(curve.log_bf - truth).max():.4f}"
-    )
+    methods, actual = pd.Series(curve.methods).value_counts(), np.abs(curve.log_bf - truth)
+    print(f"The one fit took {first_seconds:.1f} s. The curve's points: {methods.to_dict()}")
+    print(f"Largest standard error {curve.error.max():.4f}, actual error {actual.max():.4f}")
     rows.append(("sensitivity", seconds, 1.0, np.nan))
     for name, mcmc in [("30 refits with pm.sample", True), ("30 refits without draws", False)]:
         refits, spent = timed(lambda mcmc=mcmc: [refit(value, mcmc=mcmc) for value in scales])
@@ -158,6 +155,7 @@ def main():
     parts = {part.__name__: part for part in (ttest, point_null, sensitivity)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
+    logging.getLogger("pymc").setLevel(logging.ERROR)
     with threadpool_limits(1):
         for name in parser.parse_args().parts or parts:
             print(f"\n{name}")

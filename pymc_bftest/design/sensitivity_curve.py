@@ -163,7 +163,7 @@ class Sensitivity(Result):
             ]
         rows = np.unique(np.linspace(0, len(self.values) - 1, PRINTED_ROWS).round().astype(int))
         table = self.summary().iloc[rows][["value", "log_bf", "error", "bf", "method"]]
-        return [*blocks, self._in_words(), table]
+        return [*blocks, self._in_words(), table.set_axis([""] * len(rows))]
 
     def _in_words(self) -> str:
         (lower, upper), claim = self.holds, self.conclusion

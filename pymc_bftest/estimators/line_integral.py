@@ -12,7 +12,7 @@ from pymc_bftest.arguments import FloatArray, IntArray
 ORDER = 20
 MAX_SPLITS = 80
 MAX_PANELS = 100  # unfinished ones an integral; more means a noisy integrand
-ROWS_AT_ONCE = 1024
+ROWS_AT_ONCE = 512
 FARTHEST = 45.0  # asinh of the distance, in widths, that stands for infinity
 LEAST = -1e300  # the log unit of an integral in which nothing has been found
 FIRST_CUTS = np.arcsinh([-9.0, 0.0, 9.0])
@@ -97,18 +97,18 @@ class _Integrand:
         self, row: IntArray, middle: FloatArray, half: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         """Each panel's log unit, and in that unit its integral, its error and each weighted sum."""
-        u = middle[:, None] + half[:, None] * _NODES_AND_EDGES
-        x = self.centre[row] + self.width[row] * np.sinh(u)
+        sinh = np.sinh(middle[:, None] + half[:, None] * _NODES_AND_EDGES)
+        x, cosh = self.centre[row] + self.width[row] * sinh, np.sqrt(1 + sinh**2)
         args = [arg[row] for arg in self.args]
         logs = self.log_f(x, *args)
         edges = np.nan_to_num(logs[:, [0, -1]], nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
         top = np.maximum(logs[:, 1:-1].max(axis=1), edges.max(axis=1))
         shift = np.where(top == -np.inf, 0.0, top)[:, None]
-        heights = np.exp(logs[:, 1:-1] - shift) * np.cosh(u[:, 1:-1])
+        heights = np.exp(logs[:, 1:-1] - shift) * cosh[:, 1:-1]
         value, *left_out = (heights @ _RULES).T
         # A peak can hide between a panel's edge and its first node.
         hidden = np.where(edges > logs[:, [1, -2]] + 3, np.exp(edges - shift), 0.0)
-        hidden = (hidden * np.cosh(u[:, [0, -1]])).sum(axis=1) * _WEIGHTS[0]
+        hidden = (hidden * cosh[:, [0, -1]]).sum(axis=1) * _WEIGHTS[0]
         error = np.abs(left_out).sum(axis=0) + hidden
         sums = [(heights * g(x[:, 1:-1], *args)) @ _WEIGHTS for g in self.means_of]
         return top + np.log(half * self.width[row, 0]), np.array([value, error, *sums])

@@ -188,7 +188,7 @@ def _reduced(
         raise InputError(f"'{statement}' does not depend on the parameters, so it tests nothing.")
     rows = _pivots(matrix[:, pivots].T)
     solved = linalg.solve(matrix[np.ix_(rows, pivots)], np.column_stack([matrix, right])[rows])
-    slopes, values = solved[:, :-1], solved[:, -1]
+    slopes, values = solved[:, :-1], solved[:, -1] + 0.0  # a zero that prints without a sign
     slopes[np.abs(slopes) < 1e-12] = 0
     if not np.allclose(matrix[:, pivots] @ values, right, atol=1e-9 * np.abs(right).max()):
         raise InputError(f"The conditions in '{statement}' contradict each other.")

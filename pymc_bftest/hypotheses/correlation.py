@@ -125,6 +125,9 @@ class CorrelationTest(DefaultTest):
     def to_line(self, value: Any) -> Any:
         return 2 * np.arctanh(np.clip(value, -1, 1))
 
+    def from_line(self, x: Any) -> Any:
+        return np.tanh(x / 2)
+
     def likelihood(self) -> Likelihood:
         observed, n = np.arctanh(self.statistics["r"]), self.statistics["n"]
         on_fishers_scale = CorrelationLikelihood(n)

@@ -61,6 +61,10 @@ class DefaultTest(ABC):
         """Where a value of the tested quantity lies on that line."""
         return value
 
+    def from_line(self, x: Any) -> Any:
+        """The inverse of `to_line`."""
+        return x
+
     def unrestricted(self) -> LineIntegral | None:
         """The Bayes factor with the whole slab, if there is a quicker way than the general one."""
         return None

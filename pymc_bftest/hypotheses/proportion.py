@@ -88,6 +88,9 @@ class ProportionTest(DefaultTest):
     def to_line(self, value: Any) -> Any:
         return special.logit(np.clip(value, 0, 1)) - special.logit(self.null)
 
+    def from_line(self, x: Any) -> Any:
+        return special.expit(x + special.logit(self.null))
+
     def likelihood(self) -> Likelihood:
         def log_ratio(x: FloatArray, wins: Any, losses: Any, origin: Any) -> FloatArray:
             log_p = special.log_expit(origin + x) - special.log_expit(origin)

@@ -150,9 +150,13 @@ class TTest(DefaultTest):
             return LineIntegral(_log_bf_moment(signal, fit, df, slab.order), np.zeros(()))
         if slab.family != "Cauchy":
             return None
-        # Beyond these limits on log g lies less than 1e-12 of the integral.
-        upper = np.maximum(np.log((1 + fit * df) / signal), 0) + 30
-        return log_integral(_log_cauchy_mixture, [signal, fit, df], width=2, lower=-5, upper=upper)
+        # Beyond these limits on log g lies less than 1e-9 of the integral. Starting the panels at
+        # the lower one, where the integrand is steepest, takes the fewest.
+        upper = np.maximum(np.log((1 + fit * df) / signal), 0) + 23
+        within = log_integral(
+            _log_cauchy_mixture, [signal, fit, df], centre=-4, width=3, lower=-4, upper=upper
+        )
+        return LineIntegral(within.log_value, within.error + 1e-9)
 
 
 def _log_bf_normal(signal: FloatArray, fit: FloatArray, df: FloatArray) -> FloatArray:

@@ -198,3 +198,16 @@ def test_refusals():
     ]:
         with pytest.raises(bft.BFTestError, match=message):
             bft.sensitivity(*arguments, **keywords)
+
+
+@pytest.mark.slow
+def test_errors_match_the_spread_between_runs():
+    grid, scales = EffectSizeGrid(SLEEP), [0.15, 0.4, 3]
+    exact = [grid.log_bf(stats.norm(0, scale).logpdf) for scale in scales]
+    model = effect_size_model(SLEEP, lambda: pm.Normal("delta", 0, 1))
+    result = bft.point_null(None, {"delta": 0}, model=model, random_seed=1)
+    curves = [bft.sensitivity(result, scales, random_seed=seed) for seed in range(40)]
+    scores = [(c.log_bf - exact) / c.error for c in curves]
+    scores = np.array(scores)[[np.equal(c.methods, "reweighted") for c in curves]]
+    assert abs(scores.mean()) < 3 / np.sqrt(40)
+    assert abs(scores.std() - 1) < 3 / np.sqrt(80)

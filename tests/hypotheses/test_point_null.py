@@ -242,3 +242,28 @@ def test_the_report_reads_the_slab_from_the_model_and_survives_a_file(tmp_path):
     assert [text for text in wanted if text not in result.report()] == []
     result.to_netcdf(tmp_path / "null.nc")
     assert bft.from_netcdf(tmp_path / "null.nc").report() == result.report()
+
+
+@pytest.mark.slow
+def test_a_logistic_regression_from_default_draws():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 6)) + 0.5 * rng.normal(size=(600, 1))
+    y = rng.random(600) < special.expit(X @ [1.5, 0, 0.3, -0.5, 0, 0.1])
+    with pm.Model():
+        pm.Bernoulli("y", logit_p=X @ pm.Cauchy("b", 0, 1, shape=6), observed=y)
+        idata = pm.sample(chains=4, cores=1, random_seed=1, progressbar=False)
+        results = [bft.point_null(idata, {f"b[{j}]": 0}, random_seed=1) for j in (0, 1)]
+
+    def by_importance_sampling(X):
+        fit = pytest.importorskip("statsmodels.api").Logit(y, X).fit(disp=False)
+        proposal = stats.multivariate_t(fit.params, fit.cov_params(), df=10, seed=1)
+        b = proposal.rvs(40_000)
+        logs = special.log_expit(b @ X.T * (2 * y - 1)).sum(axis=1) - proposal.logpdf(b)
+        logs += stats.cauchy.logpdf(b).sum(axis=1)
+        return special.logsumexp(logs), stats.variation(special.softmax(logs)) / 200
+
+    full, full_error = by_importance_sampling(X)
+    for j, result in enumerate(results):
+        null, null_error = by_importance_sampling(np.delete(X, j, axis=1))
+        error = np.linalg.norm([full_error, null_error, result.error])
+        assert abs(result.log_bf - (full - null)) < 4 * error < 0.02
