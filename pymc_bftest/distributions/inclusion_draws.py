@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray, one_of, whole_number
+from pymc_bftest.arguments import FloatArray, one_of
 from pymc_bftest.distributions.inclusion_priors import describe_priors, prior_inclusion
 from pymc_bftest.distributions.inclusion_result import Inclusion
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
@@ -32,6 +32,7 @@ from pymc_bftest.results.checks import ON_FAILURE
 
 LARGEST_ERROR = 0.05
 LEAST_DRAWS = 100
+KEPT_MODELS = 100
 #: An event that N independent draws all missed has probability below 3 / N, with 95% confidence.
 RULE_OF_THREE = 3
 
@@ -41,7 +42,6 @@ def inclusion(
     *,
     model: pm.Model | None = None,
     var_names: str | Sequence[str] | None = None,
-    n_models: int = 20,
     on_failure: OnFailure = "raise",
 ) -> Inclusion:
     """The inclusion probability of each `SpikeAndSlab` element, and its posterior if included.
@@ -54,8 +54,6 @@ def inclusion(
         By default, the model of the ``with`` context.
     var_names : str or list of str, optional
         By default, every spike-and-slab variable.
-    n_models : int, default 20
-        How many of the most probable models to keep.
     on_failure : {"raise", "warn"}
         What to do if the chains have not converged.
 
@@ -69,7 +67,6 @@ def inclusion(
     True
     """
     one_of("on_failure", on_failure, ON_FAILURE)
-    whole_number("n_models", n_models)
     idata, model = as_tree(idata), _model(model)
     variables = _chosen(model, var_names)
     posterior = idata.children["posterior"].to_dataset()
@@ -95,7 +92,7 @@ def inclusion(
         slab=_within_slab(included, values, null).set_axis(index),
         coef=pd.Series(values.mean(axis=(0, 1)), index, name="coef"),
         null=pd.Series(null, index, name="null"),
-        top_models=_top_models(indicators, terms, n_models),
+        visited=_top_models(indicators, terms),
         priors=describe_priors(model, variables),
         n_chains=included.shape[0],
         n_draws=included.shape[1],
@@ -252,16 +249,16 @@ def _within_slab(included: NDArray[np.bool_], values: FloatArray, null: FloatArr
     return table.assign(draws=included.sum(axis=(0, 1)))
 
 
-def _top_models(indicators: NDArray[np.bool_], terms: list[str], count: int) -> pd.DataFrame:
+def _top_models(indicators: NDArray[np.bool_], terms: list[str]) -> pd.DataFrame:
     flat = indicators.reshape(-1, len(terms))
     visits, _ = pd.factorize(np.array([row.tobytes() for row in np.packbits(flat, axis=1)], object))
     rows = []
-    for pattern in np.argsort(-np.bincount(visits), kind="stable")[:count]:
+    for pattern in np.argsort(-np.bincount(visits), kind="stable")[:KEPT_MODELS]:
         here = (visits == pattern).astype(float)
         chosen = [terms[j] for j in np.flatnonzero(flat[here.argmax()])]
         ess = effective_size(here.reshape(indicators.shape[:2]))
         error = max(here.std() / np.sqrt(ess), 1 / ess)
-        rows.append((", ".join(chosen) or "(none)", len(chosen), here.mean(), error))
+        rows.append((tuple(chosen), len(chosen), here.mean(), error))
     return pd.DataFrame(rows, columns=["terms", "size", "probability", "error"])
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
+from pymc_bftest.arguments import whole_number
 from pymc_bftest.results import Result
 from pymc_bftest.results.bayes_factor import REGIME
 from pymc_bftest.results.numbers import counted
@@ -13,6 +14,7 @@ from pymc_bftest.results.rendering import Block, Heading
 
 PRINTED_ROWS = 20
 PRINTED_MODELS = 5
+PRINTED_TERMS = 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -37,8 +39,6 @@ class Inclusion(Result):
         ``prob_above_null``, and the number of ``draws`` behind them. NaN if never included.
     coef : Series
         The posterior mean, with the atom averaged in.
-    top_models : DataFrame
-        The most visited patterns: their ``terms``, ``size``, ``probability`` and its ``error``.
     priors : dict
         Each variable's prior as text, with those of its hyperparameters.
 
@@ -50,8 +50,8 @@ class Inclusion(Result):
     ...     result = bft.inclusion(pm.sample(cores=1, random_seed=1, quiet=True))
     >>> result.bound.to_dict()
     {'b[0]': 'lower', 'b[1]': ''}
-    >>> result.top_models["terms"].tolist()
-    ['b[0]', 'b[0], b[1]']
+    >>> result.top_models()["terms"].tolist()
+    [('b[0]',), ('b[0]', 'b[1]')]
     """
 
     group: ClassVar[str] = "inclusion"
@@ -66,7 +66,7 @@ class Inclusion(Result):
     slab: pd.DataFrame
     coef: pd.Series
     null: pd.Series
-    top_models: pd.DataFrame
+    visited: pd.DataFrame
     priors: dict[str, str]
     n_chains: int
     n_draws: int
@@ -81,6 +81,10 @@ class Inclusion(Result):
     def median_model(self) -> list[str]:
         """The elements whose inclusion probability is at least one half."""
         return list(self.inclusion.index[self.inclusion >= 0.5])
+
+    def top_models(self, count: int = 10) -> pd.DataFrame:
+        """The most visited patterns, up to 100: ``terms``, ``size``, ``probability``, ``error``."""
+        return self.visited.head(whole_number("count", count)).rename_axis("rank")
 
     def summary(self) -> pd.DataFrame:
         """One row an element: the attributes above, with ``slab``'s columns as ``slab_*``."""
@@ -102,6 +106,7 @@ class Inclusion(Result):
                 "sd if included": self.slab["sd"],
             }
         )
+        models = self.top_models(PRINTED_MODELS)
         hidden = len(table) - PRINTED_ROWS
         if hidden > 0:
             table = table.sort_values("posterior", ascending=False, kind="stable")
@@ -110,7 +115,7 @@ class Inclusion(Result):
             table.head(PRINTED_ROWS),
             f"These are the most probable; summary() has the other {hidden:,}." * (hidden > 0),
             Heading("Most probable models"),
-            self.top_models.head(PRINTED_MODELS),
+            models.assign(terms=models["terms"].map(_listed)),
             f"From {counted(self.n_chains, 'chain')} of {counted(self.n_draws, 'draw')}.",
         ]
 
@@ -123,3 +128,7 @@ class Inclusion(Result):
             "their errors are Monte Carlo standard errors.",
             REGIME,
         ]
+
+
+def _listed(terms: tuple[str, ...]) -> str:
+    return (", ".join(terms[:PRINTED_TERMS]) or "(none)") + ", ..." * (len(terms) > PRINTED_TERMS)

@@ -40,8 +40,8 @@ def test_probabilities_bayes_factors_and_slabs_meet_the_closed_form(fit):
     error = np.sqrt(variance / result.slab["draws"])
     assert (abs(result.slab["mean"] - variance * MEANS / SE**2) < 4 * error).all()
     assert (abs(result.slab["sd"] - np.sqrt(variance)) < 4 * error / np.sqrt(2)).all()
-    best = result.top_models.iloc[0]
-    assert best["terms"] == "b[large]" and result.median_model == ["b[large]"]
+    best = result.top_models().iloc[0]
+    assert best["terms"] == ("b[large]",) and result.median_model == ["b[large]"]
     assert abs(best["probability"] - (1 - exact[0]) * (1 - exact[1])) < 4 * best["error"]
 
 
@@ -58,6 +58,7 @@ def test_the_result_survives_a_file_and_keeps_names_as_text(fit, tmp_path):
     result.to_netcdf(tmp_path / "result.nc")
     restored = bft.from_netcdf(tmp_path / "result.nc")
     pd.testing.assert_frame_equal(restored.summary(), result.summary())
+    pd.testing.assert_frame_equal(restored.top_models(), result.top_models())
     assert restored.report() == result.report()
     assert "Normal(0, 1), inclusion_prob=0.3" in result.report()
     assert "<small>" not in result._repr_html_()
@@ -111,7 +112,7 @@ def test_groups_are_named_in_the_models():
     model, idata = with_draws(indicators[..., [0, 1, 0]], groups=["site", "age", "site"])
     result = bft.inclusion(idata, model=model)
     assert result.inclusion.tolist() == indicators.mean(axis=(0, 1))[[0, 1, 0]].tolist()
-    assert result.top_models["terms"][0] == "b[site]"
+    assert result.top_models()["terms"][0] == ("b[site]",)
 
 
 def test_chains_that_disagree_are_refused_or_marked():

@@ -72,10 +72,15 @@ def neighbours(matrix: FloatArray, ridge: FloatArray, first: int, groups: Groups
     members = groups.members[: groups.starts[count]]
     cross = matrix[:first, members]
     inverse = linalg.pinvh(matrix[:first, :first] + np.diag(ridge[:first]))
-    partial = matrix[np.ix_(members, members)] - cross.T @ inverse @ cross
-    scales = np.sqrt(np.abs(partial.diagonal()) + ridge[members])
-    closeness = np.abs(partial) / scales / scales[:, None]
-    for axis in (0, 1):
-        closeness = np.maximum.reduceat(closeness, groups.starts[:count], axis=axis)
-    np.fill_diagonal(closeness, -1)
-    return np.argsort(-closeness, axis=1)[:, : min(NEIGHBOURS, count - 1)].copy()
+    fitted = inverse @ cross
+    scales = np.sqrt(np.abs(matrix[members, members] - (cross * fitted).sum(0)) + ridge[members])
+    closest = np.empty((count, min(NEIGHBOURS, count - 1)), dtype=np.intp)
+    for group in range(count):
+        rows = slice(*groups.starts[group : group + 2])
+        partial = matrix[np.ix_(members[rows], members)] - cross[:, rows].T @ fitted
+        by_element = (np.abs(partial) / scales[rows, None]).max(axis=0) / scales
+        closeness = np.maximum.reduceat(by_element, groups.starts[:count])
+        closeness[group] = -1
+        chosen = np.argpartition(-closeness, closest.shape[1] - 1)[: closest.shape[1]]
+        closest[group] = chosen[np.argsort(-closeness[chosen])]
+    return closest

@@ -20,6 +20,8 @@ from pymc_bftest.distributions.sampling.space import Space
 
 #: A small model's moves are repeated up to this many, which costs little beside PyMC's own work.
 LEAST_MOVES = 150
+#: They double in tuning, up to this many, while a sign's autocorrelation exceeds `STICKY`.
+MOST_MOVES, STICKY = 1500, 0.25
 #: The multiplications at each draw for collapsed moves, each of which costs (included)².
 COLLAPSED_BUDGET = 4e7
 #: Under an approximate quadratic, moves are judged in runs. Their length adapts to this rate.
@@ -56,15 +58,15 @@ class Sampler:
         self._hyperparameters = hyperparameters
         groups, own = np.arange(len(space.groups.log_odds)), np.arange(space.first, space.size)
         rows = [(kernel.FLIP, groups), (kernel.REDRAW, own), (kernel.SWAP, groups)]
-        moves = np.concatenate([np.column_stack([np.full(len(a), kind), a, a]) for kind, a in rows])
-        self._distinct_moves = len(moves)
-        self._moves = np.tile(moves, (max(LEAST_MOVES // len(moves), 1), 1)).astype(np.intp)
-        self._swaps = np.flatnonzero(self._moves[:, 0] == kernel.SWAP)
+        self._distinct = np.concatenate(
+            [np.column_stack([np.full(len(a), kind), a, a]) for kind, a in rows], dtype=np.intp
+        )
 
     def start_chain(self, tune: int, rng: np.random.Generator) -> None:
         self._draw, self._tune = 0, tune
         growth = 2 if self.space.size < 300 else 4
         self._refits = {0} | {int(0.8 * tune / growth**i) for i in range(10)}
+        self._repeat(LEAST_MOVES)
         self._window: list[FloatArray] = []
         self._log_run = {collapsed: math.log(len(self._moves)) for collapsed in (False, True)}
         self._log_leap, self._included = 0.0, float(self.space.first)
@@ -92,6 +94,10 @@ class Sampler:
         values = np.where(at.active, at.x + null, self.space.prior_draw(state))
         return self.space.point_of(self.space.written(state, values, at.active))
 
+    def _repeat(self, count: int) -> None:
+        self._moves = np.tile(self._distinct, (max(count // len(self._distinct), 1), 1))
+        self._swaps = np.flatnonzero(self._moves[:, 0] == kernel.SWAP)
+
     def _learn(self, at: _Position, refit: bool) -> None:
         self._included += 0.2 * (at.active.sum() - self._included)
         self._window.append(at.x + at.null)
@@ -101,10 +107,14 @@ class Sampler:
         if isinstance(self.likelihood, LocalLikelihood):
             anchor = np.mean(self._window[len(self._window) // 2 :], axis=0)
             self.likelihood.fit(at.state, anchor, ridge, afresh=self._draw == 0)
+        if len(self._window) >= 100 and 2 * len(self._moves) <= MOST_MOVES:
+            signs = np.sign(self._window - at.null)[:, self.space.first :]
+            if _largest_autocorrelation(signs) > STICKY:
+                self._repeat(2 * len(self._moves))
         self._window.clear()
         q = self.likelihood.quadratic(at.state)
         self._neighbours = matrices.neighbours(
-            q.weight * q.matrix, ridge, self.space.first, self.space.groups
+            q.matrix, ridge / q.weight, self.space.first, self.space.groups
         )
 
     def _quadratic(self, at: _Position) -> Quadratic:
@@ -174,7 +184,7 @@ class Sampler:
         self, at: _Position, q: Quadratic, moves: IntArray, collapsed: bool, current: Evaluation
     ) -> Evaluation:
         length = max(round(math.exp(self._log_run[collapsed])), 1)
-        runs = min(max(len(moves) // length, 1), MAX_RUNS, 2 * self._distinct_moves)
+        runs = min(max(len(moves) // length, 1), MAX_RUNS, 2 * len(self._distinct))
         for start in range(0, runs * length, length):
             current, kept = self._judged(at, q, moves[start : start + length], collapsed, current)
             log_run = self._log_run[collapsed] + self._gain * (kept - RUN_ACCEPTANCE)
@@ -242,3 +252,9 @@ class Sampler:
             return None
         factor = matrices.precision_factor(q, ridge, included)
         return None if factor is None else linalg.lapack.dtrtri(factor)[0][:, first:]
+
+
+def _largest_autocorrelation(series: FloatArray) -> float:
+    """At lag 1. Columns that hardly vary count for less, since their estimates are noise."""
+    centred = series - series.mean(axis=0)
+    return ((centred[1:] * centred[:-1]).mean(axis=0) / (centred.var(axis=0) + 0.05)).max()
