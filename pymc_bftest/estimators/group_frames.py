@@ -14,7 +14,6 @@ from pymc_bftest.arguments import FloatArray, IntArray
 # density of each group at each node, of shape (rows, nodes, groups).
 type GroupDensity = Callable[[IntArray, FloatArray], FloatArray]
 
-MAX_STEPS = 60
 # A search that has seen no finite density after this many steps gives up.
 BLIND_STEPS = 8
 FIRST_RADIUS = 6.0
@@ -61,7 +60,7 @@ def stencil(size: int) -> FloatArray:
     return np.vstack([np.zeros(size), forward, -forward])
 
 
-def settle(density: GroupDensity, start: Frames) -> Frames:
+def settle(density: GroupDensity, start: Frames, steps: int = 60) -> Frames:
     """Move each frame to its group's mode and fit it to the curvature there.
 
     This is Newton's method in a trust region. Differences are taken one standard deviation wide,
@@ -69,7 +68,7 @@ def settle(density: GroupDensity, start: Frames) -> Frames:
     """
     search = _Search(start)
     rows = np.arange(len(start.centre))
-    for step in range(MAX_STEPS):
+    for step in range(steps):
         if not rows.size:
             break
         with np.errstate(all="ignore"):
@@ -108,7 +107,8 @@ class _Search:
         ahead = centre + np.einsum("...ij,...j->...i", root, move)
         self.centre[rows] = np.where(taken[..., None], ahead, retreat)
         reshaped = root * reshape if size == 1 else root @ reshape
-        self.root[rows] = np.where(taken[..., None, None], reshaped, root)
+        narrowed = root * np.where(overshot, 0.5, 1.0)[..., None, None]
+        self.root[rows] = np.where(taken[..., None, None], reshaped, narrowed)
         self.last_centre[rows] = np.where(taken[..., None], centre, last_centre)
         self.last_value[rows] = np.where(taken, value, last_value)
         length = np.sqrt(np.einsum("...i,...i", move, move))
@@ -130,11 +130,13 @@ def _newton(
         strength, axes = np.linalg.eigh(curvature)
     along = np.einsum("...ij,...i->...j", axes, slope) / np.maximum(np.abs(strength), 1e-2)
     length = np.sqrt(np.einsum("...i,...i", along, along))
+    surrounded = values.argmax(axis=1) == 0
+    radius = np.where(surrounded, 1.0, radius)
     move = np.einsum(
         "...ij,...j->...i", axes, along * (radius / np.fmax(length, radius))[..., None]
     )
     # Far from the mode the curvature says little, and a narrow frame would only slow the approach.
-    tightest = np.where(length > 4, 1.0, 100.0)[..., None]
+    tightest = np.where((length > 4) & ~surrounded, 1.0, 100.0)[..., None]
     factor = np.clip(strength, 1 / 9, tightest) ** (-0.25 if damped else -0.5)
     reshape = np.einsum("...ik,...jk->...ij", axes * factor[..., None, :], axes)
     close = (length < 0.7) & ((strength > 0.5) & (strength < 2)).all(axis=-1)

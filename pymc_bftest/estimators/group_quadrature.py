@@ -7,15 +7,20 @@ import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.group_frames import Frames, GroupDensity, settle, stencil
-from pymc_bftest.estimators.group_rules import ORDERS, Integrals, Rule, rule
+from pymc_bftest.estimators.group_rules import ORDERS, rule
+from pymc_bftest.estimators.group_trials import Trials
 from pymc_bftest.estimators.target import Target
 
 FINE_TOLERANCE = 1e-5
+# What the finest rule must reach for the quadrature to be offered at all.
+LAST_TOLERANCE = 1e-3
 # Up to this work a point, the rule must reach FINE_TOLERANCE. Dearer rules may be coarser.
 CHEAP = 3e5
 MAX_COST = 5e8
-# The work allowed for finding the posterior when only prior draws are at hand.
+# Limits on the work, steps and parameters of a search for the posterior from prior draws.
 SEARCH_BUDGET = 3e10
+SEARCH_STEPS = 25
+MOST_SEARCHED = 20
 # Past the first few, no rule is tried that would take more work than this to test.
 TRIAL_BUDGET = 1.5e9
 # The work of the rule itself for each group and node, on top of the model's.
@@ -95,7 +100,9 @@ class _Marginal:
             rows, excess = rows[excess > 0], excess[excess > 0]
             if not rows.size:
                 break
-        total[rows[excess > 0.05]] = np.nan
+        # Where even the finest rule is rough, its answer stands only if the point has no weight.
+        depth = np.fmax(floor[rows] - total[rows], 0.0)
+        total[rows[np.log(excess / 1e-3) > depth / 3]] = np.nan
         return total
 
 
@@ -130,8 +137,8 @@ def by_quadrature(
         return None
     _, density = hierarchy.condition(np.median(trials, axis=0)[None])
     start = settle(density, rough.start)
-    guesses = effects[rng.integers(len(effects), size=(3, count))]
-    return _choose_rule(replace(rough, start=start), trials, guesses, tolerance, rng)
+    guesses = effects[rng.integers(len(effects), size=(3 if hierarchy.dim else 12, count))]
+    return _choose_rule(replace(rough, start=start), trials, guesses, tolerance)
 
 
 def _search_bulk(
@@ -139,7 +146,7 @@ def _search_bulk(
 ) -> FloatArray | None:
     """Points spread a little more widely than a normal fit to the posterior."""
     dim = marginal.hierarchy.dim
-    if 15 * len(stencil(dim)) * marginal.cost > SEARCH_BUDGET:
+    if dim > MOST_SEARCHED or SEARCH_STEPS * len(stencil(dim)) * marginal.cost > SEARCH_BUDGET:
         return None
     starts = np.vstack([np.zeros(dim), np.median(draws, axis=0), draws[:count]])
     values = np.fmax(marginal(starts), -np.inf)
@@ -150,47 +157,34 @@ def _search_bulk(
         return marginal(nodes.reshape(-1, dim)).reshape(1, -1, 1)
 
     first = Frames.unit(starts[values.argmax()][None, None])
-    bulk = settle(density, Frames(first.centre, 0.1 * first.root))
+    bulk = settle(density, Frames(first.centre, 0.1 * first.root), SEARCH_STEPS)
     return bulk.place(1.2 * rng.normal(size=(count, dim)))[0, :, 0]
 
 
 def _choose_rule(
-    marginal: _Marginal,
-    trials: FloatArray,
-    guesses: FloatArray,
-    tolerance: float,
-    rng: np.random.Generator,
+    marginal: _Marginal, points: FloatArray, guesses: FloatArray, tolerance: float
 ) -> tuple[Target, float] | None:
     """Take the coarsest rule that two finer ones confirm, and that misses no other mode."""
-    hierarchy, rows = marginal.hierarchy, np.arange(len(trials))
-    shared, density = hierarchy.condition(trials)
-    frames = settle(density, marginal.start[np.zeros_like(rows)])
-    rivals = None
-    results: list[Integrals] = []
-    work = [len(rows) * hierarchy.work(order**hierarchy.size) for order in ORDERS[hierarchy.size]]
-    levels = max(6, sum(each <= TRIAL_BUDGET for each in work))
-    for finer in range(levels):
-        results.append(rule(hierarchy.size, finer).integrate(density, rows, frames))
-        if finer < 2:
-            continue
-        chosen, integrals = replace(marginal, level=finer - 2), results[-3]
-        totals = shared + np.array([result.log_value.sum(axis=1) for result in results[-3:]])
-        usable = np.isfinite(totals[2])
-        if chosen.cost > MAX_COST or not usable.any():
-            return None
-        error = 2 * np.abs(totals[1:, usable] - totals[0, usable]).max(axis=0).mean()
-        wanted = min(tolerance, _needed(hierarchy.dim, chosen.cost))
-        if finer == levels - 1:
-            wanted = min(tolerance, max(wanted, 1e-3))
-        if not error <= wanted:
-            continue
-        if rivals is None:
-            rivals = _other_modes(density, frames, guesses, rng)
-        used = rule(hierarchy.size, chosen.level)
-        error += _missed_mass(used, density, frames, integrals, rivals)[usable].mean()
-        if error <= wanted:
-            roughness = max(3 * integrals.roughness[usable].sum(axis=1).max(), wanted)
-            chosen = replace(chosen, roughness=roughness, floor=np.median(totals[2, usable]))
+    hierarchy = marginal.hierarchy
+    shared, density = hierarchy.condition(points)
+    trials = Trials(density, marginal.start, guesses)
+    usable = np.isfinite(shared + trials.total(2))
+    work = [len(points) * hierarchy.work(order**hierarchy.size) for order in ORDERS[hierarchy.size]]
+    levels = max(6, sum(each <= TRIAL_BUDGET for each in work)) - 2
+    for level in range(levels if usable.any() else 0):
+        chosen = replace(marginal, level=level)
+        if chosen.cost > MAX_COST:
+            break
+        last_chance = LAST_TOLERANCE if level == levels - 1 else 0.0
+        wanted = min(tolerance, max(_needed(hierarchy.dim, chosen.cost), last_chance))
+        error = trials.discretisation_error(level)[usable].mean()
+        if (
+            error <= wanted
+            and (error := error + trials.missed_mass(level)[usable].mean()) <= wanted
+        ):
+            roughness = max(3 * trials.integrals(level).roughness[usable].sum(axis=1).max(), wanted)
+            floor = np.median((shared + trials.total(level))[usable])
+            chosen = replace(chosen, roughness=roughness, floor=floor)
             return Target(dim=hierarchy.dim, log_density=chosen, cost=chosen.cost), float(error)
     return None
 
@@ -199,51 +193,3 @@ def _needed(dim: int, cost: float) -> float:
     """An error well below what the integral over the shared parameters can reach at this cost."""
     by_quadrature = FINE_TOLERANCE * max(1.0, cost / CHEAP) ** 2
     return by_quadrature if dim <= 4 else max(by_quadrature, 1e-3 * cost / CHEAP)
-
-
-def _other_modes(
-    density: GroupDensity, frames: Frames, guesses: FloatArray, rng: np.random.Generator
-) -> list[tuple[Frames, np.ndarray]]:
-    """Frames reached from dispersed starts, each with the groups where it lies somewhere new."""
-    direction = np.einsum("...ij,...j->...i", frames.root, rng.normal(size=frames.centre.shape))
-    direction /= frames.distance(frames.centre + direction)[..., None]
-    starts = [*guesses, -frames.centre, *(frames.centre + k * direction for k in (-20, -6, 6, 20))]
-
-    def log_mass(frame: Frames) -> FloatArray:
-        peak = density(np.arange(len(frame.centre)), frame.centre[:, None])[:, 0]
-        return peak + frame.log_volume()
-
-    rivals, negligible = [], log_mass(frames) - 30
-    for start in starts:
-        found = settle(density, Frames(start, frames.root))
-        elsewhere = (frames.distance(found.centre) > 2) & (log_mass(found) > negligible)
-        if elsewhere.any():
-            rivals.append((found, elsewhere))
-    return rivals
-
-
-def _missed_mass(
-    used: Rule,
-    density: GroupDensity,
-    frames: Frames,
-    integrals: Integrals,
-    rivals: list[tuple[Frames, np.ndarray]],
-) -> FloatArray:
-    """The error that depends on which mode a search finds, at each point.
-
-    A rule that covers every mode gives the same integral and the same mean from each of them.
-    Otherwise the other mode's whole mass is missed.
-    """
-
-    def mean(frame: Frames, result: Integrals) -> FloatArray:
-        return frame.centre + np.einsum("...ij,...j->...i", frame.root, result.mean)
-
-    missed = np.zeros_like(integrals.log_value)
-    at_mean = Frames(mean(frames, integrals), frames.root)
-    for rival, elsewhere in rivals:
-        other = used.integrate(density, np.arange(len(missed)), rival)
-        with np.errstate(all="ignore"):
-            ratio = np.exp(other.log_value - integrals.log_value)
-        same = at_mean.distance(mean(rival, other)) < 0.1
-        missed = np.fmax(missed, np.where(elsewhere, np.where(same, np.abs(ratio - 1), ratio), 0))
-    return missed.sum(axis=1)

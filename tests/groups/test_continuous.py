@@ -252,3 +252,42 @@ def test_of_crossed_effects_the_larger_is_integrated():
         subject = pm.Normal("subject", shape=GROUPS)[GROUP]
         pm.Bernoulli("y", logit_p=item + subject, observed=BINARY)
     assert list(reduced(model).kept) == list(range(6))
+
+
+@pytest.mark.filterwarnings("ignore:.*(imputed|in cast)")
+def test_missing_counts_are_summed_out_along_with_the_groups():
+    seen = np.arange(len(GROUP)) % 7 > 0
+    with pm.Model() as model:
+        rate = pt.exp(FORMS["non_centred"](*hyperpriors()))
+        pm.Poisson("y", rate, observed=np.where(seen, COUNTS, np.nan))
+    reduction, points = reduced(model), np.array([[0.3, 0.0], [0.0, -0.3]])
+    expected = by_grid(points, lambda eta: seen * stats.poisson.logpmf(COUNTS, np.exp(eta)))
+    assert list(reduction.kept) == [0, 1]
+    np.testing.assert_allclose(reduction.target.log_density(points), expected, rtol=0, atol=1e-4)
+
+
+def test_a_discrete_variable_that_matters_is_declined():
+    with pm.Model() as model:
+        eta = pm.Bernoulli("on", 0.5) * pm.Normal("u", shape=GROUPS)[GROUP]
+        pm.Bernoulli("y", logit_p=eta, observed=BINARY)
+    assert reduced(model) is None
+
+
+@pytest.mark.parametrize("width", [0.2, 0.03, 0.003])
+@pytest.mark.parametrize("where", ["prior", "likelihood"])
+def test_a_narrow_spike_is_never_missed(where, width):
+    y, weights, widths = REAL[:30], [0.3, 0.7], np.array([width, 2.0])
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        if where == "prior":
+            pm.Normal("y", pm.NormalMixture("u", weights, mu, widths, shape=30), 1, observed=y)
+        else:
+            u = pm.Normal("u", mu, shape=30)
+            pm.NormalMixture("y", weights, u[:, None], widths, observed=y)
+    reduction = reduced(model)
+    if reduction is None:
+        assert width < 0.1
+        return
+    expected = np.log(stats.norm.pdf(y[:, None], 0.4, np.hypot(1, widths)) @ weights).sum()
+    value = reduction.target.log_density(np.array([[0.4]]))[0]
+    assert value == pytest.approx(expected + stats.norm.logpdf(0.4), abs=5 * reduction.error + 1e-8)

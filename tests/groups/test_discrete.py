@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 from scipy import integrate, special, stats
@@ -140,6 +141,15 @@ def other_bounded_families():
     return [range(6)] * 4
 
 
+def labelled_dimensions():
+    pm.modelcontext(None).add_coords({"row": range(2), "kind": range(3)})
+    p = pmd.as_xtensor(np.array([[0.2, 0.5], [0.3, 0.1], [0.5, 0.4]]), dims=("kind", "row"))
+    z = pmd.Categorical("z", p=p, core_dims="kind")
+    y = pmd.as_xtensor(Y[:2], dims=("row",))
+    pmd.Normal("y", z * pmd.Normal("step"), 1, observed=y)
+    return [range(4)] * 2
+
+
 def parameter_invalid_for_some_values():
     k = pm.DiscreteUniform("k", -2, 3)
     pm.Normal("y", pm.Normal("mu"), k, observed=Y)
@@ -183,6 +193,7 @@ def second_mode_beyond_a_valley():
         unequal_ranges,
         multinomial,
         other_bounded_families,
+        labelled_dimensions,
         parameter_invalid_for_some_values,
         unbounded_counts,
         count_of_a_count,

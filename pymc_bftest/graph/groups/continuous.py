@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.group_conjugate import in_closed_form
 from pymc_bftest.estimators.group_frames import GroupDensity
 from pymc_bftest.estimators.group_quadrature import Hierarchy, by_quadrature
@@ -15,6 +16,7 @@ from pymc_bftest.estimators.group_rules import MAX_GROUP_SIZE
 from pymc_bftest.graph.density import Block, ModelDensity
 from pymc_bftest.graph.groups.factors import Factors
 from pymc_bftest.graph.groups.reach import EntangledError
+from pymc_bftest.graph.groups.supports import supports_of
 from pymc_bftest.graph.reduction import Reduction
 
 # With fewer groups, quadrature costs more than the dimensions that it removes.
@@ -45,6 +47,8 @@ def integrate_groups(
 ) -> Reduction | None:
     """The density with its conditionally independent groups integrated out.
 
+    Discrete variables that nothing depends on, such as imputed outcomes, are summed out too.
+
     Parameters
     ----------
     points : ndarray
@@ -57,13 +61,21 @@ def integrate_groups(
     Reduction or None
         None if there are no such groups, or they cannot be integrated accurately.
     """
-    candidates = [block for block in density.blocks if block.size > 1]
+    candidates = [block for block in density.blocks if block.size > 1 and not block.discrete]
+    discrete = [block for block in density.blocks if block.discrete]
     points = points[np.isfinite(points).all(axis=1)]
-    if not candidates or not len(points) or any(block.discrete for block in density.blocks):
+    if not candidates or not len(points):
         return None
-    factors = Factors(density, candidates, points[0])
-    for grouping in _groupings(factors, candidates):
-        model = _GroupedModel(factors, grouping)
+    factors = Factors(density, [*candidates, *discrete], points[0])
+    try:
+        supports_of(density)  # only a known distribution is sure to sum to 1
+        counted, needed = factors.without_barren(
+            discrete, {block.name: factors.scopes(block) for block in discrete}
+        )
+    except (UnsupportedModelError, EntangledError):
+        return None
+    for grouping in [] if needed else _groupings(factors, candidates, counted):
+        model = _GroupedModel(factors, grouping, counted)
         hierarchy, shared = model.hierarchy(points), points[:, model.kept]
         count, sizes = hierarchy.groups, grouping.sizes
         names = " and ".join(f"'{block.name}'" for block in grouping.blocks)
@@ -78,17 +90,20 @@ def integrate_groups(
             (target, error), description = found, f"{subject} integrated out by quadrature"
         else:
             return None
+        description += "".join(f", '{block.name}' summed out" for block in discrete)
         if model.reproduces(points):
             return Reduction(kept=model.kept, target=target, description=description, error=error)
     return None
 
 
-def _groupings(factors: Factors, candidates: Sequence[Block]) -> Iterator[_Grouping]:
+def _groupings(
+    factors: Factors, candidates: Sequence[Block], counted: np.ndarray
+) -> Iterator[_Grouping]:
     """From the largest block down: it, and the others that keep the groups small."""
     scopes, alone = {}, {}
     for block in sorted(candidates, key=lambda block: -block.size):
         try:
-            scopes[block.name] = factors.scopes(block)
+            scopes[block.name] = sparse.diags_array(counted, dtype=bool) @ factors.scopes(block)
         except EntangledError:
             continue
         alone[block.name] = _split([block], scopes)
@@ -130,9 +145,12 @@ def _split(blocks: list[Block], scopes: dict[str, sparse.csr_array]) -> _Groupin
 class _GroupedModel:
     """Evaluates each group's share of the density. Small groups are padded with unit normals."""
 
-    def __init__(self, factors: Factors, grouping: _Grouping) -> None:
+    def __init__(self, factors: Factors, grouping: _Grouping, counted: np.ndarray) -> None:
         self.density, self.columns = factors.density, grouping.columns
-        self.kept = np.setdiff1d(np.arange(self.density.dim), self.columns)
+        continuous = [
+            not block.discrete for block in self.density.blocks for _ in range(block.size)
+        ]
+        self.kept = np.setdiff1d(np.flatnonzero(continuous), self.columns)
         sizes, group = grouping.sizes, grouping.group
         self.shape = (len(sizes), int(sizes.max()))
         self.padding = np.arange(self.shape[1]) >= sizes[:, None]
@@ -142,7 +160,8 @@ class _GroupedModel:
         self.place[self.columns[np.argsort(group, kind="stable")]] = np.flatnonzero(~self.padding)
         self.latent = {block.name for block in grouping.blocks}
         self.by_group = factors.totals(grouping.owner, len(sizes))
-        self.shared = factors.totals(np.where(grouping.owner < 0, 0, -1), 1)
+        self.shared = factors.totals(np.where(counted & (grouping.owner < 0), 0, -1), 1)
+        self.dropped = factors.totals(np.where(counted, -1, 0), 1)
 
     def hierarchy(self, points: FloatArray) -> Hierarchy:
         self.by_group(*(points[:1, block.columns] for block in self.by_group.blocks))
@@ -167,12 +186,10 @@ class _GroupedModel:
             for chunk in (slice(start, start + step) for start in range(0, len(flat), step)):
                 parts = self._parts(self.by_group.blocks, points[source[chunk]], flat[chunk])
                 values[chunk] = self.by_group(*parts)
-            values = values.reshape(nodes.shape[:3])
             if self.padding.any():
-                values -= (
-                    np.einsum("...gi,gi->...g", nodes**2 + np.log(2 * np.pi), self.padding) / 2
-                )
-            return values
+                squares = flat.reshape(-1, *self.shape) ** 2 + np.log(2 * np.pi)
+                values -= np.einsum("ngi,gi->ng", squares, self.padding) / 2
+            return values.reshape(nodes.shape[:3])
 
         anywhere = np.zeros((len(points), self.padding.size))
         return self.shared(*self._parts(self.shared.blocks, points, anywhere))[:, 0], density
@@ -192,12 +209,18 @@ class _GroupedModel:
             total = shared + np.where(first, values[:, 0], values[:, 1]).sum(axis=1)
         total += self.padding.sum() * np.log(2 * np.pi) / 2
         expected = self.density.log_density(mixed)
+        with np.errstate(invalid="ignore"):
+            expected -= self.dropped(*(mixed[:, block.columns] for block in self.dropped.blocks))[
+                :, 0
+            ]
         # Extreme prior draws can overflow in one form and not in the other.
         finite = np.isfinite(total) & np.isfinite(expected)
         return np.allclose(total[finite], expected[finite], rtol=1e-8, atol=1e-7)
 
     def _parts(self, blocks: list[Block], points: FloatArray, flat: FloatArray) -> list[FloatArray]:
         return [
-            (flat if block.name in self.latent else points).take(self.place[block.columns], axis=1)
+            np.zeros((len(points), block.size))  # only its shape is used
+            if block.discrete
+            else (flat if block.name in self.latent else points).take(self.place[block.columns], 1)
             for block in blocks
         ]

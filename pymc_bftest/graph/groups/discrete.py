@@ -71,7 +71,7 @@ class _Marginal:
         supports = supports_of(density)
         factors = Factors(density, discrete, point)
         scopes = {block.name: _scopes(factors, block) for block in discrete}
-        counted, self.blocks = _without_barren(factors, discrete, scopes)
+        counted, self.blocks = factors.without_barren(discrete, scopes)
         self.columns = np.r_[np.arange(0), *(block.columns for block in self.blocks)]
         self.lower, self.sizes = _ranges(self.blocks, supports)
         self.unbounded = np.isinf(self.sizes)
@@ -89,7 +89,7 @@ class _Marginal:
         self.shared = factors.totals(np.where(counted & (owner < 0), 0, -1), 1)
         self.tables = factors.totals(owner, len(self.columns))
         self.prior = factors.totals(
-            np.where(_priors(factors, self.blocks), owner, -1), len(self.columns)
+            np.where(factors.priors_of(self.blocks), owner, -1), len(self.columns)
         )
         for totals in (self.shared, self.tables, self.prior):
             totals(*(point[None, block.columns] for block in totals.blocks))
@@ -182,26 +182,6 @@ def _scopes(factors: Factors, block: Block) -> sparse.csr_array:
         return factors.scopes(block)
     except EntangledError:
         raise _too_long([block.name], "far more than a billion") from None
-
-
-def _without_barren(
-    factors: Factors, discrete: Sequence[Block], scopes: dict[str, sparse.csr_array]
-) -> tuple[np.ndarray, list[Block]]:
-    """The elements and blocks left once each variable that nothing depends on has summed to 1."""
-    counted = factors.elements_of([True] * len(factors.pieces))
-    remaining = []
-    for block in reversed(discrete):  # children come first
-        own = factors.elements_of([p.name == block.name and not p.check for p in factors.pieces])
-        if np.diff(scopes[block.name].indptr)[counted & ~own].any():
-            remaining.append(block)
-        else:
-            counted &= ~own
-    return counted, remaining[::-1]
-
-
-def _priors(factors: Factors, blocks: Sequence[Block]) -> np.ndarray:
-    names = {block.name for block in blocks}
-    return factors.elements_of([p.name in names and not p.check for p in factors.pieces])
 
 
 def _ranges(blocks: Sequence[Block], supports: dict[str, Support]) -> tuple[FloatArray, FloatArray]:

@@ -1,6 +1,6 @@
 """A log density as a sum of as many separate elements as its graph allows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,9 +70,25 @@ class Factors:
             format="csr",
         )
 
-    def elements_of(self, chosen: Sequence[bool]) -> np.ndarray:
-        """A mask over all elements, from one over the pieces."""
+    def priors_of(self, blocks: Sequence[Block]) -> np.ndarray:
+        """Marks the elements of the blocks' own densities, without their parameter checks."""
+        names = {block.name for block in blocks}
+        chosen = [piece.name in names and not piece.check for piece in self.pieces]
         return np.repeat(chosen, np.diff(self._starts))
+
+    def without_barren(
+        self, blocks: Sequence[Block], scopes: Mapping[str, sparse.csr_array]
+    ) -> tuple[np.ndarray, list[Block]]:
+        """The elements and blocks left once each block that nothing depends on has summed to 1."""
+        counted = np.ones(self._starts[-1], dtype=bool)
+        remaining = []
+        for block in reversed(blocks):  # children come first
+            own = self.priors_of([block])
+            if np.diff(scopes[block.name].indptr)[counted & ~own].any():
+                remaining.append(block)
+            else:
+                counted &= ~own
+        return counted, remaining[::-1]
 
     def totals(self, owner: IntArray, count: int) -> "Totals":
         """The sums of the elements that each of `count` owners has; -1 leaves an element out."""

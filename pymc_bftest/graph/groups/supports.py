@@ -22,7 +22,6 @@ MAX_SEARCH = 10**5
 
 # From a distribution's parameters to expressions for its least and greatest value.
 _BOUNDS: dict[str, Callable[..., tuple[Any, Any]]] = {
-    "BernoulliRV": lambda p: (0, 1),
     "CategoricalRV": lambda p: (0, p.shape[-1] - 1),
     "DiscreteUniformRV": lambda lower, upper: (lower, upper),
     "BinomialRV": lambda n, p: (0, n),
@@ -31,10 +30,13 @@ _BOUNDS: dict[str, Callable[..., tuple[Any, Any]]] = {
     "MultinomialRV": lambda n, p: (0, n[..., None]),
     "DirichletMultinomialRV": lambda n, a: (0, n[..., None]),
     "DiracDeltaRV": lambda c: (c, c),
-    "PoissonRV": lambda *_: (0, np.inf),
-    "NegBinomialRV": lambda *_: (0, np.inf),
-    "DiscreteWeibullRV": lambda *_: (0, np.inf),
-    "GeometricRV": lambda *_: (1, np.inf),
+}
+_FIXED_BOUNDS = {
+    "BernoulliRV": (0, 1),
+    "PoissonRV": (0, np.inf),
+    "NegBinomialRV": (0, np.inf),
+    "DiscreteWeibullRV": (0, np.inf),
+    "GeometricRV": (1, np.inf),
 }
 
 
@@ -62,13 +64,19 @@ def supports_of(density: ModelDensity) -> dict[str, Support]:
 
 def _bounds(rv: Variable, name: str) -> tuple[Any, Any]:
     op, inputs = rv.owner.op, rv.owner.inputs
-    names = [cls.__name__ for cls in type(op).__mro__]
+    names = [cls.__name__ for cls in type(op.core_op if _is_labelled(op) else op).__mro__]
+    if fixed := next((_FIXED_BOUNDS[kind] for kind in names if kind in _FIXED_BOUNDS), None):
+        return fixed
     if known := next((_BOUNDS[kind] for kind in names if kind in _BOUNDS), None):
-        return known(*op.dist_params(rv.owner))
+        if not _is_labelled(op):
+            return known(*op.dist_params(rv.owner))
+        # Labelled parameters come in any order of axes, so take the widest range of all elements.
+        cores = op.core_dims[0]
+        pairs = zip(inputs[-len(cores) :], cores, strict=True)
+        lower, upper = known(*(value.transpose(..., *core).values for value, core in pairs))
+        return pt.min(lower), pt.max(upper)
     if {"DimShuffle", "SpecifyShape", "Alloc"}.intersection(names):
         return _bounds(inputs[0], name)
-    if "XRV" in names and (kind := type(op.core_op).__name__) in ("BernoulliRV", "PoissonRV"):
-        return _BOUNDS[kind](None)
     if "TruncatedRV" in names:
         base = op.base_rv_op.make_node(*inputs[:-2]).default_output()
         lower, upper = _bounds(base, name)
@@ -86,6 +94,11 @@ def _bounds(rv: Variable, name: str) -> tuple[Any, Any]:
         f"distribution ({names[0]}), so it cannot be summed out. Write it with one of PyMC's "
         "discrete distributions, or sum it out in the model, for example with pm.Mixture."
     )
+
+
+def _is_labelled(op: Any) -> bool:
+    """Whether this is a ``pymc.dims`` distribution."""
+    return type(op).__name__ == "XRV"
 
 
 def _extreme(
