@@ -69,7 +69,7 @@ def big():
     header("Model", "Off by", "Stated error", "Reference's error", "Seconds", "Peak MB")
     for name, build in LARGE.items():
         with threadpool_limits(1):
-            truth = build().truth(2**11)
+            truth = build().truth(2**12)
         report_first_call(name, *truth)
 
 

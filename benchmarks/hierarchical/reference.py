@@ -30,10 +30,11 @@ class Problem:
         return special.logsumexp(values) - np.log(8), values.std(ddof=1) / np.sqrt(8)
 
     def _weighted(self, centre, cov, size, seed):
-        units = stats.t.ppf(qmc.Sobol(self.dim, rng=seed).random(size), df=2)
+        freedom = 2 if self.dim <= 3 else 5
+        units = stats.t.ppf(qmc.Sobol(self.dim, rng=seed).random(size), df=freedom)
         root = np.linalg.cholesky(cov)
         points = centre + units @ root.T
-        log_proposal = stats.t.logpdf(units, df=2).sum(axis=1) - np.log(np.diag(root)).sum()
+        log_proposal = stats.t.logpdf(units, df=freedom).sum(axis=1) - np.log(np.diag(root)).sum()
         return points, np.array([self._log_joint(point) for point in points]) - log_proposal
 
     def _log_joint(self, point):

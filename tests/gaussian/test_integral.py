@@ -43,6 +43,16 @@ def test_factorisations_match_dense_least_squares(size, count, share, seed):
         np.testing.assert_allclose(factor.covariance(units)[1], np.linalg.inv(a.T @ a), atol=1e-7)
 
 
+def test_compression_keeps_the_sums_of_squares():
+    rng = np.random.default_rng(0)
+    patterns = rng.random((12, 6)) < 0.5
+    matrix = rng.normal(size=(400, 6)) * patterns[rng.geometric(0.3, size=400) % 12]
+    rows = Rows(sparse.csr_array(matrix), np.zeros(6, dtype=int), np.arange(6), 5)
+    fewer = rows.compressed().matrix.toarray()
+    assert len(fewer) < 100
+    np.testing.assert_allclose(fewer.T @ fewer, matrix.T @ matrix, atol=1e-10)
+
+
 def test_a_chain_takes_few_levels_and_little_fill():
     size = 20_000
     plan = Plan(sparse.diags_array([1.0, 1.0], offsets=[-1, 1], shape=(size, size), format="csr"))

@@ -60,7 +60,7 @@ class GaussianIntegral:
     @cached_property
     def _reflections(self) -> Reflections | None:
         try:
-            return Reflections(self._rows, self._plan)
+            return Reflections(self._rows.compressed(), self._plan)
         except TooLargeError:
             return None
 

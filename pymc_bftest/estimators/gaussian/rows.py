@@ -43,6 +43,32 @@ class Rows:
             sparse.csr_array((entries.data, (places, self.slots[entries.col])), shape),
         )
 
+    def compressed(self) -> "Rows":
+        """The same sum of squares in fewer rows: those with the same terms become a triangle."""
+        matrix = self.matrix.sorted_indices()
+        patterns = pd.factorize(row_hashes(matrix.indices.astype(np.uint64), matrix.indptr))[0]
+        heights, order = np.bincount(patterns), np.argsort(patterns, kind="stable")
+        firsts = np.cumsum(heights) - heights
+        widths = np.diff(matrix.indptr)[order[firsts]]
+        tall = heights > 2 * widths
+        kinds = np.where(tall & (widths > 0), 64 * widths + np.ceil(np.log2(heights)), 0)
+        parts = [matrix[~tall[patterns]]]
+        for kind in np.unique(kinds[kinds > 0]):
+            chosen = np.flatnonzero(kinds == kind)
+            counts, offsets = heights[chosen], np.arange(widths[chosen[0]])
+            stack = np.zeros((len(chosen), counts.max(), len(offsets)))
+            places = matrix.indptr[order[runs(firsts[chosen], counts)], None] + offsets
+            stack[np.arange(counts.max()) < counts[:, None]] = matrix.data[places]
+            triangles = np.linalg.qr(stack, mode="r")
+            keys = matrix.indices[matrix.indptr[order[firsts[chosen]], None] + offsets]
+            block, row, column = np.nonzero(triangles)
+            entries = (
+                triangles[block, row, column],
+                (block * len(offsets) + row, keys[block, column]),
+            )
+            parts.append(sparse.csr_array(entries, (keys.size, matrix.shape[1])))
+        return replace(self, matrix=sparse.vstack(parts, format="csr"))
+
     def shifted(self, origin: FloatArray) -> "Rows":
         """The same residuals in terms of z - origin."""
         own = np.arange(len(self.nodes))
@@ -52,6 +78,12 @@ class Rows:
         numbers = np.r_[np.ones(len(own)), np.append(origin, 0.0)[self.nodes]]
         change = sparse.csr_array((numbers, (np.tile(own, 2), places)))
         return Rows(self.matrix @ change, slots, nodes, self.size)
+
+
+def row_hashes(words: Any, starts: IntArray) -> Any:
+    """A 64-bit hash of each run of unsigned ``words``, whatever their order."""
+    running = np.cumsum(pd.util.hash_array(words + np.uint64(1)))
+    return np.diff(np.insert(running, 0, 0)[starts])
 
 
 def gram(matrix: sparse.csr_array) -> sparse.coo_array:
@@ -77,7 +109,12 @@ def summation(destinations: IntArray, size: int) -> sparse.csr_array:
 
 def distinct_pairs(first: IntArray, second: IntArray) -> tuple[IntArray, IntArray, IntArray]:
     """Each pair's place among the distinct pairs, and the two halves of those."""
-    places, keys = pd.factorize(first.astype(np.int64) << 32 | second)
+    keys = first.astype(np.int64) << 32 | second
+    if np.count_nonzero(keys[1:] < keys[:-1]) < 16:
+        # Asking for the index selects a merge sort, which is quicker on a few runs than hashing.
+        keys, _, places = np.unique(keys, return_index=True, return_inverse=True)
+    else:
+        places, keys = pd.factorize(keys)
     return places, keys >> 32, keys & (2**32 - 1)
 
 

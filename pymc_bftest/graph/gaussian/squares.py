@@ -9,6 +9,7 @@ import numpy as np
 from pymc_bftest.arguments import IntArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.gaussian import Rows
+from pymc_bftest.estimators.gaussian.rows import distinct_pairs
 from pymc_bftest.graph.batched.program import Traced
 from pymc_bftest.graph.linear.expansion import Expansion
 from pymc_bftest.graph.linear.recording import Recording, Role, Step
@@ -59,14 +60,14 @@ class Squares(Expansion):
             raise NotSquaresError
         _, slots, columns, numbers = whole.only(whole.columns > 0).entries()
         # A square whose weight is a sum of several terms is listed once, with that sum.
-        used, rows = np.unique(columns, return_inverse=True)
+        rows, _, used = distinct_pairs(0 * columns, columns)
         weights = Terms.from_entries(used.shape, rows, slots, 0 * rows, -2 * numbers)
         bases = stacked([Terms.constant([]), *(base for _, base in self._squared)])
         self._squared.clear()
         bases = self._in_new_coordinates(bases.take(np.searchsorted(squares, used)))
         residuals = self.slots.multiply(bases, self.slots.power(weights, 0.5))
         retired = np.concatenate([squares, *(old for old, _ in self._replaced)])
-        live = np.setdiff1d(np.arange(1, self.column_count), retired)
+        live = np.delete(np.arange(self.column_count), np.append(retired, 0))
         return SumOfSquares(
             constant=whole.only(whole.columns == 0),
             residuals=_as_rows(residuals, live),

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.gaussian.rows import distinct_pairs, runs
+from pymc_bftest.estimators.gaussian.rows import distinct_pairs, row_hashes, runs
 from pymc_bftest.graph.batched.program import Program, Traced
 from pymc_bftest.graph.linear.terms import Terms, require_room
 
@@ -149,8 +149,7 @@ def _distinct_rows(matrices: Sequence[sparse.csr_array]) -> tuple[IntArray, IntA
     digest = np.zeros(matrices[0].shape[0], dtype=np.uint64)
     for matrix in matrices:
         slots = pd.util.hash_array(matrix.indices.astype(np.uint64))
-        running = np.cumsum(pd.util.hash_array(matrix.data.view(np.uint64) ^ slots))
-        by_row = np.diff(np.insert(running, 0, 0)[matrix.indptr])
+        by_row = row_hashes(matrix.data.view(np.uint64) ^ slots, matrix.indptr)
         digest = pd.util.hash_array(digest) + by_row
     places, distinct = pd.factorize(digest)
     examples = np.empty(len(distinct), dtype=np.intp)
