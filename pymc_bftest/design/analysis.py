@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_bftest.arguments import FloatArray, RandomSeed, one_of
+from pymc_bftest.design import wording
 from pymc_bftest.design.analysis_result import DesignAnalysis
 from pymc_bftest.design.batches import Folder, Run, Series, failure_table
 from pymc_bftest.design.callables import Callables
@@ -80,6 +81,8 @@ def design_analysis(
     >>> list(plan.summary())[:4]
     ['p_alternative', 'p_null', 'p_inconclusive', 'mean_log_bf']
     """
+    if n is None and isinstance(test, Declared):
+        n = test.fixed_size
     if n is None:
         raise InputError("Give the sample sizes to try, such as n=[20, 50, 100].")
     sizes, thresholds = read_sizes(n), read_thresholds(threshold)
@@ -101,6 +104,7 @@ def design_analysis(
     theory = None if sequential or len(sizes) == 1 else study.theory(run.generator())
     outcomes = run.simulate(every)
     figures = _held(outcomes[0]) if sequential else _side_by_side(outcomes)
+    errors = np.concatenate([each.figures["error"] for each in outcomes])
     result = DesignAnalysis(
         title=study.title,
         alternative=study.alternative,
@@ -112,14 +116,14 @@ def design_analysis(
         thresholds=thresholds,
         sequential=sequential,
         log_bf=figures.pop("log_bf"),
-        numerical_error=float(np.nan_to_num(figures.pop("error")).max()),
-        measures=figures,
+        numerical_error=wording.largest_error(errors),
+        measures={name: values for name, values in figures.items() if name != "error"},
         constants=study.columns(),
         failures=failure_table(outcomes),
         random_seed=int(random_seed) if isinstance(random_seed, int | np.integer) else None,
-        notes=study.notes,
+        notes=(*study.notes, *wording.on_bounds(errors)),
     )
-    if theory is None:
+    if theory is None or np.isinf(errors).any():  # bounds have no slope
         return result
     means = result.summary()[["mean_log_bf", "mean_log_bf_error"]].to_numpy().T
     return replace(result, rate=Rate.fitted(theory, result.n, *means))

@@ -41,7 +41,7 @@ class DesignAnalysis(Result):
         What generated the data. ``true_side`` names the hypothesis that holds, or is None.
     rate : Rate or None
         The slope of the mean log Bayes factor beside its theoretical value. It takes two or more
-        sample sizes, and a design that is not sequential.
+        sample sizes, a design that is not sequential, and no Bayes factor that is only a bound.
     failures : DataFrame
         Why simulations failed, and how many did.
     numerical_error : float

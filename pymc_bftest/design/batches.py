@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,9 @@ class Run:
         parts = [series.batches(self.entropy) for series in every]
         work = [(s.study, batch) for s, own in zip(every, parts, strict=True) for batch in own]
         done = self._saved.load(work) if self._saved else {}
-        calls = [joblib.delayed(_run)(study, batch) for study, batch in work if batch not in done]
+        # The pickler of joblib's processes fails on PyMC's variables, and cloudpickle does not.
+        portable = partial(joblib.wrap_non_picklable_objects, keep_wrapper=False)
+        calls = [joblib.delayed(_run)(portable(s), batch) for s, batch in work if batch not in done]
         total = sum(series.count for series in every)
         with progress("Simulations", total, enabled=self._progressbar) as advance:
             advance(sum(batch.size for batch in done))
@@ -166,12 +169,12 @@ class Checkpoint:
 
 def _write_whole(path: Path, write: Any) -> None:
     """A kill at any moment leaves either the whole file or none."""
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
+    unfinished = path.with_suffix(".partial")
+    with unfinished.open("wb") as file:
         write(file)
         file.flush()
         os.fsync(file.fileno())
-    partial.replace(path)
+    unfinished.replace(path)
 
 
 def _agree(old: Outcomes, new: Outcomes) -> bool:

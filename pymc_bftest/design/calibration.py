@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_bftest.arguments import RandomSeed, positive_number
+from pymc_bftest.design import wording
 from pymc_bftest.design.analysis import identity_of
 from pymc_bftest.design.batches import Folder, Run, Series, failure_table
 from pymc_bftest.design.calibration_result import Calibration
@@ -51,7 +52,7 @@ def calibrate(
         Your own computation, to be checked in place of `bayes_factor`. With models it gets a dict
         of the observed variables' simulated values. It returns a Bayes factor.
     simulate : pair of callables, optional
-        In place of models: ``simulate(rng, n)`` under the alternative's prior, and under the null's.
+        In place of models: ``simulate(rng, n)`` under the alternative's prior, then the null's.
     level : float, default 0.01
         The chance of calling a right Bayes factor miscalibrated. At least 0.001.
     cores, checkpoint, random_seed, progressbar
@@ -103,17 +104,17 @@ def calibrate(
         title=studies[0].title,
         alternative=studies[0].alternative,
         null=studies[0].null,
-        n=None if n is None else size,
+        n=size,
         log_bf=log_bf,
         from_alternative=from_alternative,
         p_values=p_values(log_bf[done], from_alternative[done], rng),
         level=float(level),
         shift=shift,
         shift_error=shift_error,
-        numerical_error=float(np.nan_to_num(error).max()),
+        numerical_error=wording.largest_error(error),
         failures=failure_table(outcomes),
         random_seed=int(random_seed) if isinstance(random_seed, int | np.integer) else None,
-        notes=studies[0].notes,
+        notes=(*studies[0].notes, *wording.on_bounds(error)),
     )
 
 
@@ -137,11 +138,11 @@ def _declared(
     if isinstance(alternative, Declared):
         if null is not None or test is not None or evidence_kwargs:
             raise InputError(
-                "A declared design holds both hypotheses and their settings. Give it alone, with n=."
+                "A declared design holds both hypotheses and their settings. Give it alone."
             )
         design = alternative
     else:
         from pymc_bftest.design.model_pair import ModelPair  # imports PyMC
 
         design = ModelPair(alternative, null, test=test, **evidence_kwargs)
-    return design, 1 if n is None and getattr(design, "finished", False) else _one_size(n)
+    return design, _one_size(design.fixed_size if n is None else n)

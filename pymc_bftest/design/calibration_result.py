@@ -15,8 +15,10 @@ from pymc_bftest.results import Hypothesis, Result
 from pymc_bftest.results.rendering import Block, Heading
 
 BINS = 10
-#: A check that would miss a Bayes factor this many times too large, more often than not, shows little.
+#: A check that would usually miss a Bayes factor this many times too large shows little.
 GROSS_FACTOR = 2
+#: A computation that fails more often than this has not been checked where it is hardest.
+MOST_FAILED = 0.05
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -30,7 +32,7 @@ class Calibration(Result):
     from_alternative : ndarray of bool
         Which data sets the alternative made.
     p_values : dict
-        Of the tests for a ``"shift"`` of the log Bayes factor, a ``"stretch"``, and any ``"shape"``.
+        For a ``"shift"`` of the log Bayes factor, a ``"stretch"``, and any ``"shape"``.
     shift, shift_error : float
         By how much the log Bayes factor is too high, if by a constant, and its standard error.
 
@@ -52,7 +54,7 @@ class Calibration(Result):
     title: str
     alternative: Hypothesis
     null: Hypothesis
-    n: int | None
+    n: int
     log_bf: FloatArray
     from_alternative: NDArray[np.bool_]
     p_values: dict[str, float]
@@ -75,10 +77,18 @@ class Calibration(Result):
 
     @property
     def verdict(self) -> str:
-        """ "miscalibrated"; else "calibrated", or "inconclusive" if a factor of 2 could hide."""
+        """One of "calibrated", "miscalibrated" and "inconclusive".
+
+        It is inconclusive if a factor of 2 could hide, or over 5% of the simulations failed.
+        """
         if self.p_value <= self.level:
             return "miscalibrated"
-        return "calibrated" if self.detectable_shift <= math.log(GROSS_FACTOR) else "inconclusive"
+        sharp = self.detectable_shift <= math.log(GROSS_FACTOR)
+        return "calibrated" if sharp and not self._often_failed else "inconclusive"
+
+    @property
+    def _often_failed(self) -> bool:
+        return self.n_failed > MOST_FAILED * len(self.log_bf)
 
     @property
     def passed(self) -> bool:
@@ -108,7 +118,6 @@ class Calibration(Result):
         )
 
     def _overview(self) -> list[Block]:
-        size = "" if self.n is None else f" at n = {self.n:,}"
         reading = {
             "calibrated": "The stated probabilities match how often they came true.",
             "miscalibrated": "The Bayes factor is not right for data from these priors.",
@@ -117,8 +126,10 @@ class Calibration(Result):
                 "n_sims, or use a smaller sample, which leaves more doubt to test."
             ),
         }[self.verdict]
+        if self._often_failed and self.verdict == "inconclusive":
+            reading = "No fault was seen, but too many simulations failed. Mend the causes below."
         return [
-            Heading(f"Calibration of {self.title}{size}: {self.verdict}"),
+            Heading(f"Calibration of {self.title} at n = {self.n:,}: {self.verdict}"),
             f"{reading} From {len(self.log_bf):,} simulations, p = {self.p_value:.2g} (level "
             f"{self.level:g}).",
             f"Estimated constant error of the log Bayes factor: {self.shift:+.2f} (standard error "
@@ -132,7 +143,7 @@ class Calibration(Result):
         return [
             *wording.hypotheses(self.alternative, self.null),
             *wording.computation(self.numerical_error, self.random_seed),
-            "Each data set came from one hypothesis's prior, at even odds. The residuals were ranked "
-            "among those of labels drawn from the stated probabilities, with a Bonferroni correction "
-            f"over three statistics (p-values: {tests}).",
+            "Each data set came from one hypothesis's prior, at even odds. The residuals were "
+            "ranked among those of labels drawn from the stated probabilities, with a Bonferroni "
+            f"correction over three statistics (p-values: {tests}).",
         ]

@@ -67,12 +67,12 @@ def read_bayes_factor(returned: Any) -> dict[str, float]:
         raise DiagnosticError(failed)
     if getattr(returned, "reliable", True) is False:
         raise DiagnosticError("The test marked its result as not reliable.")
-    error = getattr(returned, "error", 0.0)
+    error = math.inf if getattr(returned, "bound", None) else getattr(returned, "error", 0.0)
     return {"log_bf": np.asarray(returned.log_bf).item(), "error": np.asarray(error).item()}
 
 
 def first_rows(data: Any, n: int, total: int) -> Any:
-    """The first n of ``total`` rows, of an array or table, or of each in a tuple or dict of them."""
+    """The first n of ``total`` rows, of an array or table, or of each in a tuple or dict."""
     if isinstance(data, Mapping):
         return {name: first_rows(part, n, total) for name, part in data.items()}
     if isinstance(data, tuple):

@@ -135,9 +135,8 @@ class DefaultStudy(Study):
         start = f"{self._centre:g} + " if self._centre else ""
         if isinstance(truth, Real):
             value = float(self._effects(self._sizes[0], np.random.default_rng(0), 1)[0])
-            return f"{name} = {f'{start}{truth:g}/√n' if local else f'{value:g}'}", _side_of(
-                value, test
-            )
+            shown = f"{start}{truth:g}/√n" if local else f"{value:g}"
+            return f"{name} = {shown}", _side_of(value, test)
         if not hasattr(truth, "owner"):
             raise InputError(
                 f'truth must be one value of {name}, a .dist() for it, or "prior" (unless the '

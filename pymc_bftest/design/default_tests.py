@@ -172,7 +172,8 @@ class CorrelationTest(DefaultDesign):
         return math.log1p(-truth * value) - (math.log1p(-(truth**2)) + math.log1p(-(value**2))) / 2
 
     def slab_draws(self, test: Any, options: dict[str, Any]) -> Drawer:
-        return lambda rng, size: 2 * rng.beta(*test.slab.shapes, size) - 1
+        a, b = test.slab.shapes
+        return lambda rng, size: 2 * rng.beta(a, b, size) - 1
 
 
 class ProportionTest(DefaultDesign):
@@ -212,6 +213,7 @@ class ProportionTest(DefaultDesign):
 
     def slab_draws(self, test: Any, options: dict[str, Any]) -> Drawer:
         if options.get("log_odds_slab") is None:
-            return lambda rng, size: rng.beta(*test.slab.shapes, size)
+            a, b = test.slab.shapes
+            return lambda rng, size: rng.beta(a, b, size)
         draw = draws_of(options["log_odds_slab"])
         return lambda rng, size: special.expit(special.logit(test.null) + draw(rng, size))

@@ -12,6 +12,7 @@ from pymc_bftest.design.callables import name_of
 from pymc_bftest.design.model_study import ModelStudy, Source
 from pymc_bftest.design.studies import Declared, Study, at_size, is_prior
 from pymc_bftest.errors import InputError
+from pymc_bftest.graph.forward import observed_data
 from pymc_bftest.graph.prepare import as_pymc_model, is_model
 
 #: A standard error of this size in a log evidence changes no probability in a design.
@@ -78,15 +79,14 @@ class ModelPair(Declared):
         self._options = replace(options, progressbar=False, sample_kwargs=sample_kwargs)
 
     @property
-    def finished(self) -> bool:
-        """Whether a model was given as it is, which fixes the sample size."""
-        return any(map(is_model, self._given))
+    def fixed_size(self) -> int | None:
+        return _size_of(self._given)
 
     def under(self, truth: Any, regime: str, sizes: Sequence[int], *, sequential: bool) -> Study:
-        if len(sizes) > 1 and (self.finished or is_model(truth)):
+        if (size := _size_of([*self._given, truth])) is not None and list(sizes) != [size]:
             raise InputError(
-                "A finished model has one sample size. To try several, give a function of n that "
-                "builds it."
+                f"A finished model has one sample size, here n={size}. To try others, or to count "
+                "n in another way, give a function of n that builds it."
             )
         models = {n: self._pair(n) for n in sizes}
         sources = {n: _source(truth, regime, n, *pair) for n, pair in models.items()}
@@ -110,6 +110,13 @@ class ModelPair(Declared):
             kinds = " and ".join(type(each).__name__ for each in built)
             raise InputError(f"At n = {n:,} there must be two models, not {kinds}. Return them.")
         return as_pymc_model(built[0]), as_pymc_model(built[1])
+
+
+def _size_of(given: Sequence[Any]) -> int | None:
+    """The number of observed values in the first that is a finished model."""
+    for model in filter(is_model, given):
+        return max(1, sum(x.size for x in observed_data(as_pymc_model(model)).values()))
+    return None
 
 
 def _built(given: Any, n: int) -> Any:

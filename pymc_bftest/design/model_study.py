@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_bftest.comparison.fits import _named, _own_options, _same_improper_priors
+from pymc_bftest.comparison.fits import in_model, own_options, same_improper_priors
 from pymc_bftest.comparison.marginal_likelihood import Job, Options
 from pymc_bftest.design.callables import name_of, read_bayes_factor
 from pymc_bftest.design.model_rates import project, rate_between, replicates_for
@@ -69,7 +69,7 @@ class ModelStudy(Study):
         self.models, self.sources, self.test, self._regime = models, sources, test, regime
         self.true_side, self._smallest, self._largest = true_side, min(models), max(models)
         self._options, pair = options, models[self._largest]
-        self.options = list(_own_options(dict(zip(SIDES, pair, strict=True)), options).values())
+        self.options = list(own_options(dict(zip(SIDES, pair, strict=True)), options).values())
         how = f'method="{options.method}"' if test is None else f"the function {name_of(test)}"
         self.title = f"a pair of models, by {how}"
         self.alternative, self.null = self._hypotheses(self._largest)
@@ -107,12 +107,14 @@ class ModelStudy(Study):
         return Audit(model, declarations)
 
     def _hypotheses(self, n: int) -> list[Hypothesis]:
-        audits = {s: _named(s, self._audit, m) for s, m in zip(SIDES, self.models[n], strict=True)}
+        audits = {
+            s: in_model(s, self._audit, m) for s, m in zip(SIDES, self.models[n], strict=True)
+        }
         described = {}
         for side, audit in audits.items():
-            _named(side, require_plain_data, audit)
+            in_model(side, require_plain_data, audit)
             described[side] = _Priors(priors_of(audit), [rv.name for rv in audit.shared])
-        self.notes = tuple(_same_improper_priors(described))
+        self.notes = tuple(same_improper_priors(described))
         return [
             Hypothesis(name=side, priors=described[side].priors | likelihood_of(audit))
             for side, audit in audits.items()

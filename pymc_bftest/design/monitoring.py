@@ -94,7 +94,7 @@ class RunningBayesFactor(Result):
     def _particulars(self) -> list[Block]:
         return [
             *wording.hypotheses(self.alternative, self.null),
-            *wording.computation(np.nanmax(self.error), None),
+            *wording.computation(wording.largest_error(self.error), None),
         ]
 
 
@@ -164,6 +164,7 @@ def running_bayes_factor(
         error=table["error"].to_numpy(),
         thresholds=thresholds,
         failures=failure_table([Outcomes({}, reasons)]),
+        notes=wording.on_bounds(table["error"].to_numpy()),
     )
 
 

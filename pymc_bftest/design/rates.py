@@ -28,7 +28,7 @@ class Theory:
 
     @classmethod
     def occam(cls, extra: float, order: float) -> "Theory":
-        """Both hypotheses reach the truth. A prior that vanishes there as |x|^(2 order) adds to it."""
+        """Both hypotheses reach the truth, where the larger one's prior goes as |x|^(2 order)."""
         words = f"-(d1 - d0)/2 log n with d1 - d0 = {extra:g}"
         if order:
             sign, kind = ("less", "zero") if order > 0 else ("plus", "pole or zero")

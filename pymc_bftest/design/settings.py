@@ -45,8 +45,8 @@ def read_thresholds(threshold: Any) -> tuple[float, float]:
         lower = upper = np.nan
     if not 0 <= lower < 1 < upper:
         raise InputError(
-            "threshold must be a Bayes factor above 1, or a pair such as (1/6, 10) with one below 1 "
-            f"for the null and one above 1 for the alternative, not {threshold!r}."
+            "threshold must be a Bayes factor above 1, or a pair such as (1/6, 10) with "
+            f"one below 1 for the null and one above 1 for the alternative, not {threshold!r}."
         )
     return lower, upper
 

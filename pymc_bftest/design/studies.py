@@ -55,7 +55,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Figures by simulation and look, NaN where none was computed, and why any simulation failed."""
+    """Figures by simulation and look, NaN where none was computed, and each failure's reason."""
 
     figures: dict[str, FloatArray]
     failures: list[str]
@@ -110,6 +110,11 @@ class Declared(ABC):
 
     regimes: tuple[str, ...] = ("null", "fixed", "local")
 
+    @property
+    def fixed_size(self) -> int | None:
+        """The sample size, if the design has only one."""
+        return None
+
     def usual_regime(self, truth: Any) -> str:
         return "null" if truth is None else "fixed"
 
@@ -129,7 +134,10 @@ class OneAtATime(ABC):
 
     @abstractmethod
     def analyse(self, data: Any, n: int, rng: np.random.Generator) -> Mapping[str, float]:
-        """``log_bf``, ``error`` and the measures, for the part of ``data`` that is seen at ``n``."""
+        """``log_bf``, ``error`` and the measures, for the part of ``data`` that is seen at ``n``.
+
+        An infinite error marks a Bayes factor that is only a bound.
+        """
 
     def run(self, batch: Batch) -> Outcomes:
         outcomes = Outcomes.blank(batch, self.measures)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -76,7 +75,7 @@ class VariableSelection(Declared):
             raise InputError(f"{name!r} is not a keyword here. It takes {', '.join(KEYWORDS)}.")
         if (p is None) == (X is None) or (X is not None and correlation):
             raise InputError("Give either p, with any correlation, or pilot predictors as X.")
-        if not isinstance(correlation, Real) or not -1 < correlation < 1:
+        if not -1 < as_floats("correlation", correlation).item() < 1:
             raise InputError(f"correlation must be between -1 and 1, not {correlation!r}.")
         self.pilot = None if X is None else _standardised(X)
         self.p = p if self.pilot is None else self.pilot.shape[1]
@@ -104,7 +103,7 @@ class VariableSelection(Declared):
 
     def predictors(self, rng: np.random.Generator, n: int, p: int) -> FloatArray:
         if self.pilot is not None:
-            return rng.choice(self.pilot, n)
+            return self.pilot[rng.integers(len(self.pilot), size=n)]
         shocks = rng.normal(size=(n, p))
         shocks[:, 1:] *= math.sqrt(1 - self.correlation**2)
         return signal.lfilter([1], [1, -self.correlation], shocks)
@@ -165,7 +164,7 @@ class _SelectionStudy(OneAtATime, Study):
         chosen, active = found.inclusion.to_numpy() > 0.5, self._coefficients[n] != 0
         figures = {
             "log_bf": found.log_bf.iloc[0],
-            "error": found.log_bf_error.iloc[0],
+            "error": math.inf if found.bound.iloc[0] else found.log_bf_error.iloc[0],
             "p_recovery": float((chosen == active).all()),
             "false_inclusions": (chosen & ~active).sum(),
             "missed": (active & ~chosen).sum(),

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.results import Hypothesis
 from pymc_bftest.results.numbers import counted
 from pymc_bftest.results.rendering import Block, Heading
@@ -30,6 +31,19 @@ def hypotheses(alternative: Hypothesis, null: Hypothesis) -> list[Block]:
             priors = [f"{name} ~ {law}" for name, law in each.priors.items()]
             blocks += [Heading(f"{role}: {each.name}"), each.statement, priors]
     return blocks
+
+
+def largest_error(errors: FloatArray) -> float:
+    return float(errors.max(where=np.isfinite(errors), initial=0))
+
+
+def on_bounds(errors: FloatArray) -> tuple[str, ...]:
+    if not (count := int(np.isinf(errors).sum())):
+        return ()
+    return (
+        f"{count:,} of the Bayes factors were too extreme to measure, and stand at their bounds. "
+        "Means and percentiles understate them.",
+    )
 
 
 def computation(numerical_error: float, random_seed: int | None) -> list[Block]:

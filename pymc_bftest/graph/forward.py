@@ -1,4 +1,4 @@
-"""Draws data from a model with PyMC's own generators, and puts them in place of its observations."""
+"""Draws data from a model with PyMC's generators, and puts them in place of its observations."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -43,7 +43,8 @@ def observing(model: pm.Model, data: Data) -> pm.Model:
     for rv in view.observed_RVs:
         array = np.asarray(data[rv.name], rv.type.dtype)
         view.values_to_rvs.pop(view.rvs_to_values[rv], None)
-        view.rvs_to_values[rv] = shared = pytensor.shared(array, shape=array.shape)
+        shared = pytensor.shared(array, f"{rv.name} (observed)", shape=array.shape)
+        view.rvs_to_values[rv] = shared
         view.values_to_rvs[shared] = rv
     return view
 
@@ -54,7 +55,7 @@ def refill(view: pm.Model, data: Data) -> None:
 
 
 class RandomFunction:
-    """Random graphs as a function of a generator. It is interpreted, and changes no shared state."""
+    """Random graphs as a function of a generator. It is interpreted, and shares no state."""
 
     def __init__(self, outputs: Sequence[Variable]) -> None:
         outputs = _unwrapped(list(outputs))
