@@ -17,24 +17,47 @@ from pymc_bftest.estimators.target import Target
 STEPS = np.sinh(np.linspace(-5.5, 5.5, 33))
 #: A profile is flattened by this power: the other coordinates are freer where it is low.
 TEMPERING = 0.9
+#: A tail is a shoulder if it ends up this far out where a normal's would be at 2.
+SHOULDER = 3.0
+MOST_SHOULDERS = 4
+#: The weight of the profiles through each shoulder, against 1 for those through the mode.
+SHOULDER_WEIGHT = 0.2
 
 
 def profile_proposal(target: Target, mode: FloatArray, root: FloatArray) -> Proposal:
-    """``root @ root.T`` is the covariance at the mode. Takes 33 evaluations for each dimension."""
+    """``root @ root.T`` is the covariance at the mode.
+
+    Other coordinates can be much freer on a shoulder, as a correlation is when its scale vanishes.
+    So the profiles through the longest shoulders are mixed in.
+    """
     widths = 1 / np.linalg.norm(np.linalg.inv(root), axis=0)
-    points = mode + STEPS[:, None] * np.diag(widths)[:, None]
-    heights = target.log_density(points.reshape(-1, target.dim)).reshape(target.dim, -1)
-    margins = Reshape(np.array([_quantiles(profile) for profile in heights]))
+    masses = _profiles(target, mode, widths)
+    reaches = np.array([np.interp([-2, 2], NODES, _quantiles(row)) for row in masses]).ravel()
+    for end in np.argsort(-np.abs(reaches))[:MOST_SHOULDERS]:
+        if abs(reaches[end]) > SHOULDER:
+            along = np.arange(target.dim) == end // 2
+            others = _profiles(target, mode + along * widths * reaches[end], widths)
+            masses[~along] += SHOULDER_WEIGHT * others[~along]
+    margins = Reshape(np.array([_quantiles(row) for row in masses]))
     copula = gaussian(np.zeros(target.dim), root / widths[:, None])
     return Proposal(target.dim, [Rescale(mode[:, None], widths[:, None]), margins, *copula])
 
 
-def _quantiles(profile: FloatArray) -> FloatArray:
-    """The points whose probabilities under the profile are those of NODES."""
-    drops = np.nan_to_num(profile[len(STEPS) // 2] - profile, nan=np.inf).clip(0, 1e4)
+def _profiles(target: Target, centre: FloatArray, widths: FloatArray) -> FloatArray:
+    """For each axis through ``centre``, the share of its mass in each cell of GRID."""
+    points = centre + STEPS[:, None] * np.diag(widths)[:, None]
+    heights = target.log_density(points.reshape(-1, target.dim)).reshape(target.dim, -1)
+    heights = np.where(np.isfinite(heights), heights, -1e300)
+    drops = (heights.max(axis=1, keepdims=True) - heights).clip(0, 1e4)
     # The signed root of the drop is a straight line for a normal, so it interpolates well.
-    roots = interpolate.PchipInterpolator(STEPS, np.sign(STEPS) * np.sqrt(drops))(GRID)
+    sides = np.sign(STEPS - STEPS[drops.argmin(axis=1), None])
+    roots = interpolate.PchipInterpolator(STEPS, sides * np.sqrt(drops), axis=1)(GRID)
     density = np.exp(-TEMPERING * roots**2)
-    below = np.cumsum(np.diff(GRID) * (density[1:] + density[:-1]))
-    z = special.ndtri((below / below[-1]).clip(1e-12, 1 - 1e-12))
+    masses = np.diff(GRID) * (density[:, 1:] + density[:, :-1])
+    return masses / masses.sum(axis=1, keepdims=True)
+
+
+def _quantiles(masses: FloatArray) -> FloatArray:
+    """The points whose probabilities are those of NODES."""
+    z = special.ndtri((np.cumsum(masses) / masses.sum()).clip(1e-12, 1 - 1e-12))
     return np.interp(NODES, z, GRID[1:]) + 1e-9 * NODES
