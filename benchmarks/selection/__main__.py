@@ -88,7 +88,7 @@ def largest_error(problem, inclusion):
 
 
 def sampling():
-    """A peer that does better than the goal is credited with the shorter run that 1/√time implies."""
+    """A peer that beats the goal is credited with the shorter run that 1/√time implies."""
     longest = {
         "mcmc100": [("BAS MCMC", 400_000, 3), ("mombf MCMC", 25_000, 1)],
         "mcmc1000": [("BAS MCMC", 1_000_000, 1), ("mombf MCMC", 2000, 1)],

@@ -26,7 +26,7 @@ class Budget:
         return not error > self.target_error or seconds > self.max_seconds or hopeless
 
     def checks(self, error: FloatArray, largest_share: float | None = None) -> tuple[Check, ...]:
-        values = {"largest Monte Carlo error": error.max(initial=0)}
+        values = {"largest Monte Carlo error": float(error.max(initial=0))}
         if largest_share is not None:
             values["largest importance weight"] = largest_share
         return tuple(self.check(name, value) for name, value in values.items())

@@ -96,7 +96,7 @@ class Conjugate(Marginal):
         return means
 
     def _fit(self, models: IntArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
-        """Coefficients, the root of their unit covariance, rss and log det, for an outcome of length 1."""
+        """Coefficients, the root of their unit covariance, rss and log det, for length 1."""
         factor, log_det = factorise(self.squares.grams(models))
         rss = 1 - (forward(factor, self.squares.moments[models]) ** 2).sum(axis=1)
         root = covariance_root(factor)

@@ -1,6 +1,6 @@
 """The data of a selection, standardised and in the order that the searches need."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,8 +63,8 @@ class Design(Record):
 
     @property
     def total_weight(self) -> float:
-        counts = self.weights is not None and self.family != "gaussian"
-        return float(np.sum(self.weights)) if counts else self.n
+        counts = None if self.family == "gaussian" else self.weights
+        return self.n if counts is None else float(counts.sum())
 
     @property
     def null_weights(self) -> FloatArray:
@@ -87,7 +87,7 @@ class Design(Record):
 
     @property
     def shown_terms(self) -> IntArray:
-        """Positions of the terms to report, in the user's order. A PyMC model has only candidates."""
+        """The terms to report, in the user's order. A PyMC model reports only candidates."""
         order = self.terms.to_numpy().argsort()
         return order if self.has_intercept else order[order >= self.forced]
 
@@ -121,13 +121,13 @@ def term_positions(name: str, wanted: Any, terms: pd.Index, by_number: IntArray)
     if isinstance(wanted, str) or not isinstance(wanted, Iterable):
         wanted = [] if wanted is None else [wanted]
 
-    def position(label: Hashable) -> int:
-        if isinstance(label, Hashable) and not isinstance(label, bool | np.bool_):
+    def position(label: Any) -> int:
+        if pd.api.types.is_hashable(label) and not isinstance(label, bool | np.bool_):
             if label in terms:
                 return int(terms.get_loc(label))
             numbered = isinstance(label, int | np.integer) and terms.dtype.kind not in "iu"
-            if numbered and 0 <= label < len(terms):  # type: ignore[operator]
-                return int(by_number[label])  # type: ignore[index]
+            if numbered and 0 <= label < len(terms):
+                return int(by_number[label])
         raise InputError(
             f"{name} names {label!r}, which is not among the terms: {listed(terms, 20)}."
         )

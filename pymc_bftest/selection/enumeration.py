@@ -134,7 +134,7 @@ def enumerate_quadratic(
     gram = quadratic.squares.bordered(np.arange(space.starts[0], space.starts[-1]))
     rule = quadratic.make_rule(int(np.sort(space.widths)[::-1][: space.largest].sum()))
     needs = space.needs @ (1 << np.arange(space.p))
-    tally, seed = Tally(space.p, kept=2**14), rng.integers(2**63)
+    tally, seed = Tally(space.p, kept=2**14), int(rng.integers(2**63))
 
     def visit(task: tuple[int, int, int]) -> Tally:
         required, barred, bound = task

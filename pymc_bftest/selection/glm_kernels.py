@@ -48,7 +48,7 @@ def _tile(
     start: int,
     work: FloatArray,
 ) -> float:
-    """One tile's log likelihood. Leaves its residuals in ``work[1]`` and variances in ``work[2]``."""
+    """One tile's log likelihood. Leaves residuals in ``work[1]``, variances in ``work[2]``."""
     y, weight, offset = data[0, start:], data[1, start:], data[2, start:]
     count, total = min(TILE, len(y)), 0.0
     eta, residual, variance = work[0], work[1], work[2]

@@ -77,7 +77,7 @@ def score_all(
 def _eliminate(
     stack: FloatArray, level: int, first: int, last: int, end: int, least: float, ridged: bool
 ) -> float:
-    """Regress columns ``first:last`` out of the upper triangle. Gives log det, or NaN if singular."""
+    """Regress columns ``first:last`` out of the upper triangle: log det, or NaN if singular."""
     log_det = 0.0
     for c in range(first, last):
         pivot = stack[level, c, c]
@@ -258,9 +258,9 @@ def jump(
     """Weighted tempered Gibbs, as a process in continuous time, from ``inside`` up to ``horizon``.
 
     A member leaves at rate 1 and an outsider enters at a rate equal to its conditional odds.
-    ``settings`` has three rows by term: log prior odds, a boost to them, and a factor on both rates.
-    ``sums`` receives time integrals: of each term's conditional probability of being in and out, of
-    its being in, and of each coefficient. ``states`` and ``scores`` receive evenly spaced snapshots,
+    ``settings`` has rows of log prior odds, a boost to them, and a factor on both rates. ``sums``
+    receives time integrals: of each term's conditional probability of being in and out, of its
+    being in, and of each coefficient. ``states`` and ``scores`` receive evenly spaced snapshots,
     then the best model seen. Returns the number of jumps, or -1 to ask for a longer table.
     """
     p, q, snapshots = len(inside), len(gram) - 1, len(scores) - 1

@@ -154,10 +154,10 @@ class Laplace(Marginal):
             sigmas, orders = priors.sigmas[design.fixed :], priors.orders[design.fixed :]
             each = np.log(sigmas).sum() + moments.log_normaliser(sigmas, orders)
             order = float(orders[0]) if np.ptp(orders) == 0 else 0.0
-            rule = Rule(-k * each / len(sigmas), 0.0 * k, ridged=True, order=order)
+            rule = Rule(-k * each / len(sigmas), np.zeros(len(k)), ridged=True, order=order)
         else:
             least = COLLINEAR * float(squares.diagonal.mean())
-            rule = Rule(-k / 2 * np.log1p(self.g), 0.0 * k, least_pivot=least)
+            rule = Rule(-k / 2 * np.log1p(self.g), np.zeros(len(k)), least_pivot=least)
         total = squares.length**2
         if np.isfinite(working.degrees):
             # The logarithm's argument must equal the degrees at the point of expansion.

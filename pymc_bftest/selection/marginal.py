@@ -55,7 +55,7 @@ class Marginal(ABC):
     def weigh(
         self, models: IntArray, draws: int, rng: np.random.Generator
     ) -> tuple[FloatArray, FloatArray]:
-        """For each row, the log of an unbiased estimate of its marginal, and its mean coefficients."""
+        """For each row, the log of an unbiased marginal, and the mean coefficients."""
         particles = self.particles(models, draws, rng)
         top = particles.log_weight.max(axis=1, keepdims=True)
         weights = np.exp(particles.log_weight - top)

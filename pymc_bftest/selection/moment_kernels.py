@@ -16,7 +16,7 @@ def product_of_squares(
 ) -> None:
     """For each model and lane, E[∏ x²] into ``out[:, k]`` and E[∏ x² / x_j] into ``out[:, j]``.
 
-    Stein's lemma, E[x_a f] = m_a E[f] + Σ_j C_aj E[∂f/∂x_j], gives a recursion over the subsets S of
+    Stein's lemma, E[x_a f] = m_a E[f] + Σ_j C_aj E[∂f/∂x_j], gives a recursion over subsets S of
     the k coordinates, at a cost of 2^k k² in place of the (2k - 1)!! terms of Isserlis's theorem.
     With P the product over S and h its last member, ``table[S]`` holds E[P / x_j] at j,
     E[P / (x_j x_h)] at k + j, and E[P] at 2k.

@@ -60,7 +60,8 @@ class SubsetPrior(Record):
     def of(cls, prior: ModelPrior, p: int) -> "SubsetPrior":
         if not isinstance(prior, ModelPrior):
             raise InputError(
-                f"model_prior must be made by bft.model_priors, as in BetaBinomial(1, 1), not {prior!r}."
+                "model_prior must be one of bft.model_priors, such as BetaBinomial(1, 1), "
+                f"not {prior!r}."
             )
         return cls(
             log_prior=prior.log_model_prior(p),
@@ -155,7 +156,7 @@ class Problem(Record):
 
     def _enumerates(self) -> bool:
         space, method, marginal = self.space, self.settings.method, self.marginal
-        log_count, width = space.log_count(), space.widths.mean()
+        log_count, width = space.log_count(), float(space.widths.mean())
         if marginal.exact:
             possible = space.p <= 62 and log_count <= np.log(MOST_MODELS) + 1e-6
             possible &= space.widths.sum() <= MOST_COLUMNS_ENUMERATED
@@ -163,7 +164,7 @@ class Problem(Record):
             nanoseconds = 50 + 3 * width**3 + (space.largest < space.p / 3) * space.p**2 / 8
         else:
             possible, limit = space.p <= MOST_TERMS_APPROXIMATED, f"{MOST_TERMS_APPROXIMATED} terms"
-            nanoseconds = 2 * marginal.cost * max(5, space.starts[0] + width * space.p / 2)
+            nanoseconds = 2 * marginal.cost * max(5, float(space.starts[0]) + width * space.p / 2)
         if method == "enumerate" and not possible:
             raise LimitError(
                 f"{space.p} candidate terms are too many to visit every model: with this slab and "

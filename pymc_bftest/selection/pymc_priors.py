@@ -78,7 +78,10 @@ def _shared_probability(
     used = random_parents(read_law(observed).values.values(), [v.variable for v in variables])
     if not more and not shared.ndim and shared not in used and law.kind in ("Beta", "Uniform"):
         a, b = (float(value[0]) for value in _numbers(law).values())
-        same = all((values.T == trial).all() for values in BatchedFunction([shared], probs)(trial))
+        same = all(
+            np.allclose(values.T, trial, rtol=1e-12)
+            for values in BatchedFunction([shared], probs)(trial)
+        )
         if same and (law.kind == "Beta" or (a, b) == (0, 1)):
             return SubsetPrior.of(BetaBinomial(a, b) if law.kind == "Beta" else BetaBinomial(), p)
     raise refusal(

@@ -61,7 +61,7 @@ class LeastSquares:
         return self.gram(used)[local[:, :, None], local[:, None, :]]
 
     def bordered(self, which: IntArray) -> FloatArray:
-        """The Gram matrix of these columns and the outcome, with the fixed columns regressed out."""
+        """The Gram matrix of these columns and the outcome, given the fixed columns."""
         gram = np.empty((len(which) + 1, len(which) + 1))
         gram[:-1, :-1] = self.gram(which)
         gram[-1, :-1] = gram[:-1, -1] = self.moments[which]

@@ -253,9 +253,9 @@ class Selection(Result):
     def detection_limits(self) -> pd.DataFrame:
         """By column and in its units, the effects too small for this design to select reliably.
 
-        ``beta_min`` is √(2 log p) standard errors, or σ √(2 log p / n) / sd(x). ``beta_min_adjusted``
-        takes the standard error beside the median model's terms, so it grows with collinearity. A
-        low inclusion probability says nothing against effects below these.
+        ``beta_min`` is √(2 log p) standard errors, or σ √(2 log p / n) / sd(x). For
+        ``beta_min_adjusted`` the standard error is that beside the median model's terms, so it
+        grows with collinearity. A low inclusion probability says nothing against smaller effects.
         """
         limits = detection.beta_min(self.problem, self.found, self._draws.noise, self._median)
         names = ["beta_min", "beta_min_adjusted"]
@@ -317,7 +317,7 @@ class Selection(Result):
             )
             words = f"{slab.words}, with the slab's scale times {value / old:.4g}"
             change = {"sigmas": slab.sigmas * factors, "words": words}
-        slab = replace(slab, **change)  # type: ignore[type-var]
+        slab = replace(slab, **change)
         return self.of(replace(self.problem, slab=slab, source=None))
 
     @property

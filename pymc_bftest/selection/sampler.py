@@ -16,7 +16,7 @@ from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.selection.compiling import Mapper
 from pymc_bftest.selection.kernels import jump
 from pymc_bftest.selection.quadratic import Quadratic
-from pymc_bftest.selection.scanning import Scanner
+from pymc_bftest.selection.scanning import MOST_MEMBERS_TRIED, Scanner
 from pymc_bftest.selection.space import Space, from_marks, stacked
 
 CHAINS = 16
@@ -28,8 +28,8 @@ WARM_HORIZON = 8.0
 #: The expected size of a neighbourhood, beyond twice the size of a model.
 SPARE_TERMS = 18
 LARGEST_MODEL = 500
-#: A chain that ends the warm-up this far below the best, in nats, is in a mode that does not matter.
-FAR_BEHIND = 25.0
+#: A chain that ends the warm-up this far below the best, in nats, is in a negligible mode.
+FAR_BEHIND = 10.0
 
 
 @dataclass(frozen=True)
@@ -65,26 +65,44 @@ class Sampler:
         self.substitutes = np.zeros(space.p)
 
     def warm_up(self) -> None:
-        """Climb from several starts until the best model stops improving."""
+        """Climb from several starts, and then from any rivals of the best model."""
         self._start()
-        best, idle, inclusion = -np.inf, 0, np.zeros(self.space.p)
+        inclusion, best = self._climb(np.zeros(self.space.p))
+        for _ in range(3):
+            if not (rivals := self.scanner.rivals(best)):
+                break
+            for chain in range(CHAINS // 2):
+                self.members[2 * chain] = rivals[chain % len(rivals)]
+            self.substitutes[np.concatenate([best, *rivals[: CHAINS // 2]])] = 1.0
+            before, (inclusion, best) = best, self._climb(inclusion)
+            if np.array_equal(before, best):
+                break
+        self.scans = 0
+        self.adapt(inclusion, swaps=True)
+
+    def _climb(self, inclusion: FloatArray) -> tuple[FloatArray, IntArray]:
+        """Run until the chains stop improving. Gives rough inclusion, and the best model."""
+        highest, idle = -np.inf, 0
         for _ in range(200):
             self.scans = 0
             self.adapt(inclusion, chains=4)
             stage = self.run(1, horizon=WARM_HORIZON)
             inclusion = stage.sums[:, 0].mean(axis=0) / WARM_HORIZON
             level = stage.scores.reshape(CHAINS, -1)[:, SNAPSHOTS // 2 :].mean(axis=1)
-            idle = 0 if level.mean() > best + 1.0 else idle + 1
-            best = max(best, level.mean())
+            idle = 0 if level.mean() > highest + 1.0 else idle + 1
+            highest = max(highest, level.mean())
             if idle == 2:
-                behind = level < level.max() - FAR_BEHIND - 3 * np.sqrt(inclusion.sum())
+                # Larger models are more numerous, so each scores less without mattering less.
+                sizes = (stage.models >= 0).sum(axis=1).reshape(CHAINS, -1).mean(axis=1)
+                allowance = np.maximum(sizes - sizes[level.argmax()], 0) * np.log(self.space.p)
+                behind = level + allowance < level.max() - FAR_BEHIND - 3 * np.sqrt(sizes)
                 if not behind.any():
                     break
                 idle = 0
                 for chain in np.flatnonzero(behind):
                     self.members[chain] = self.members[level.argmax()]
-        self.scans = 0
-        self.adapt(inclusion, swaps=True)
+        best = stage.models[stage.scores.argmax()]
+        return inclusion, best[best >= 0].astype(np.intp)
 
     def _start(self) -> None:
         smallest = int(np.isfinite(self.space.log_prior).argmax())
@@ -119,7 +137,7 @@ class Sampler:
 
     def _scan(self, models: list[IntArray], *, swaps: bool) -> None:
         """Score every outsider of these models, and as a stand-in for each member of the first."""
-        dropped = models[0][:30] if swaps else models[0][:0]
+        dropped = models[0][:MOST_MEMBERS_TRIED] if swaps else models[0][:0]
         odds = self.scanner.log_odds([*models, *(models[0][models[0] != j] for j in dropped)])
         for members in models:
             conditional = special.expit(next(odds))

@@ -6,7 +6,9 @@ import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.selection.quadratic import COLLINEAR, Quadratic
-from pymc_bftest.selection.space import Space
+from pymc_bftest.selection.space import Space, stacked
+
+MOST_MEMBERS_TRIED = 30
 
 
 class Scanner:
@@ -25,7 +27,7 @@ class Scanner:
             self.groups.append((terms, columns, own))
 
     def log_odds(self, models: Sequence[IntArray]) -> Iterator[FloatArray]:
-        """For each model, every outsider's conditional log odds, heredity aside; -inf for members."""
+        """For each model, each term's log odds of entering, heredity aside; -inf for members."""
         fixed = np.arange(self.space.starts[0])
         columns = [np.concatenate([fixed, self.space.columns_of(terms)]) for terms in models]
         used = np.unique(np.concatenate(columns))
@@ -69,6 +71,36 @@ class Scanner:
                 break
             members = wider
         return members
+
+    def rivals(self, members: IntArray) -> list[IntArray]:
+        """Models about as good, in which several terms stand in for one member; the best first.
+
+        One-term moves seldom find them: a column that nearly equals the sum of two others can hold
+        every chain in the wrong mode.
+        """
+        growing = {int(j): members[members != j] for j in members[:MOST_MEMBERS_TRIED]}
+        grown = dict(growing)
+        for _ in range(4):
+            if not growing:
+                break
+            scans, growing = zip(growing, self.log_odds(list(growing.values())), strict=True), {}
+            for banned, odds in scans:
+                odds[banned] = -np.inf
+                wider = self.space.with_parents(np.append(grown[banned], odds.argmax()))
+                if odds.max() > 0 and (len(wider) == len(grown[banned]) + 1 or self.allows(wider)):
+                    growing[banned] = grown[banned] = wider
+        found = [model for model in grown.values() if len(model) > len(members)]
+        if not found:
+            return []
+        scores = self.scores(stacked([model[None] for model in (*found, members)]))
+        return [found[i] for i in np.argsort(-scores[:-1]) if scores[i] > scores[-1] - 6]
+
+    def scores(self, models: IntArray) -> FloatArray:
+        """Log posteriors, up to the constant that the sampler's scores have."""
+        scores = self.space.log_prior_of(models)
+        for rows, columns in self.space.batches(models):
+            scores[rows] += self.quadratic.log_bf(columns)
+        return scores
 
     def from_full_fit(self) -> IntArray:
         """The terms that matter beside all the others, which includes those that work in pairs."""

@@ -116,7 +116,7 @@ class Space:
 def from_marks(marks: NDArray[np.bool_], terms: IntArray) -> IntArray:
     """Models from rows of flags, one for each of ``terms``."""
     sizes = marks.sum(axis=1)
-    models = np.full((len(marks), max(sizes.max(initial=0), 1)), -1, dtype=np.int32)
+    models: np.ndarray = np.full((len(marks), int(sizes.max(initial=1))), -1, dtype=np.int32)
     models[np.arange(models.shape[1]) < sizes[:, None]] = terms[np.nonzero(marks)[1]]
     return models
 
@@ -129,7 +129,7 @@ def from_masks(masks: IntArray, p: int) -> IntArray:
 
 def stacked(sets: Sequence[IntArray]) -> IntArray:
     width = max(1, *(models.shape[1] for models in sets))
-    joined = np.full((sum(map(len, sets)), width), -1, dtype=np.int32)
+    joined: np.ndarray = np.full((sum(map(len, sets)), width), -1, dtype=np.int32)
     row = 0
     for models in sets:
         joined[row : row + len(models), : models.shape[1]] = models

@@ -149,7 +149,7 @@ def _run(
         while sum(part.rounds for part in epochs[1:]) >= 0.9 * done:
             del epochs[0]
         run = reduce(add, epochs)
-        worst = jackknife(special.expit(run.log_odds(sampler))).max()
+        worst = float(jackknife(special.expit(run.log_odds(sampler))).max())
         worst = max(worst, run.corrections.largest_share if run.corrections else 0.0)
         if (done >= least or seconds > budget.max_seconds) and budget.ends(worst, seconds):
             return run, jumps

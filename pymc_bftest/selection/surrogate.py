@@ -26,16 +26,9 @@ class Tuned:
 
     def missed(self, log_mean_ratio: float, log_total: float, samples: float) -> float:
         """The posterior probability of the probes that the sample is too small to have weighed."""
-        log_ratio = self.log_posterior - surrogate_scores(self.sampler, self.probes)
+        log_ratio = self.log_posterior - self.sampler.scanner.scores(self.probes)
         unseen = log_ratio - log_mean_ratio > np.log(samples / 100)
         return float(special.expit(special.logsumexp(self.log_posterior[unseen]) - log_total))
-
-
-def surrogate_scores(sampler: Sampler, models: IntArray) -> FloatArray:
-    scores = sampler.space.log_prior_of(models)
-    for rows, columns in sampler.space.batches(models):
-        scores[rows] += sampler.quadratic.log_bf(columns)
-    return scores
 
 
 def tune(weigher: Weigher, rng: np.random.Generator) -> Tuned:
@@ -43,9 +36,9 @@ def tune(weigher: Weigher, rng: np.random.Generator) -> Tuned:
     where offsets cannot close the gap, expand again at the best model found."""
     marginal, space = weigher.marginal, weigher.space
     quadratic, offsets = marginal.quadratic(), np.zeros(space.p)
-    probes, truth = np.empty((0, 1), dtype=np.int32), np.empty(0)
+    probes, truth = stacked([np.empty((0, 1), dtype=np.intp)]), np.empty(0)
     tried: list[tuple[float, Sampler]] = []
-    near = None
+    near = np.array([-1])
     for _ in range(ATTEMPTS):
         tilted = replace(space, log_odds=space.log_odds + offsets)
         sampler = Sampler(quadratic, tilted, rng, weigher.mapper)
@@ -56,12 +49,12 @@ def tune(weigher: Weigher, rng: np.random.Generator) -> Tuned:
         nearby, heights = _climb(weigher, sampler, snapshots[first[seen.argmax()]])
         models, values = stacked([snapshots[first], nearby]), np.append(seen, heights)
         probes, truth = _merged(probes, truth, models, values)
-        scores = surrogate_scores(sampler, models)
+        scores = sampler.scanner.scores(models)
         usable = np.isfinite(values) & np.isfinite(scores)
         gap = np.subtract(values, scores, where=usable, out=np.zeros(len(models)))
-        # The sampled models by their frequency; neighbours by what they could matter to either side.
+        # Sampled models count by frequency; neighbours by how much they could matter.
         relevance = np.maximum(scores - scores.max(), values - values.max())[len(first) :]
-        weights = usable * np.append(np.bincount(same), special.expit(relevance + 8))
+        weights = np.where(usable, np.append(np.bincount(same), special.expit(relevance + 8)), 0.0)
         tried.append((_effective_share(gap, weights), sampler))
         if tried[-1][0] > CLOSE_ENOUGH:
             break
@@ -69,9 +62,9 @@ def tune(weigher: Weigher, rng: np.random.Generator) -> Tuned:
         offsets = offsets + change
         best = probes[truth.argmax()]
         best = np.append(np.arange(space.starts[0]), space.columns_of(best[best >= 0]))
-        if marginal.recentres and _effective_share(left, weights) < CLOSE_ENOUGH:
-            if near is None or not np.array_equal(near, best):
-                near, quadratic, offsets = best, marginal.quadratic(best), np.zeros(space.p)
+        elsewhere = marginal.recentres and not np.array_equal(near, best)
+        if elsewhere and _effective_share(left, weights) < CLOSE_ENOUGH:
+            near, quadratic, offsets = best, marginal.quadratic(best), np.zeros(space.p)
     return Tuned(max(tried, key=lambda attempt: attempt[0])[1], probes, truth)
 
 

@@ -91,6 +91,7 @@ def _observe(design: Design, predictor: Any, noise: Any) -> None:
     name, y, weights = design.outcome.replace("/", " over "), design.y, design.weights
     if name in {*pm.modelcontext(None).named_vars, "column"}:
         name += "_observed"
+    repeats = 1.0 if weights is None else weights
     if design.family == "gaussian":
         pm.Normal(
             name, predictor, noise if weights is None else noise / np.sqrt(weights), observed=y
@@ -100,9 +101,8 @@ def _observe(design: Design, predictor: Any, noise: Any) -> None:
     elif weights is not None and (weights != weights.round()).any():
         raise InputError("Fractional weights give no distribution for the outcome, so no model.")
     elif design.family == "logistic":
-        pm.Binomial(name, weights, logit_p=predictor, observed=(y * weights).round().astype(int))
+        pm.Binomial(name, repeats, logit_p=predictor, observed=(y * repeats).round().astype(int))
     else:  # the total of repeated counts carries the same information as the counts
-        repeats = 1.0 if weights is None else weights
         pm.Poisson(name, repeats * pm.math.exp(predictor), observed=(y * repeats).astype(int))
 
 

@@ -16,9 +16,9 @@ MOST_ROWS = 25
 SCOPE = (
     "Inclusion probabilities are conditional on this list of candidates, the slab and the model "
     "prior. They concentrate on the true terms if the effects stay fixed as n grows, or, in a "
-    "growing model space, if every effect stays above the order of sqrt(log p / n). Smaller effects, "
-    "such as local alternatives, tend to be excluded. Average over models to predict; use the "
-    "median model or a stated loss to select."
+    "growing model space, if every effect stays above the order of sqrt(log p / n). Smaller "
+    "effects, such as local alternatives, tend to be excluded. Average over models to predict; use "
+    "the median model or a stated loss to select."
 )
 
 
@@ -54,11 +54,12 @@ def overview(selection: "Selection") -> list[Block]:
         ),
         shown if selection.error.any() else shown.drop(columns="error"),
         f"{counted(hidden, 'less probable term')} are in summary()." if hidden else "",
-        "log_bf is for inclusion over exclusion; coef is averaged over models. An excluded term may "
-        "have an effect too small to detect: see detection_limits().",
+        "log_bf is for inclusion over exclusion; coef is averaged over models. An excluded term "
+        "may have an effect too small to detect: see detection_limits().",
         f"Median-probability model: {_terms(selection.median_model)}.",
         f"Highest-probability model ({best['probability']:.3g}): {_terms(best['terms'])}.",
-        f"Slab: {problem.slab.describe(design.total_weight)}. Model prior: {problem.subset_prior.words}.",
+        f"Slab: {problem.slab.describe(design.total_weight)}.",
+        f"Model prior: {problem.subset_prior.words}.",
         f"{selection.found.account}.",
     ]
 

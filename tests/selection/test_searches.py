@@ -202,3 +202,11 @@ def test_noise_with_more_terms_than_observations_selects_nothing():
     X, y = simulated(60, 300, effects=(0,))
     found = bft.select(X, y, target_error=0.02, random_seed=1)
     assert found.median_model == [] and found.prior_inclusion.sum() == pytest.approx(3, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_decoy_that_nearly_equals_a_sum_does_not_hold_the_chains(seed):
+    X, noise = simulated(200, 600, seed=seed, correlation=0.01, effects=(0,))
+    signal = X[["v0", "v1", "v2"]].sum(axis=1)
+    X["v3"] = signal + 0.25 * X["v3"]
+    assert bft.select(X, 4 * signal + noise, random_seed=1).median_model == ["v0", "v1", "v2"]
