@@ -143,7 +143,7 @@ def propose(
             t = mean + radius * math.cos(2 * math.pi * rng.random())
         return t, (math.log(precision / (2 * math.pi)) - precision * (t - mean) ** 2) / 2
 
-    heavy = family == STUDENT or family == INVERSE_MOMENT
+    heavy = family in (STUDENT, INVERSE_MOMENT)
     a, b = curvature * scale**2, scale * (slope - curvature * loc)
     ahead = math.copysign(1.0, b)
     # Weak data far out in a heavy tail give their side a second mode, which gets its own piece.
