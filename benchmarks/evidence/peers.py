@@ -40,7 +40,7 @@ class Peers:
         self._logp = None
 
     def R(self, idata, seed: int) -> dict:
-        """bridge_sampler on the same draws. It calls back to PyMC's compiled density over a pipe."""
+        """bridge_sampler on the same draws, calling back to PyMC's compiled density."""
         if self.model.discrete_value_vars:
             return {}
         if self._logp is None:
@@ -86,7 +86,7 @@ class Peers:
         return {"sample_smc": (estimate, time.perf_counter() - start)}
 
     def nautilus(self, idata, seed: int) -> dict:
-        """Importance nested sampling, given our batched density and a wide reference around the draws."""
+        """Nested sampling, given our batched density and a wide reference around the draws."""
         from nautilus import Sampler
 
         if self.model.discrete_value_vars or self.density.dim > NAUTILUS_MOST_DIMENSIONS:

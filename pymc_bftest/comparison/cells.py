@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.distributions.reading import nonlocal_variables, spike_and_slab_variables
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.graph.batched import constant_values
 from pymc_bftest.graph.density import ModelDensity
 
 
@@ -70,12 +71,12 @@ class Cells:
             )
 
     def label(self, points: FloatArray) -> IntArray:
-        signs = (self._signed_offsets(points) > 0) & self._included(points)[:, self._signed_columns]
+        signs = (self._signed_offsets(points) > 0) & self.included(points)[:, self._signed_columns]
         return np.hstack([points[:, self.indicator_columns] > 0.5, signs]) @ self._hash
 
     def mirrored(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
         """Each point with one included nonlocal element on its other side, and the point's row."""
-        rows, which = np.nonzero(self._included(points)[:, self._signed_columns])
+        rows, which = np.nonzero(self.included(points)[:, self._signed_columns])
         result, columns = points[rows], self._signed_columns[which]
         if not len(rows):
             return result, rows
@@ -103,7 +104,7 @@ class Cells:
         if patterns is None:
             count = len(self.indicator_columns)
             patterns = ((np.arange(2**count)[:, None] >> np.arange(count)) & 1).astype(float)
-        point = np.where(self._included(point[None])[0], point, np.quantile(prior, 0.7, axis=0))
+        point = np.where(self.included(point[None])[0], point, np.quantile(prior, 0.7, axis=0))
         points = np.repeat(point[None], len(patterns), axis=0)
         points[:, self.indicator_columns] = patterns
         return points
@@ -123,10 +124,30 @@ class Cells:
                 terms[slab.name] = pt.switch(included, 0, normal - self._density.terms[slab.name])
         return self._density.with_terms(terms) if terms else None
 
-    def with_stand_in_draws(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return np.where(self._included(points), points, rng.standard_normal(points.shape))
+    def moment_powers(self, columns: IntArray) -> tuple[FloatArray, FloatArray] | None:
+        """Each column's centre and order, if these are exactly the columns with moment priors."""
+        plain = all(
+            v.family == "moment" and self._density.model.rvs_to_transforms[v.rv] is None
+            for v in self._zeros
+        )
+        if not self._zeros or not plain or not np.array_equal(columns, self._signed_columns):
+            return None
+        parameters = [[v.centre, v.order] for v in self._zeros]
+        if self._density.parents_of([value for pair in parameters for value in pair]):
+            return None
+        shapes = [self._blocks[v.rv].shape for v in self._zeros]
+        parts = [
+            [np.broadcast_to(value, shape).ravel() for value in constant_values(pair)]
+            for pair, shape in zip(parameters, shapes, strict=True)
+        ]
+        centres, orders = np.hstack(parts)
+        return centres, orders
 
-    def _included(self, points: FloatArray) -> np.ndarray:
+    def with_stand_in_draws(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
+        return np.where(self.included(points), points, rng.standard_normal(points.shape))
+
+    def included(self, points: FloatArray) -> np.ndarray:
+        """False for the slab elements that each point excludes."""
         return (self._switch_of < 0) | (points[:, self._switch_of] > 0.5)
 
     def _signed_offsets(self, points: FloatArray) -> FloatArray:

@@ -219,10 +219,10 @@ class Job:
         return float(density.with_terms(terms).log_density(point[None])[0])
 
     def _error_checks(self, estimate: Estimate) -> list[Check]:
-        if not estimate.error:
-            return []
         target = self._options.target_error
         limit = min(target or LARGEST_ERROR, LARGEST_ERROR)
+        if estimate.error <= limit:
+            return []
         if estimate.method == "laplace":
             advice = 'The posterior is too far from normal for Laplace. Use method="auto".'
         elif target is not None and estimate.error < LARGEST_ERROR:

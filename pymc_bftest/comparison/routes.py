@@ -205,10 +205,9 @@ class Routes:
     def _best_reduction(self) -> Reduction | None:
         """The one that leaves the fewest parameters, if it is worth the gradients that it costs."""
         found: list[Reduction] = []
-        with suppress(UnsupportedModelError, LimitError):
-            found.append(collapse_gaussian(self._density, keep=self._cells.needed))
-        if self._other_discrete:
-            return self._discrete_sum()
+        if not self._other_discrete:
+            with suppress(UnsupportedModelError, LimitError):
+                found.append(collapse_gaussian(self._density, keep=self._cells.needed))
         if not found or len(found[0].kept) > FEW_GROUP_LEVEL + len(self._cells.indicator_columns):
             points, posterior = self._typical_points
             tolerance = min(self._goal.target_error or 1, 2 * ROUGH_ERROR) / 4
@@ -217,6 +216,8 @@ class Routes:
             )
             if groups and set(self._cells.needed) <= set(self._density.names_of(groups.kept)):
                 found.append(groups)
+        if self._other_discrete:  # the groups include them, or are None
+            return found[0] if found else self._discrete_sum()
         best = min(found, key=lambda reduction: len(reduction.kept), default=None)
         worthwhile = max(
             FEW_AFTER_REDUCTION + len(self._cells.indicator_columns), 0.7 * self._density.dim

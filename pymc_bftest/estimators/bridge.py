@@ -31,6 +31,7 @@ from pymc_bftest.results.checks import Check
 #: A fit gains little from more draws than this, or more numbers in all than the next.
 MOST_FITTED_DRAWS = 4000
 MOST_FITTED_NUMBERS = 5_000_000
+LEAST_KEPT_DRAWS = 500
 LEAST_OVERLAP = 0.02
 TINY = 1e-300
 #: The most posterior mass that may lie beyond the range of the draws, in any one direction.
@@ -44,6 +45,9 @@ DIVERGENCE_ERROR = 0.1
 
 def bridge(target: Target, chains: Chains, rng: np.random.Generator, goal: Goal) -> Estimate:
     """Each half of the draws in turn fits the proposal, and the other half enters the estimate."""
+    r_hat = chains.r_hats.max()
+    # Where the density is dear, evaluations are better spent on proposals than on draws.
+    chains = chains.thinned(max(int(goal.work / target.cost), LEAST_KEPT_DRAWS, 20 * target.dim))
     log_density = log_density_at(target, chains)
     middle = chains.points.shape[1] // 2
     halves = (slice(None, middle), slice(middle, None))
@@ -68,7 +72,7 @@ def bridge(target: Target, chains: Chains, rng: np.random.Generator, goal: Goal)
         Fold.start(target, proposal, points[i], values[i], rng, weights.REPLICATES // 2, box)
         for i, proposal in [(1, first), (0, proposals.fit(recipe, samples[1]))]
     ]
-    inflation = 1 + 10 * np.clip(chains.r_hats.max() - SETTLED_R_HAT, 0, 0.1)
+    inflation = 1 + 10 * np.clip(r_hat - SETTLED_R_HAT, 0, 0.1)
     estimate = weights.refine([fold.tally for fold in folds], lambda: _pool(folds, chains), goal)
     estimate = replace(estimate, error=float(estimate.error * inflation))
     return estimate if box is None else _with_missed_mass(estimate, folds, chains)

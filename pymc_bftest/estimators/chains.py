@@ -1,5 +1,6 @@
 """Posterior draws as an estimator sees them, and whether they have converged."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,6 +36,12 @@ class Chains:
     @property
     def flat(self) -> FloatArray:
         return self.points.reshape(self.size, -1)
+
+    def thinned(self, at_least: int) -> "Chains":
+        step = max(1, self.size // at_least)
+        return replace(
+            self, points=self.points[:, ::step], divergences=math.ceil(self.divergences / step)
+        )
 
     def moved_to(self, flat: FloatArray, names: Sequence[str]) -> "Chains":
         """The same draws in other coordinates."""
