@@ -1,0 +1,10 @@
+from .atom import plot_atom as plot_atom
+from .bridge import plot_bridge as plot_bridge
+from .calibration import plot_calibration as plot_calibration
+from .compare import plot_compare as plot_compare
+from .design import plot_design as plot_design
+from .inclusion import plot_inclusion as plot_inclusion
+from .model_space import plot_model_space as plot_model_space
+from .null import plot_null as plot_null
+from .sensitivity import plot_sensitivity as plot_sensitivity
+from .sequential import plot_sequential as plot_sequential

@@ -1,0 +1,65 @@
+"""Groups of marks that several plots share."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.design.settings import log_bounds
+from pymc_bftest.plots import text
+from pymc_bftest.plots.canvas import ALTERNATIVE, FAILED, INK, NEUTRAL, NULL
+from pymc_bftest.plots.panel import Panel
+from pymc_bftest.plots.scales import UNIT
+
+
+def prior_to_posterior(
+    panel: Panel, rows: np.ndarray, table: pd.DataFrame, *, bounded: bool = False
+) -> None:
+    """For each row, the ``prior`` probability joined to the ``posterior``, with its ``error``."""
+    moves = table[["prior", "posterior"]].to_numpy()
+    panel.segments("change", moves, rows[:, None], color=NEUTRAL, width=1)
+    panel.points("prior", moves[:, 0], rows, color=NEUTRAL, size=25, label="prior")
+    panel.points("posterior", moves[:, 1], rows, color=ALTERNATIVE, label="posterior")
+    if table["error"].max() > 1e-4:
+        ends = moves[:, 1:] + np.outer(table["error"], [-1, 1]) * (1 if bounded else 2)
+        label = "error bound" if bounded else "± 2 standard errors"
+        panel.segments("error", ends.clip(0, 1), rows[:, None], color=INK, width=1.2, label=label)
+    panel.axis("x", limits=UNIT)
+
+
+def thresholds(panel: Panel, factors: tuple[float, float], place: Any = np.asarray) -> FloatArray:
+    """Rules at a Bayes factor of 1 and at the lower and upper threshold; returns their heights."""
+    names = [f"1/{1 / x:.3g}" if x < 1 else f"{x:.4g}" for x in factors if 0 < x < math.inf]
+    heights = place([0.0, *log_bounds(factors)])
+    label = f"Bayes factor of {' and '.join(names)}"
+    panel.rule("reference", y=0)
+    for height in heights[1:]:
+        panel.rule("thresholds", y=height, color="B2", linestyle="C1", label=label)
+    return heights
+
+
+def densities(panel: Panel, prior: Any, posterior: Any) -> float:
+    """Each is a pair (x, density); the prior may be None. Returns the top of the panel."""
+    panel.band(
+        "posterior", posterior[0], 0, posterior[1], color=ALTERNATIVE, alpha=0.55, label="posterior"
+    )
+    top = np.nanmax(posterior[1])
+    if prior is not None:
+        panel.line("prior", *prior, color="B2", width=1.5, label="prior")
+        # A prior's pole must not flatten the posterior.
+        top = np.clip(np.nanmax(prior[1]), top, 3 * top)
+    panel.axis("y", limits=(-0.02 * top, 1.08 * top))
+    return float(1.08 * top)
+
+
+def outcomes(result: Any) -> dict[str, dict[str, str]]:
+    """The colour and the label of each way in which a study can end."""
+    alternative, null = text.distinct([result.alternative.name, result.null.name])
+    return {
+        "alternative": {"color": ALTERNATIVE, "label": f"compelling for '{alternative}'"},
+        "null": {"color": NULL, "label": f"compelling for '{null}'"},
+        "inconclusive": {"color": NEUTRAL, "label": "inconclusive"},
+        "failed": {"color": FAILED, "label": "failed"},
+    }
