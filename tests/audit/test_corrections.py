@@ -239,6 +239,17 @@ POTENTIALS = {
         _weighted(lambda x: 0.0 * x + 1, lambda: pm.CAR("x", np.zeros(3), PATH, 0.5, 1.0)),
         -2.41024201 - 3,
     ),
+    "markov chain": (
+        _weighted(
+            lambda z: pt.log(pt.switch(pt.eq(z[1:], z[:-1]), 0.9, 0.1)),
+            lambda: pm.Bernoulli("x", 0.5, shape=100),
+        ),
+        99 * LOG_2,
+    ),
+    "on a count with a random rate": (
+        _weighted(lambda k: -k * LOG_2, lambda: pm.Poisson("x", pm.Exponential("rate", 1))),
+        math.log(1.5),
+    ),
     "on a count": (
         _weighted(lambda k: k * LOG_2, lambda: pm.Binomial("x", 3, 0.5)),
         -3 * math.log(1.5),

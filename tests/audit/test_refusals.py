@@ -203,3 +203,10 @@ def test_the_data_of_likelihood_potentials_are_compared():
     assert abs(result.log_bf) <= 4 * result.error + 1e-8
     with pytest.raises(bft.DataMismatchError):
         bft.bayes_factor(with_potential(Y), with_potential(Y[1:]), **declared)
+
+
+@pytest.mark.slow
+def test_a_potential_with_infinite_mass_on_a_count():
+    model = build(lambda: pm.Potential("w", pm.Geometric("x", 0.5) * np.log(2.5)))
+    with pytest.raises(bft.UnsupportedModelError, match="'w' could not be measured"):
+        evidence(model, potentials={"w": "prior"})

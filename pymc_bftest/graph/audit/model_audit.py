@@ -152,6 +152,7 @@ class Audit:
                 name=potential.name,
                 reason="A Potential in the prior changes its mass.",
                 log_weight=potential.sum(),
+                log_terms=potential,
                 bounded=False,
             )
             for potential in self.prior_potentials

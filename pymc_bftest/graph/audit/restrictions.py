@@ -36,6 +36,8 @@ class Restriction:
     ----------
     log_weight : Variable
         A scalar expression of the model's random variables.
+    log_terms : Variable or None
+        Its summands, which let discrete variables be summed out one at a time.
     rv : Variable or None
         The variable, if the factor comes from its transform.
     exact : Mass or None
@@ -49,6 +51,7 @@ class Restriction:
     name: str
     reason: str
     log_weight: Variable
+    log_terms: Variable | None = None
     rv: Variable | None = None
     exact: Mass | None = None
     ascending: bool | None = None
@@ -145,7 +148,11 @@ class Renormaliser:
         total = pt.add(np.float64(0), *(member.log_weight for member in group.members))
         if (value := constant(total)) is not None and np.isfinite(value):
             return Mass(float(value), 0.0)
-        weights = [member.log_weight for member in group.members if member.rv is None]
+        weights = [
+            m.log_weight if m.log_terms is None else m.log_terms
+            for m in group.members
+            if m.rv is None
+        ]
         prior = prior_only(self._model, group.variables, weights)
         self_contained = not random_ancestors([total], ()) & set(self._model.observed_RVs)
         bounded = all(member.bounded for member in group.members)

@@ -10,11 +10,12 @@ from pytensor.graph.basic import Variable
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.errors import DiagnosticError
-from pymc_bftest.estimators.estimate import Goal
+from pymc_bftest.errors import BFTestError
+from pymc_bftest.estimators.estimate import Estimate, Goal
 from pymc_bftest.estimators.integrate import integrate
 from pymc_bftest.graph.audit.circular import cut_open, likely_point
 from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.groups import sum_discrete
 from pymc_bftest.graph.prior_draws import PriorSampler, prior_points
 
 REPLICATES = 16
@@ -84,16 +85,27 @@ def integrated_mass(
 ) -> Mass | None:
     """The integral of a model that has no data; None if a check on it fails."""
     density = ModelDensity(prior)
-    if any(block.discrete for block in density.blocks):
-        return None
     if angles:
         density = cut_open(density, list(angles), likely_point(density, rng))
     try:
-        estimate = integrate(density.target, prior_points(density, 256, rng), rng, goal)
-    except DiagnosticError:
+        estimate = _integral(density, prior_points(density, 256, rng), rng, goal)
+    except BFTestError:
         return None
     usable = estimate.passed and np.isfinite([estimate.log_value, estimate.error]).all()
     return Mass(estimate.log_value, estimate.error) if usable else None
+
+
+def _integral(
+    density: ModelDensity, starts: FloatArray, rng: np.random.Generator, goal: Goal
+) -> Estimate:
+    if not any(block.discrete for block in density.blocks):
+        return integrate(density.target, starts, rng, goal)
+    summed = sum_discrete(density, starts, posterior=False)
+    starts = starts[:, summed.kept]
+    if len(summed.kept):
+        return integrate(summed.target, starts, rng, goal).widened(summed.error)
+    total = float(summed.target.log_density(starts[:1])[0])
+    return Estimate(log_value=total, error=summed.error, method="analytic", description="A sum")
 
 
 def escaping_variables(prior: pm.Model, rng: np.random.Generator) -> list[str]:
