@@ -1,6 +1,8 @@
 """Evidence of models with discrete latents or many non-Gaussian groups.
 
-Run as ``python -m benchmarks.groups [section ...]``. The sections are logistic, slopes and growth.
+Run as ``python -m benchmarks.groups [section ...]``. By default the sections are logistic, slopes
+and growth; many_slopes and three_effects take another two minutes.
+
 Times are CPU seconds. Sampling is by nutpie, 4 x 1000 draws on one core, without compilation.
 """
 
@@ -117,13 +119,12 @@ def logistic() -> None:
         show(label, result, seconds, f"off by {result.log_evidence - truth:.1e}")
 
 
-def slopes() -> None:
-    for effects in (2, 3):
-        model = correlated_slopes(100, effects)
-        idata, seconds = sample(model)
-        print(f"Logistic, 100 groups of 15 rows, {effects} effects: sampling took {seconds:.1f} s")
-        show("  auto", *evidence(idata, model=model))
-        show("  bridge on all parameters", *evidence(idata, model=model, method="bridge"))
+def slopes(groups: int, effects: int) -> None:
+    model = correlated_slopes(groups, effects)
+    idata, seconds = sample(model)
+    print(f"Logistic, {groups} groups of 15 rows, {effects} effects: sampling took {seconds:.1f} s")
+    show("  auto", *evidence(idata, model=model))
+    show("  bridge on all parameters", *evidence(idata, model=model, method="bridge"))
 
 
 def growth() -> None:
@@ -138,7 +139,14 @@ def growth() -> None:
             show(f"{count:,} {label}, without draws", *estimate(model=build(count)))
 
 
+SECTIONS = {
+    "logistic": logistic,
+    "slopes": partial(slopes, 100, 2),
+    "growth": growth,
+    "many_slopes": partial(slopes, 500, 2),
+    "three_effects": partial(slopes, 100, 3),
+}
+
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (logistic, slopes, growth)}
-    for name in sys.argv[1:] or sections:
-        sections[name]()
+    for name in sys.argv[1:] or list(SECTIONS)[:3]:
+        SECTIONS[name]()

@@ -76,7 +76,7 @@ class Trials:
 
     @cached_property
     def _rivals(self) -> list[tuple[Frames, np.ndarray]]:
-        """Frames reached from scattered starts, each with the groups where it lies somewhere new."""
+        """Frames reached from scattered starts, each with the groups where it lies elsewhere."""
         centre, root = self.frames.centre, self.frames.root
         direction = np.random.default_rng(0).normal(size=centre.shape)
         direction /= np.linalg.norm(direction, axis=-1, keepdims=True)
