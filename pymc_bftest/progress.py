@@ -23,7 +23,12 @@ def progress(
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
-        console=Console(stderr=True),
+        # Rich's own notebook mode needs ipywidgets; a line that rewrites itself needs nothing.
+        console=Console(
+            stderr=True, force_jupyter=False, force_terminal=Console().is_jupyter or None
+        ),
+        redirect_stdout=False,
+        redirect_stderr=False,
         transient=True,
     )
     task = bar.add_task(description, total=total)

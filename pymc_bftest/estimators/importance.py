@@ -1,6 +1,7 @@
 """Adaptive importance sampling on Sobol points, from the modes. It needs no draws."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -12,9 +13,8 @@ from pymc_bftest.estimators.adaptation import adapt
 from pymc_bftest.estimators.ascent import Labeller
 from pymc_bftest.estimators.estimate import Estimate, Goal
 from pymc_bftest.estimators.folding import Folding
-from pymc_bftest.estimators.gaussian_copula import profile_proposal
 from pymc_bftest.estimators.modes import Modes
-from pymc_bftest.estimators.proposals import Proposal
+from pymc_bftest.estimators.proposals import Proposal, profile_proposal
 from pymc_bftest.estimators.proposals.layers import Blend
 from pymc_bftest.estimators.proposals.tails import Sinh
 from pymc_bftest.estimators.quadrature import quadrature
@@ -25,6 +25,8 @@ from pymc_bftest.results.numbers import counted
 
 #: A point this many nats under the highest mode, beyond half the dimension, cannot hide much mass.
 HARMLESS_DEPTH = 15.0
+#: Quadrature whose error is this many times the goal has not settled.
+UNSETTLED = 10
 #: The log ratio of a coordinate's two tail lengths at which a reserve joins the proposal.
 NOTABLE_SKEW = 0.4
 RESERVE_SHARE = 0.25
@@ -36,7 +38,15 @@ def from_modes(
     target: Target, modes: Modes, label: Labeller, rng: np.random.Generator, goal: Goal
 ) -> Estimate:
     """By quadrature where that settles, and otherwise by importance sampling."""
-    return quadrature(target, modes, goal) or importance(target, modes, label, rng, goal)
+    on_grid = quadrature(target, modes, goal)
+    if on_grid is not None and on_grid.error < UNSETTLED * goal.error:
+        return on_grid
+    sampled = importance(target, modes, label, rng, replace(goal, repair=on_grid is None))
+    if on_grid is None:
+        return sampled
+    # At a cliff the grids converge slowly. Sampling may then refine their answer, within its error.
+    agree = abs(sampled.log_value - on_grid.log_value) < 2 * on_grid.error
+    return sampled if agree and sampled.passed and 4 * sampled.error < on_grid.error else on_grid
 
 
 def importance(
@@ -57,7 +67,7 @@ def importance(
     proposal, reference = adapt(working, [start], rng, goal)
     if not np.isfinite(reference):
         reference = float(special.logsumexp(modes.log_masses))
-    proposal = _with_reserve(proposal, rng)
+    proposal = _with_reserve(working, proposal, rng)
     tally = Tally(working, proposal, reference, rng)
     estimate = weights.refine([tally], lambda: _summarise(tally, len(modes)), goal, unaided=True)
 
@@ -68,20 +78,23 @@ def importance(
     return estimate.checked(*modes.checks)
 
 
-def _with_reserve(proposal: Proposal, rng: np.random.Generator) -> Proposal:
+def _with_reserve(target: Target, proposal: Proposal, rng: np.random.Generator) -> Proposal:
     """A skewed fit is a sign of shoulders, along which its curves and correlations go astray.
 
-    So some points come from independent, heavy-tailed coordinates around the same centre.
+    And at a cliff, a fit that stops short looks better than one that goes over. In both cases,
+    some points come from independent, heavy-tailed coordinates around the same centre.
     """
+    if proposal.dim > MOST_FOR_RESERVE:
+        return proposal
     points = proposal.push(rng.standard_normal((proposal.dim, 4000)))[0]
     lowest, low, middle, high, highest = np.quantile(
         points, [0.02, 0.16, 0.5, 0.84, 0.98], axis=1, keepdims=True
     )
     skew = np.abs(np.log((highest - middle) / (middle - lowest))).max()
-    if skew < NOTABLE_SKEW or proposal.dim > MOST_FOR_RESERVE:
-        return proposal
     reserve = Proposal(proposal.dim, [Sinh(np.arange(proposal.dim), middle, (high - low) / 2.5)])
-    return Blend(proposal, reserve, RESERVE_SHARE)
+    probes = middle.T + np.vstack([reach * np.diag((high - low).ravel()) for reach in (-2, 2)])
+    smooth = skew < NOTABLE_SKEW and np.isfinite(target.log_density(probes)).all()
+    return proposal if smooth else Blend(proposal, reserve, RESERVE_SHARE)
 
 
 def _summarise(tally: Tally, n_modes: int) -> Estimate:

@@ -142,6 +142,17 @@ def test_zero_density_is_no_fault_but_nan_is_reported():
     assert undefined.error > zero.error
 
 
+@pytest.mark.parametrize("edge", [-0.3, -2.2])
+def test_a_cliff_is_integrated_right_up_to_its_edge(edge):
+    def log_density(x):
+        return np.where((x > edge).all(axis=1), stats.norm.logpdf(x).sum(axis=1), -np.inf)
+
+    target = Target(dim=5, log_density=log_density, cost=500)
+    for rng in np.random.default_rng(9).spawn(4):
+        estimate = integrate(target, edge + rng.exponential(size=(50, 5)), rng, Goal(effort=0.1))
+        assert abs(estimate.log_value - 5 * stats.norm.logsf(edge)) < 4 * estimate.error < 0.04
+
+
 def test_memory_is_flat_in_the_number_of_proposals():
     def peak_and_count(effort):
         rng = np.random.default_rng(6)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from scipy.integrate import cumulative_trapezoid
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.proposals.layers import Fitted, Sample
@@ -48,7 +49,8 @@ def reshape(sample: Sample) -> Fitted:
     """Regress each coordinate's gradient on the coordinate, which estimates its marginal score."""
     x, g = sample.points, sample.gradients
     scores = [_fit_score(row, None if g is None else g[i]) for i, row in enumerate(x)]
-    layer = Reshape(np.array([_quantiles(on_grid) for on_grid, _ in scores]))
+    log_densities = cumulative_trapezoid([on_grid for on_grid, _ in scores], GRID, initial=0)
+    layer = Reshape(np.array([quantiles_at_nodes(row) for row in cell_masses(log_densities)]))
     z, slopes = layer.inverse_with_slopes(x)
     if g is None:
         return [layer], Sample(z, None)
@@ -86,11 +88,14 @@ def _fit_score(x: FloatArray, g: FloatArray | None) -> tuple[FloatArray, FloatAr
     return np.where(high <= GRID, np.minimum(on_grid, -LEAST_SLOPE), on_grid), departure @ basis
 
 
-def _quantiles(score: FloatArray) -> FloatArray:
-    """The points whose probabilities under the density with this score are those of NODES."""
-    widths = np.diff(GRID)
-    log_density = np.append(0, np.cumsum(widths * (score[1:] + score[:-1]) / 2))
-    density = np.exp(log_density - log_density.max())
-    below = np.cumsum(widths * (density[1:] + density[:-1]))
-    z = special.ndtri((below / below[-1]).clip(1e-12, 1 - 1e-12))
+def cell_masses(log_density: FloatArray) -> FloatArray:
+    """The share of the mass between each two points of GRID, along the last axis."""
+    density = np.exp(log_density - log_density.max(axis=-1, keepdims=True))
+    masses = np.diff(GRID) * (density[..., 1:] + density[..., :-1])
+    return masses / masses.sum(axis=-1, keepdims=True)
+
+
+def quantiles_at_nodes(masses: FloatArray) -> FloatArray:
+    """The points whose probabilities are those of NODES."""
+    z = special.ndtri((np.cumsum(masses) / masses.sum()).clip(1e-12, 1 - 1e-12))
     return np.interp(NODES, z, GRID[1:]) + 1e-9 * NODES

@@ -5,12 +5,18 @@ the mode does not see the shoulder, and neither does a proposal adapted from its
 """
 
 import numpy as np
-from scipy import interpolate, special
+from scipy import interpolate
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.estimators.proposals import Proposal, gaussian
-from pymc_bftest.estimators.proposals.linear import Rescale
-from pymc_bftest.estimators.proposals.marginal import GRID, NODES, Reshape
+from pymc_bftest.estimators.proposals.layers import Proposal
+from pymc_bftest.estimators.proposals.linear import Rescale, gaussian
+from pymc_bftest.estimators.proposals.marginal import (
+    GRID,
+    NODES,
+    Reshape,
+    cell_masses,
+    quantiles_at_nodes,
+)
 from pymc_bftest.estimators.target import Target
 
 #: Where each axis is evaluated, in conditional standard deviations from the mode.
@@ -32,13 +38,15 @@ def profile_proposal(target: Target, mode: FloatArray, root: FloatArray) -> Prop
     """
     widths = 1 / np.linalg.norm(np.linalg.inv(root), axis=0)
     masses = _profiles(target, mode, widths)
-    reaches = np.array([np.interp([-2, 2], NODES, _quantiles(row)) for row in masses]).ravel()
+    reaches = np.array(
+        [np.interp([-2, 2], NODES, quantiles_at_nodes(row)) for row in masses]
+    ).ravel()
     for end in np.argsort(-np.abs(reaches))[:MOST_SHOULDERS]:
         if abs(reaches[end]) > SHOULDER:
             along = np.arange(target.dim) == end // 2
             others = _profiles(target, mode + along * widths * reaches[end], widths)
             masses[~along] += SHOULDER_WEIGHT * others[~along]
-    margins = Reshape(np.array([_quantiles(row) for row in masses]))
+    margins = Reshape(np.array([quantiles_at_nodes(row) for row in masses]))
     copula = gaussian(np.zeros(target.dim), root / widths[:, None])
     return Proposal(target.dim, [Rescale(mode[:, None], widths[:, None]), margins, *copula])
 
@@ -49,15 +57,10 @@ def _profiles(target: Target, centre: FloatArray, widths: FloatArray) -> FloatAr
     heights = target.log_density(points.reshape(-1, target.dim)).reshape(target.dim, -1)
     heights = np.where(np.isfinite(heights), heights, -1e300)
     drops = (heights.max(axis=1, keepdims=True) - heights).clip(0, 1e4)
-    # The signed root of the drop is a straight line for a normal, so it interpolates well.
     sides = np.sign(STEPS - STEPS[drops.argmin(axis=1), None])
+    # A cliff may lie anywhere up to the first step beyond it, so that step stays in reach.
+    inward = np.take_along_axis(drops, np.arange(len(STEPS)) - sides.astype(int), axis=1)
+    drops = np.where(heights > -1e300, drops, np.minimum(inward + 1, 1e4))
+    # The signed root of the drop is a straight line for a normal, so it interpolates well.
     roots = interpolate.PchipInterpolator(STEPS, sides * np.sqrt(drops), axis=1)(GRID)
-    density = np.exp(-TEMPERING * roots**2)
-    masses = np.diff(GRID) * (density[:, 1:] + density[:, :-1])
-    return masses / masses.sum(axis=1, keepdims=True)
-
-
-def _quantiles(masses: FloatArray) -> FloatArray:
-    """The points whose probabilities are those of NODES."""
-    z = special.ndtri((np.cumsum(masses) / masses.sum()).clip(1e-12, 1 - 1e-12))
-    return np.interp(NODES, z, GRID[1:]) + 1e-9 * NODES
+    return cell_masses(-TEMPERING * roots**2)
