@@ -6,11 +6,11 @@ import numpy as np
 from scipy import linalg, special
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.product_moments import LANES, MOST_SQUARES, product_moments
 from pymc_bftest.selection import moments
 from pymc_bftest.selection.conjugate import Conjugate
 from pymc_bftest.selection.design import Design
 from pymc_bftest.selection.marginal import Particles
-from pymc_bftest.selection.moment_kernels import LANES, MOST_SQUARES, product_of_squares
 from pymc_bftest.selection.quadratic import Quadratic, forward
 from pymc_bftest.selection.slabs import Independent
 from pymc_bftest.selection.space import distinct
@@ -78,19 +78,14 @@ class ConjugateMoment(Conjugate):
         nodes, weights = self._gamma_rule
         inverse_noise = np.sqrt(2 * nodes / rss[:, None])
         squares = np.repeat(np.arange(1, models.shape[1]), self.order)
-        k, covariance = len(squares), (root @ root.mT)[:, :, squares]
-        # Each coordinate in units of its root mean square, so that no product overflows.
         scaled = mean[:, squares, None] * inverse_noise[:, None]
-        units = np.sqrt(scaled**2 @ weights + covariance[:, squares, np.arange(k)])
-        covariance = covariance / units[:, None]
-        law = (scaled / units[..., None], covariance[:, squares] / units[..., None])
-        out, table = np.empty((len(models), k + 1, LANES)), np.empty((2**k, 2 * k + 1, LANES))
-        product_of_squares(*map(np.ascontiguousarray, law), table, out)
-        moment = out[:, k] @ weights
-        pull = (out[:, :k] / inverse_noise[:, None]) @ weights / moment[:, None]
+        covariance = (root @ root.mT)[:, :, squares]
+        log_unit, products, quotients = product_moments(scaled, covariance[:, squares])
+        moment = products @ weights
+        pull = (quotients / inverse_noise[:, None]) @ weights / moment[:, None]
         means = (mean + 2 * (covariance @ pull[..., None])[..., 0]) * self.squares.length
         means[:, 0] += self.centre
-        return log_bf + np.log(moment) + 2 * np.log(units).sum(axis=1), means
+        return log_bf + np.log(moment) + log_unit, means
 
     def _tilt(self, models: IntArray) -> tuple[FloatArray, ...]:
         """The fit, how far the moments tilt the law of 1/σ², and the marginal in two parts."""

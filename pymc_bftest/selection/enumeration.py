@@ -9,8 +9,8 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import InputError
+from pymc_bftest.estimators.compiling import Mapper
 from pymc_bftest.progress import progress
-from pymc_bftest.selection.compiling import Mapper
 from pymc_bftest.selection.kernels import walk_subsets
 from pymc_bftest.selection.quadratic import Quadratic
 from pymc_bftest.selection.space import Space, from_masks

@@ -8,11 +8,11 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError, LimitError
+from pymc_bftest.estimators.compiling import workers
 from pymc_bftest.model_priors import ModelPrior, log_choose
 from pymc_bftest.results import OnFailure, Record
 from pymc_bftest.results.storage import NOT_SAVED
 from pymc_bftest.selection.budget import Budget
-from pymc_bftest.selection.compiling import workers
 from pymc_bftest.selection.conjugate import Conjugate
 from pymc_bftest.selection.conjugate_moment import ConjugateMoment
 from pymc_bftest.selection.design import Design

@@ -5,7 +5,7 @@ import time
 import numba
 import pytest
 
-from pymc_bftest.selection import compiling
+from pymc_bftest.estimators import compiling
 
 
 def test_an_interrupt_drops_the_tasks_that_have_not_started():

@@ -3,15 +3,42 @@
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.selection.compiling import kernel
+from pymc_bftest.estimators.compiling import kernel
 
 #: Laws handled side by side. As quadrature nodes for 1/σ², they are exact for this many squares.
 LANES = 8
 MOST_SQUARES = 2 * LANES - 1
 
 
+def log_product_moment(means: FloatArray, covariances: FloatArray) -> FloatArray:
+    """log E[∏ x²] for laws with means (m, k) and covariances (m, k, k), which may be singular.
+
+    k is at most `MOST_SQUARES`. For a higher power, repeat the coordinate.
+
+    Examples
+    --------
+    >>> np.exp(log_product_moment(np.zeros((1, 2)), np.ones((1, 2, 2)))).round(6).tolist()
+    [3.0]
+    """
+    log_unit, moments, _ = product_moments(np.repeat(means[..., None], LANES, axis=2), covariances)
+    return log_unit + np.log(moments[:, 0])
+
+
+def product_moments(
+    means: FloatArray, covariances: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """For means of shape (m, k, LANES): a log unit, and in it E[∏ x²] and each E[∏ x² / x_j]."""
+    count, k, _ = means.shape
+    # Each coordinate in units of its root mean square, so that no product overflows.
+    units = np.sqrt((means**2).mean(axis=2) + np.diagonal(covariances, axis1=1, axis2=2))
+    law = (means / units[..., None], covariances / units[..., None] / units[:, None])
+    out, table = np.empty((count, k + 1, LANES)), np.empty((2**k, 2 * k + 1, LANES))
+    _recurse(*map(np.ascontiguousarray, law), table, out)
+    return 2 * np.log(units).sum(axis=1), out[:, k], out[:, :k] / units[..., None]
+
+
 @kernel
-def product_of_squares(
+def _recurse(
     means: FloatArray, covariances: FloatArray, table: FloatArray, out: FloatArray
 ) -> None:
     """For each model and lane, E[∏ x²] into ``out[:, k]`` and E[∏ x² / x_j] into ``out[:, j]``.
