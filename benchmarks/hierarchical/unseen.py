@@ -1,4 +1,4 @@
-"""Ten models that the method was not tuned on. Each reference builds the data's covariance."""
+"""Ten further styles of model. The references build the data's covariance directly."""
 
 import numpy as np
 import pymc as pm

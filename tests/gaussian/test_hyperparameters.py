@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 
-from pymc_bftest.estimators.gaussian_copula import profile_proposal
+from pymc_bftest.estimators.proposals import profile_proposal
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.gaussian import Chart

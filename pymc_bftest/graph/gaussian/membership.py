@@ -59,4 +59,7 @@ def _prior_obstacle(density: ModelDensity, block: Block) -> str:
     name = family(block)
     if name in ("Normal", "MvNormal") and density.model.rvs_to_transforms[block.rv] is not None:
         return f"'{block.name}' has a transform, which makes its prior other than Gaussian."
-    return f"'{block.name}' has a prior ({name}) that is not recognised as Gaussian."
+    return (
+        f"'{block.name}' has a prior ({name}) that is not recognised as Gaussian, or as the "
+        "model's one conjugate scale."
+    )
