@@ -1,7 +1,7 @@
 """Evidence of models with discrete latents or many non-Gaussian groups.
 
 Run as ``python -m benchmarks.groups [section ...]``. By default the sections are logistic, slopes
-and growth; many_slopes and three_effects take another two minutes.
+and growth; three_effects takes another minute.
 
 Times are CPU seconds. Sampling is by nutpie, 4 x 1000 draws on one core, without compilation.
 """
@@ -143,7 +143,6 @@ SECTIONS = {
     "logistic": logistic,
     "slopes": partial(slopes, 100, 2),
     "growth": growth,
-    "many_slopes": partial(slopes, 500, 2),
     "three_effects": partial(slopes, 100, 3),
 }
 
