@@ -228,7 +228,7 @@ class Sampler:
             return leap / 2 * product(slope, directions)
 
         x, end = at.x.copy(), current
-        momentum = self._rng.standard_normal(directions.shape[-1:])
+        momentum: FloatArray = self._rng.standard_normal(size=(directions.shape[-1],))
         start_energy = momentum @ momentum / 2 - current.log_density
         for _ in range(leaps):
             momentum = momentum + kick(end)
@@ -236,7 +236,7 @@ class Sampler:
             end = self._evaluate(at, x, at.active)
             momentum = momentum + kick(end)
         accept = -self._rng.exponential() < start_energy - momentum @ momentum / 2 + end.log_density
-        self._log_leap += self._gain * (accept - HMC_ACCEPTANCE)
+        self._log_leap += self._gain * (bool(accept) - HMC_ACCEPTANCE)
         if accept:
             at.x = x
 
