@@ -196,8 +196,9 @@ class Formula(Record):
     def of(cls, formula: str, table: pd.DataFrame, not_predictors: list[str]) -> "Formula":
         import formulaic
 
+        table = table.rename(columns=str)
         try:
-            available = [str(name) for name in table if name not in not_predictors]
+            available = [name for name in table if name not in not_predictors]
             context = {"__formulaic_variables_available__": available}
             parsed = formulaic.Formula.from_spec(formula, context=context)
         except (formulaic.errors.FormulaicError, SyntaxError) as error:
@@ -211,7 +212,7 @@ class Formula(Record):
         text = " ".join(
             factor.expr for term in (*parsed.lhs, *parsed.rhs) for factor in term.factors
         )
-        data = table.loc[:, [_mentions(text, str(name)) for name in table]].reset_index(drop=True)
+        data = table.loc[:, [_mentions(text, name) for name in table]].reset_index(drop=True)
         refuse_missing(data)
         levels = factor_levels(data)
         bare = {factor.expr for term in parsed.rhs for factor in term.factors}
@@ -262,7 +263,7 @@ class Formula(Record):
             needed = self.data.columns[
                 self.data.columns.isin(list(spec.variables_by_source.get("data", ())))
             ]
-            table = _require(as_table(data, "The new data"), needed)
+            table = _require(as_table(data, "The new data").rename(columns=str), needed)
             refuse_missing(table)
             side = self._evaluate(spec.get_model_matrix, table)
         places = {term: found for term, found in spec.term_indices.items() if term.degree}

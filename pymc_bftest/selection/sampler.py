@@ -105,7 +105,13 @@ class Sampler:
         return inclusion, best[best >= 0].astype(np.intp)
 
     def _start(self) -> None:
-        smallest = int(np.isfinite(self.space.log_prior).argmax())
+        allowed = np.flatnonzero(np.isfinite(self.space.log_prior))
+        if len(allowed) == 1 or (np.diff(allowed) > 1).any():
+            raise InputError(
+                "The sampler adds or drops one term at a time, so model_prior must allow a run of "
+                'two or more sizes with no gap. Fill the gaps, or use method="enumerate".'
+            )
+        smallest = int(allowed[0])
         starts = [np.arange(smallest), self.scanner.from_full_fit()]
         if len(self.space.heredity):
             starts.append(self.scanner.greedy())

@@ -57,7 +57,8 @@ class Scanner:
                 odds[terms] += len(block) * self.quadratic.tilt(k, rss - explained, mean, variance)
             odds[terms[np.isnan(explained)]] = -np.inf
         here = self.quadratic.score(np.array([k]), np.array([rss]), np.array([log_det]))[0]
-        odds += space.log_odds + np.diff(space.log_prior[len(members) :][:2]) - here
+        now, then = space.log_prior[len(members) :][:2]
+        odds += space.log_odds + (then - now if now > -np.inf else 0.0) - here
         odds[members] = -np.inf
         return odds
 

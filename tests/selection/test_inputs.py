@@ -6,6 +6,7 @@ import pymc as pm
 import pytest
 
 import pymc_bftest as bft
+from pymc_bftest.model_priors import BySize
 from tests.selection.truth import simulated
 
 X, Y = simulated(40, 4)
@@ -55,6 +56,11 @@ def test_transforms_keep_their_state_for_new_rows():
     np.testing.assert_allclose(
         found.predict(DATA.tail(2).drop(columns="y"))["mean"], found.predict()["mean"][-2:]
     )
+
+
+def test_numbered_columns_in_a_formula():
+    data = X.set_axis(range(4), axis=1).assign(y=Y)
+    np.testing.assert_allclose(bft.select("y ~ .", data).coef, bft.select(X, Y).coef)
 
 
 def test_a_binary_outcome_in_any_type():
@@ -113,6 +119,7 @@ def test_the_data_are_neither_changed_nor_shared():
         (lambda: bft.select(X, Y, slab=pm.Normal.dist(1, 1)), "not Normal"),
         (lambda: bft.select(X, Y, model_prior=0.5), "model_priors"),
         (lambda: bft.select(*simulated(50, 40), method="enumerate"), "too many"),
+        (lambda: bft.select(X, Y, model_prior=BySize([1, 0, 1]), method="sample"), "no gap"),
         (lambda: bft.HyperG(2), "above 2"),
         (lambda: bft.select("y ~ f", DATA).predict(DATA.assign(f="z")), "level 'z'"),
         (lambda: bft.select(X, Y).predict(X[["v0"]]), "lack the column 'v1'"),

@@ -9,7 +9,7 @@ from scipy import special
 
 import pymc_bftest as bft
 from benchmarks.selection import problems
-from pymc_bftest.model_priors import BetaBinomial, Complexity, Uniform
+from pymc_bftest.model_priors import BetaBinomial, BySize, Complexity, Uniform
 from pymc_bftest.selection import quadratic, sampler, space
 from tests.selection.truth import (
     assert_within_error,
@@ -123,15 +123,18 @@ def test_overwhelming_evidence_keeps_finite_bayes_factors():
     assert sampled.bound["v2"] and (sampled.log_bf <= found.log_bf)[sampled.bound].all()
 
 
-def test_many_terms_with_a_small_largest_size():
+@pytest.mark.parametrize(
+    ("prior", "count"), [(Uniform(max_size=4), "164,221"), (BySize([0, 0, 1, 2]), "15,180")]
+)
+def test_many_terms_with_limits_on_size(prior, count):
     X, y = simulated(50, 45)
-    prior = Uniform(max_size=4)
     exact = bft.select(X, y, model_prior=prior)
     sampled = bft.select(X, y, model_prior=prior, method="sample", random_seed=1)
-    assert "164,221 models" in repr(exact)
+    assert f"{count} models" in repr(exact)
     assert_within_error(sampled, exact.inclusion.to_numpy())
     assert sampled.best_model == exact.best_model
     top = [found.top_models(1)["probability"].item() for found in (sampled, exact)]
+    # The leaders hold over half the mass, and their share is measured on 6,000 correlated models.
     assert top[0] == pytest.approx(top[1], rel=0.05)
 
 
