@@ -117,6 +117,10 @@ class Problem:
         words = f", counting the {ordering.count:,} labellings of {quoted(ordering.names)}"
         return target, relabelled, Landscape(), words
 
+    def exactly(self, log_value: float, description: str) -> Estimate:
+        exact = Estimate(log_value=log_value, error=0.0, method="analytic", description=description)
+        return self.completed(exact)
+
     def completed(self, estimate: Estimate) -> Estimate:
         """With the reduction's share of the description and of the error."""
         if self.reduction is None:

@@ -13,6 +13,7 @@ from pymc_bftest.comparison import patterns
 from pymc_bftest.comparison.cells import Cells
 from pymc_bftest.comparison.problem import Problem, quoted
 from pymc_bftest.errors import DiagnosticError, LimitError, UnsupportedModelError
+from pymc_bftest.estimators import quadrature
 from pymc_bftest.estimators.estimate import ROUGH_ERROR, Estimate, Goal
 from pymc_bftest.estimators.integrate import integrate, integrate_with_draws
 from pymc_bftest.estimators.laplace import laplace
@@ -33,6 +34,8 @@ FEW_AFTER_REDUCTION = 16
 #: Past this many remaining parameters, quadrature for each group is tried only after a plain
 #: bridge.
 FEW_GROUP_LEVEL = 8
+#: With this much work for each point, it is so as soon as too many remain for a grid.
+DEAR_POINT = 1e6
 #: "auto" looks no further once an attempt passes its checks with this error.
 ACCEPTABLE_ERROR = 0.05
 #: Limits on the number of parameters that are integrated numerically.
@@ -65,11 +68,22 @@ class Routes:
     def analytic(self) -> Estimate:
         if not self._density.dim:
             return self._exact(self._problem(None))
-        reduction = collapse_gaussian(self._density, keep=self._cells.needed)
+        try:
+            reduction = collapse_gaussian(self._density, keep=self._cells.needed)
+            obstacle = reduction.obstacle
+        except UnsupportedModelError as refusal:
+            reduction, obstacle = None, str(refusal)
         problem = self._problem(reduction)
-        if problem.n_free:
-            raise UnsupportedModelError(f'{reduction.obstacle} Use method="auto".')
-        return self._exact(problem)
+        if reduction and not problem.n_free:
+            return self._exact(problem)
+        if estimate := self._with_moments(problem):
+            return estimate
+        if self._cells and problem.n_free:
+            obstacle = (
+                f"Under the priors of {quoted(self._cells.names)}, a closed form needs normal or "
+                f"moment priors and known noise; here {quoted(sorted(set(problem.names)))} remain."
+            )
+        raise UnsupportedModelError(f'{obstacle} Use method="auto".')
 
     def laplace(self) -> Estimate:
         if not self._density.dim:
@@ -106,6 +120,8 @@ class Routes:
         problem = self._problem(self._best_reduction() if self._density.dim else None)
         if not problem.n_free and patterns.enumerable(problem, self._goal):
             return self._exact(problem)
+        if estimate := self._with_moments(problem):
+            return estimate
         if self._draws is None or self._cells:
             most = MOST_WITHOUT_DRAWS
         else:
@@ -120,7 +136,8 @@ class Routes:
         """Whether the reduction costs so much, for what it leaves, that it comes second."""
         if problem.reduction is None or not problem.reduction.error or self._other_discrete:
             return False
-        return problem.n_free > FEW_GROUP_LEVEL and not self._cells
+        most = FEW_GROUP_LEVEL if problem.target.cost < DEAR_POINT else quadrature.MOST_DIMENSIONS
+        return problem.n_free > most and not self._cells
 
     def _bridges(self, *problems: Problem, resample: bool) -> list[Callable[[], Estimate]]:
         """Attempts on the user's draws or a plain run, and then perhaps on a careful run."""
@@ -131,12 +148,12 @@ class Routes:
             chosen = draws()
             for problem in cheap:
                 with suppress(DiagnosticError):
-                    estimate = self._with_draws(problem, chosen, replace(self._goal, repair=False))
+                    estimate = self._with_draws(problem, chosen)
                     if estimate.passed and estimate.error <= (
-                        self._goal.target_error or ROUGH_ERROR
+                        self._goal.target_error or 2 * ROUGH_ERROR
                     ):
                         return estimate
-            return self._with_draws(last, chosen, self._goal)
+            return self._with_draws(last, chosen)
 
         first = partial(on, lambda: self._draws or self._sample(False))
         return [first, partial(on, partial(self._sample, True))] if resample else [first]
@@ -166,18 +183,18 @@ class Routes:
     def _exact(self, problem: Problem) -> Estimate:
         patterns.require_enumerable(problem, self._goal)
         if len(problem.fixed):
-            value, how = (
-                patterns.exact_sum(problem),
-                f"Sum over {2 ** len(problem.fixed):,} inclusion patterns",
-            )
-        else:
-            value = float(problem.target.log_density(np.empty((1, 0)))[0])
-            how = (
-                "Closed form" if problem.reduction else "The likelihood itself, as nothing is free"
-            )
-        return problem.completed(
-            Estimate(log_value=value, error=0.0, method="analytic", description=how)
-        )
+            how = f"Sum over {2 ** len(problem.fixed):,} inclusion patterns"
+            return problem.exactly(patterns.exact_sum(problem), how)
+        how = "Closed form" if problem.reduction else "The likelihood itself, as nothing is free"
+        return problem.exactly(float(problem.target.log_density(np.empty((1, 0)))[0]), how)
+
+    def _with_moments(self, problem: Problem) -> Estimate | None:
+        if not self._cells:
+            return None
+        from pymc_bftest.comparison.moment_form import moment_closed_form  # it imports numba
+
+        value = moment_closed_form(problem, self._rng)
+        return None if value is None else problem.exactly(value, "Closed form for moment priors")
 
     def _without_draws(self, problem: Problem) -> Estimate:
         chains = None if self._draws is None else problem.chains(self._draws, self._rng)
@@ -191,14 +208,14 @@ class Routes:
         )
         return problem.completed(estimate)
 
-    def _with_draws(self, problem: Problem, draws: Draws, goal: Goal) -> Estimate:
+    def _with_draws(self, problem: Problem, draws: Draws) -> Estimate:
         chains = problem.chains(draws, self._rng)
         chains.require_length()
         if not patterns.enumerable(problem, self._goal):
-            return problem.completed(patterns.from_visited(problem, chains, self._rng, goal))
+            return problem.completed(patterns.from_visited(problem, chains, self._rng, self._goal))
         target, chains, landscape, words = problem.with_one_labelling(chains)
         estimate = integrate_with_draws(
-            target, chains, problem.starts, self._rng, goal, landscape=landscape
+            target, chains, problem.starts, self._rng, self._goal, landscape=landscape
         )
         return problem.completed(replace(estimate, description=estimate.description + words))
 

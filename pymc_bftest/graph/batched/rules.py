@@ -5,6 +5,7 @@ or None for a form that it does not cover, which is then computed one point at a
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from pymc_bftest.graph.batched.program import (
     reshape,
     with_batch_axis,
 )
+
+#: NumPy reduces so short an axis slowly when the batch is small, so its slices are combined.
+SHORT_AXIS = 4
 
 type Rule = Callable[..., Any]
 
@@ -83,6 +87,8 @@ def reduce_rule(node: Apply, x: Any) -> Any:
     if not isinstance(function := elementwise.function_of(node.op.scalar_op), np.ufunc):
         return None
     x, axes = elementwise.cast(x, node.outputs[0].type.dtype), _axes(node.op, x)
+    if len(axes) == 1 and 1 < x.shape[axes[0]] <= SHORT_AXIS:
+        return Traced(lambda a: reduce(function, np.moveaxis(a, axes[0], 0)), x, cost=x.size / 2)
     return Traced(lambda a: function.reduce(a, axis=axes), x, cost=x.size / 2) if axes else x
 
 
