@@ -110,6 +110,7 @@ class _Climb:
         Where the density rises or stays level instead, ``regular`` is cleared.
         """
         climbs, columns = np.nonzero(np.broadcast_to(regular[:, None], self.roots.shape[::2]))
+        walled = np.zeros(self.roots.shape[::2], dtype=bool)
         for _ in range(30):
             if not len(climbs):
                 break
@@ -118,7 +119,11 @@ class _Climb:
             drops = self.heights[climbs, None] - sides
             regular[climbs[drops.min(axis=1) < -0.05]] = False
             drop = np.minimum(drops.mean(axis=1), 2 * drops.min(axis=1))
-            wrong = regular[climbs] & ~((drop > 0.25) & (drop < 1))
+            walled[climbs, columns] |= np.isinf(
+                drop
+            )  # between two cliffs, any step that fits will do
+            enough = (drop > 0.25) | walled[climbs, columns]
+            wrong = regular[climbs] & ~(enough & (drop < 1))
             climbs, columns = climbs[wrong], columns[wrong]
             factors = np.sqrt(0.5 / drop[wrong].clip(1e-3, 200))
             self.roots[climbs, :, columns] *= factors[:, None] ** 0.7

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
@@ -98,4 +97,6 @@ def effective_size(series: FloatArray) -> float:
     """For the mean of a (chain, draw) array; never more than its size."""
     if np.ptp(series) == 0:
         return float(series.size)
+    from arviz_stats.base import array_stats  # slow to import, and most closed forms never need it
+
     return float(min(array_stats.ess(series / series.std(), method="mean"), series.size))

@@ -26,7 +26,7 @@ from pymc_bftest.results.numbers import counted
 #: A point this many nats under the highest mode, beyond half the dimension, cannot hide much mass.
 HARMLESS_DEPTH = 15.0
 #: Quadrature whose error is this many times the goal has not settled.
-UNSETTLED = 10
+UNSETTLED = 4
 #: The log ratio of a coordinate's two tail lengths at which a reserve joins the proposal.
 NOTABLE_SKEW = 0.4
 RESERVE_SHARE = 0.25

@@ -41,11 +41,7 @@ def quadrature(target: Target, modes: Modes, goal: Goal) -> Estimate | None:
         if value is None:
             break
         values.append(value)
-        if len(values) >= 3:
-            # Two grids can agree by chance, so the change before counts too: the more, the
-            # larger it was, as exponential convergence only sets in once the changes are small.
-            before, change = np.abs(np.diff(values[-3:]))
-            error = max(change, before * np.clip(300 * before, 0.02, 0.3))
+        error = _error(values) if len(values) >= 3 else math.inf
         grids.allow(REPAIR_FACTOR / 3 if error > ROUGH_ERROR / 5 else 3)
     if error > tolerance:  # convergence was slow, so later grids would have added more
         error *= 3
@@ -58,6 +54,16 @@ def quadrature(target: Target, modes: Modes, goal: Goal) -> Estimate | None:
         description=f"Quadrature on {grids.size:,} nodes",
         checks=modes.checks,
     )
+
+
+def _error(values: list[float]) -> float:
+    """The last change. Two grids can agree by chance, so the change before counts too.
+
+    It counts for little if it was small or had itself fallen fast: exponential convergence.
+    """
+    *earlier, before, last = np.abs(np.diff(values))
+    slowness = min(300 * before, before / (earlier[-1] + 1e-300) if earlier else 1)
+    return float(max(last, before * np.clip(slowness, 0.02, 0.3)))
 
 
 class _Grids:

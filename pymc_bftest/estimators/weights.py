@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy import special
 from scipy.stats import qmc
 
@@ -177,6 +176,8 @@ def _with_tail_checks(estimate: Estimate, tally: Tally) -> Estimate:
     weights = np.exp(tally.largest - estimate.log_value)
     if not efficient.passed or len(weights) < KEPT or weights[-1] <= MODEST_WEIGHT:
         return estimate
+    from arviz_stats.base import array_stats  # slow to import, and seldom needed
+
     # ArviZ fits the tail of whatever it is given: the largest 3√n values.
     shape = float(array_stats.pareto_khat(weights[None], tail="right", r_eff=1.0))
     if shape <= 0.5:
