@@ -4,12 +4,13 @@ A cell is one inclusion pattern with one sign for each included nonlocal element
 """
 
 import math
+import sys
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.distributions.reading import nonlocal_variables, spike_and_slab_variables
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.batched import constant_values
 from pymc_bftest.graph.density import ModelDensity
@@ -21,8 +22,7 @@ class Cells:
     def __init__(self, density: ModelDensity) -> None:
         self._density = density
         self._blocks = blocks = {block.rv: block for block in density.blocks}
-        self._atoms = spike_and_slab_variables(density.model)
-        self._zeros = [v for v in nonlocal_variables(density.model) if v.two_sided]
+        self._atoms, self._zeros = _our_priors(density)
         columns = np.arange(density.dim)
         self.indicator_columns = _joined(
             [columns[blocks[a.indicator].columns] for a in self._atoms]
@@ -154,6 +154,16 @@ class Cells:
         if not self._zeros or not len(points):
             return np.empty((len(points), len(self._signed_columns)))
         return np.hstack([offset.reshape(len(points), -1) for offset in self._offsets(points)])
+
+
+def _our_priors(density: ModelDensity) -> tuple[list[Any], list[Any]]:
+    # No model holds them unless they were imported, and importing them, with numba, takes 0.2 s.
+    if "pymc_bftest.distributions" not in sys.modules:
+        return [], []
+    from pymc_bftest.distributions import reading
+
+    zeros = [v for v in reading.nonlocal_variables(density.model) if v.two_sided]
+    return reading.spike_and_slab_variables(density.model), zeros
 
 
 def _joined(columns: list[IntArray]) -> IntArray:
