@@ -53,7 +53,7 @@ def plot_design(
     label = "Largest sample size" if result.sequential else "Sample size"
     linear = result.rate is not None and result.rate.against == "n"
     left, right = canvas["outcome"], canvas["log_bf"]
-    _chances(left, x_axis(left, label, result.n)(result.n), result, table)
+    _chances(left, x_axis(left, label, result.n, may_log=not linear)(result.n), result, table)
     _growth(right, x_axis(right, label, result.n, may_log=not linear), result, table)
     return canvas.finish()
 

@@ -1,6 +1,7 @@
 """Axis ranges, and the scales that plotly's and bokeh's back ends lack."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -40,5 +41,7 @@ def x_axis(panel: Panel, label: str, values: Any, *, may_log: bool = True) -> An
     steps = (1, 2, 5) if span < 1.7 else (1, 3) if span < 2.7 else (1,)
     ticks = np.outer(10.0 ** decades[:: math.ceil(span / 5)], steps).ravel()
     ticks = ticks[(limits[0] <= np.log10(ticks)) & (np.log10(ticks) <= limits[1])]
-    panel.axis("x", f"{label} (log scale)", limits, (np.log10(ticks), map("{:g}".format, ticks)))
+    extreme = ticks[0] < 1e-4 or ticks[-1] > 1e5
+    names = [re.sub(r"\+?0(?=\d$)|\+", "", f"{t:.0e}") if extreme else f"{t:,g}" for t in ticks]
+    panel.axis("x", f"{label} (log scale)", limits, (np.log10(ticks), names))
     return np.log10
