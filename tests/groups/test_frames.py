@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
+from pymc_bftest.estimators.groups.frames import Frames, settle
+from pymc_bftest.estimators.groups.trials import PATIENT_STEPS
 from scipy import special
-
-from pymc_bftest.estimators.group_frames import Frames, settle
-from pymc_bftest.estimators.group_trials import PATIENT_STEPS
 
 
 @pytest.mark.parametrize("family", ["poisson", "logistic"])

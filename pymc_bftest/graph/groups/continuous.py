@@ -9,10 +9,11 @@ from scipy.sparse.csgraph import connected_components
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.group_conjugate import in_closed_form
-from pymc_bftest.estimators.group_frames import GroupDensity
-from pymc_bftest.estimators.group_quadrature import Hierarchy, by_quadrature
-from pymc_bftest.estimators.group_rules import MAX_GROUP_SIZE
+from pymc_bftest.estimators.groups.conjugate import in_closed_form
+from pymc_bftest.estimators.groups.frames import GroupDensity
+from pymc_bftest.estimators.groups.hierarchy import Hierarchy
+from pymc_bftest.estimators.groups.quadrature import by_quadrature
+from pymc_bftest.estimators.groups.rules import MAX_GROUP_SIZE
 from pymc_bftest.graph.density import Block, ModelDensity
 from pymc_bftest.graph.groups.factors import Factors
 from pymc_bftest.graph.groups.reach import EntangledError

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import LimitError, UnsupportedModelError
-from pymc_bftest.estimators.group_sums import Elimination, plan_elimination
+from pymc_bftest.estimators.groups.sums import Elimination, plan_elimination
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.graph.density import Block, ModelDensity
 from pymc_bftest.graph.groups.factors import Factors, Totals

@@ -1,14 +1,14 @@
 """Integrates conditionally independent groups by quadrature that follows the other parameters."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from pymc_bftest.estimators.groups.frames import Frames, GroupDensity, settle, stencil
+from pymc_bftest.estimators.groups.hierarchy import Hierarchy
+from pymc_bftest.estimators.groups.rules import ORDERS, rule
+from pymc_bftest.estimators.groups.trials import Trials
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.group_frames import Frames, GroupDensity, settle, stencil
-from pymc_bftest.estimators.group_rules import ORDERS, rule
-from pymc_bftest.estimators.group_trials import Trials
 from pymc_bftest.estimators.target import Target
 
 FINE_TOLERANCE = 1e-5
@@ -23,38 +23,6 @@ SEARCH_STEPS = 25
 MOST_SEARCHED = 20
 # Past the first few, no rule is tried that would take more work than this to test.
 TRIAL_BUDGET = 1.5e9
-# The work of the rule itself for each group and node, on top of the model's.
-BOOKKEEPING = 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Hierarchy:
-    """A density that is a product over groups once `dim` shared parameters are fixed.
-
-    Attributes
-    ----------
-    condition : callable
-        Maps points of shape (n, dim) to the log of the factor that no group enters, and to the
-        groups' density at those points.
-    cost : float
-        The work for one node of all groups at one point.
-    """
-
-    dim: int
-    groups: int
-    size: int
-    condition: Callable[[FloatArray], tuple[FloatArray, GroupDensity]]
-    cost: float
-
-    def work(self, nodes: int) -> float:
-        return nodes * (self.cost + BOOKKEEPING * self.groups * self.size)
-
-    def in_chunks(
-        self, function: Callable[[FloatArray], FloatArray], points: FloatArray
-    ) -> FloatArray:
-        step = max(1, int(4e6 // self.work(1)))
-        parts = [function(points[start : start + step]) for start in range(0, len(points), step)]
-        return np.concatenate([np.empty(0), *parts])
 
 
 @dataclass(frozen=True)
