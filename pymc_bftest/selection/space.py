@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.indexing import runs
 from pymc_bftest.model_priors import log_choose
 
 #: With more parent terms than this, the prior under heredity is summed by Monte Carlo.
@@ -64,9 +65,7 @@ class Space:
         return float(special.logsumexp(log_choose(self.p)[: self.largest + 1]))
 
     def columns_of(self, terms: IntArray) -> IntArray:
-        widths = self.widths[terms]
-        shifts = self.starts[terms] - np.cumsum(widths) + widths
-        return np.repeat(shifts, widths) + np.arange(widths.sum())
+        return runs(self.starts[terms], self.widths[terms])
 
     def with_parents(self, terms: IntArray) -> IntArray:
         child, parent = self.heredity.T

@@ -40,7 +40,6 @@ def test_factorisations_match_dense_least_squares(size, count, share, seed):
         root = factor.colour(units)[..., 1] - mean[:, None]
         assert factor.log_integral()[1] == pytest.approx(truth, abs=1e-7)
         np.testing.assert_allclose(root @ root.T, np.linalg.inv(a.T @ a), atol=1e-7)
-        np.testing.assert_allclose(factor.covariance(units)[1], np.linalg.inv(a.T @ a), atol=1e-7)
 
 
 def test_compression_keeps_the_sums_of_squares():

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.linear import affine_form, affine_variables
+from pymc_bftest.graph.linear import affine_form
 
 pytestmark = pytest.mark.internals
 
@@ -106,10 +106,6 @@ def test_form_reproduces_the_expression(name):
 def test_refusal_names_the_variable(expression, message):
     with pytest.raises(UnsupportedModelError, match=message):
         affine_form(*build(expression), ["b", "c"])
-
-
-def test_the_larger_of_two_factors_is_taken():
-    assert affine_variables(*build(lambda b, c, s: b @ c + s[0])) == ["c", "s"]
 
 
 def test_column_scaling_separates_data_from_scales():

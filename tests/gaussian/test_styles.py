@@ -1,5 +1,7 @@
 """Each style against a dense Laplace fit, which is exact for a Gaussian block."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -29,6 +31,16 @@ def dense_fit(density, block, given):
     return values[0] + slope @ mean / 2 + volume, mean, np.linalg.inv(precision)
 
 
+def conditional_moments(block, points):
+    """Draws are affine in their noise, so zero noise and each unit vector give these exactly."""
+    size = len(block.columns)
+    noise = np.eye(size + 1, size, -1)
+    fixed = SimpleNamespace(standard_normal=lambda shape: np.broadcast_to(noise, shape))
+    draws = block.draw(points, fixed, size + 1)
+    steps = draws[:, 1:] - draws[:, :1]
+    return draws[:, 0], steps.mT @ steps
+
+
 @pytest.mark.parametrize("name", STYLES)
 def test_marginal_and_conditional(name):
     model, members = build(STYLES[name])
@@ -41,7 +53,7 @@ def test_marginal_and_conditional(name):
     discrete = [c for b in density.blocks if b.discrete for c in np.r_[b.columns]]
     points[:, np.isin(block.given, discrete)] = 1
     value, mean, covariance = dense_fit(density, block, points[1])
-    means, covariances = block.moments(points)
+    means, covariances = conditional_moments(block, points)
     assert reduction.target.log_density(points)[1] == pytest.approx(value, abs=1e-5)
     np.testing.assert_allclose(means[1], mean, atol=1e-5)
     np.testing.assert_allclose(covariances[1], covariance, atol=1e-5)

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy import special
+
 from pymc_bftest.estimators.groups.frames import Frames, settle
 from pymc_bftest.estimators.groups.trials import PATIENT_STEPS
-from scipy import special
 
 
 @pytest.mark.parametrize("family", ["poisson", "logistic"])

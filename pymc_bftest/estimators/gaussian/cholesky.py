@@ -7,7 +7,8 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.gaussian.factor import Factor
 from pymc_bftest.estimators.gaussian.normal_equations import BLAS_SPEED, NormalEquations
 from pymc_bftest.estimators.gaussian.ordering import Level, Plan
-from pymc_bftest.estimators.gaussian.rows import Rows, runs, summation
+from pymc_bftest.estimators.gaussian.rows import Rows
+from pymc_bftest.estimators.indexing import runs, summation
 
 #: The cost of one call to BLAS or LAPACK, in array elements.
 CALL_COST = 2000

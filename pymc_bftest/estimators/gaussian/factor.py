@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -45,36 +44,20 @@ class Factor:
         """Draws from standard normals of shape (nodes, draws, points). Zero gives the mean."""
         start = self.plan.tail_start
         z = np.concatenate([noise, np.ones((1, *noise.shape[1:]))])
-        z[start:-1] = self._solve_tail(z[start:-1] - self.tail[:-1, -1:], "N")
+        z[start:-1] = self._solve_tail(z[start:-1] - self.tail[:-1, -1:])
         for level in reversed(self.plan.levels):
             products = self.entries[level.entries, None] * z[level.neighbours]
             z[level.pivots] -= np.add.reduceat(products, level.starts[:-1])
             z[level.pivots] /= self.diagonal[level.pivots, None]
         return z[self.plan.rank[:-1]]
 
-    def covariance(self, weights: FloatArray) -> FloatArray:
-        """Of k combinations of z, whose weights have shape (nodes, k, points): (points, k, k)."""
-        start = self.plan.tail_start
-        y = np.zeros((len(weights) + 1, *weights.shape[1:]))
-        y[self.plan.rank[:-1]] = weights
-        for level in self.plan.levels:
-            y[level.pivots] /= self.diagonal[level.pivots, None]
-            products = self.entries[level.entries, None] * y[level.pivots][level.owners]
-            neighbours, add_up = level.by_neighbour
-            y[neighbours] -= (add_up @ products.reshape(len(products), -1)).reshape(
-                -1, *y.shape[1:]
-            )
-        y[start:-1] = self._solve_tail(y[start:-1], "T")
-        whitened = np.ascontiguousarray(y[:-1].T)
-        return whitened @ whitened.mT
-
-    def _solve_tail(self, right: FloatArray, transpose: Any) -> FloatArray:
+    def _solve_tail(self, right: FloatArray) -> FloatArray:
         if not len(right):
             return right
         matrices = np.moveaxis(self.tail[:-1, :-1], -1, 0)
         matrices = np.where((matrices == 0) & np.eye(len(right), dtype=bool), np.nan, matrices)
         solutions = [
-            linalg.solve_triangular(matrix, columns, trans=transpose, check_finite=False)
+            linalg.solve_triangular(matrix, columns, check_finite=False)
             for matrix, columns in zip(matrices, np.moveaxis(right, -1, 0), strict=True)
         ]
         return np.stack(solutions, axis=-1)

@@ -5,7 +5,8 @@ from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.gaussian.ordering import Plan
-from pymc_bftest.estimators.gaussian.rows import LONG_ROW, Rows, distinct_pairs, gram
+from pymc_bftest.estimators.gaussian.rows import LONG_ROW, Rows, gram
+from pymc_bftest.estimators.indexing import distinct_pairs
 
 #: Multiplications that BLAS does in the time that NumPy takes for one element.
 BLAS_SPEED = 16

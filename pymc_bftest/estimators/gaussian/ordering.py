@@ -13,7 +13,7 @@ from scipy import sparse
 
 from pymc_bftest.arguments import IntArray
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.gaussian.rows import summation
+from pymc_bftest.estimators.indexing import summation
 
 #: The largest dense matrix that is factored at each point, which takes about a second.
 MAX_TAIL = 5000

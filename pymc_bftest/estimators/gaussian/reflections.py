@@ -12,7 +12,8 @@ import numpy as np
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.gaussian.factor import Factor
 from pymc_bftest.estimators.gaussian.ordering import Level, Plan
-from pymc_bftest.estimators.gaussian.rows import Rows, runs
+from pymc_bftest.estimators.gaussian.rows import Rows
+from pymc_bftest.estimators.indexing import runs
 
 #: Fronts wider than this go to LAPACK, with their rows sorted in place of pivoting.
 WIDE_FRONT = 40

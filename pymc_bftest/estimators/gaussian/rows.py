@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.indexing import distinct_pairs, row_hashes, runs, summation
 
 #: Rows with more entries than this are worth handing to dense linear algebra.
 LONG_ROW = 8
@@ -80,12 +81,6 @@ class Rows:
         return Rows(self.matrix @ change, slots, nodes, self.size)
 
 
-def row_hashes(words: Any, starts: IntArray) -> Any:
-    """A 64-bit hash of each run of unsigned ``words``, whatever their order."""
-    running = np.cumsum(pd.util.hash_array(words + np.uint64(1)))
-    return np.diff(np.insert(running, 0, 0)[starts])
-
-
 def gram(matrix: sparse.csr_array) -> sparse.coo_array:
     """``matrix.T @ matrix``, with its dense part left to BLAS."""
     long = np.diff(matrix.indptr) > LONG_ROW
@@ -98,26 +93,3 @@ def gram(matrix: sparse.csr_array) -> sparse.coo_array:
     blocks = [[sparse.csr_array(dense.T @ dense), mixed.T], [mixed, thin.T @ thin]]
     places = np.argsort(np.argsort(~full, kind="stable"))
     return (sparse.block_array(blocks, format="csr")[places][:, places] + short.T @ short).tocoo()
-
-
-def summation(destinations: IntArray, size: int) -> sparse.csr_array:
-    """The matrix that adds each row of an array to its destination."""
-    count = len(destinations)
-    places = destinations.astype(np.int32), np.arange(count, dtype=np.int32)
-    return sparse.csr_array((np.ones(count), places), (size, count))
-
-
-def distinct_pairs(first: IntArray, second: IntArray) -> tuple[IntArray, IntArray, IntArray]:
-    """Each pair's place among the distinct pairs, and the two halves of those."""
-    keys = first.astype(np.int64) << 32 | second
-    if np.count_nonzero(keys[1:] < keys[:-1]) < 16:
-        # Asking for the index selects a merge sort, which is quicker on a few runs than hashing.
-        keys, _, places = np.unique(keys, return_index=True, return_inverse=True)
-    else:
-        places, keys = pd.factorize(keys)
-    return places, keys >> 32, keys & (2**32 - 1)
-
-
-def runs(starts: IntArray, lengths: IntArray) -> IntArray:
-    """The ranges with these starts and lengths, end to end."""
-    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from pymc_bftest.estimators.groups.frames import Frames, GroupDensity
-from pymc_bftest.estimators.groups.hierarchy import Hierarchy
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.estimators.groups.frames import Frames, GroupDensity
+from pymc_bftest.estimators.groups.hierarchy import Hierarchy
 from pymc_bftest.estimators.target import Target
 
 # Departure from the form that counts as rounding, relative to the size of the log density.

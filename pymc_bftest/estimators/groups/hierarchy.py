@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from pymc_bftest.estimators.groups.frames import GroupDensity
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.estimators.groups.frames import GroupDensity
 
 # The work of the rule itself for each group and node, on top of the model's.
 BOOKKEEPING = 20

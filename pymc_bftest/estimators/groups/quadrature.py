@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+
+from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.groups.frames import Frames, GroupDensity, settle, stencil
 from pymc_bftest.estimators.groups.hierarchy import Hierarchy
 from pymc_bftest.estimators.groups.rules import ORDERS, rule
 from pymc_bftest.estimators.groups.trials import Trials
-
-from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
 
 FINE_TOLERANCE = 1e-5

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from pymc_bftest.estimators.groups.frames import Frames, GroupDensity
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.groups.frames import Frames, GroupDensity
 
 # Nodes on each axis, by the number of axes. Gauss-Hermite suits nearly normal groups; from
 # TRAPEZOID_FROM nodes on, a stretched trapezoid rule takes over for skewed and long-tailed ones.

@@ -3,10 +3,10 @@
 from functools import cached_property
 
 import numpy as np
-from pymc_bftest.estimators.groups.frames import Frames, GroupDensity, settle
-from pymc_bftest.estimators.groups.rules import ORDERS, Integrals, rule
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.estimators.groups.frames import Frames, GroupDensity, settle
+from pymc_bftest.estimators.groups.rules import ORDERS, Integrals, rule
 
 # A search from a distant start that stopped early would look like a second mode.
 PATIENT_STEPS = 200

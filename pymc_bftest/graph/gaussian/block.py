@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.gaussian import Factor, GaussianIntegral
 from pymc_bftest.graph.batched.program import Traced
@@ -58,8 +58,7 @@ class GaussianBlock:
         """
         density = recording.density
         self.names, self._recording = list(names), recording
-        self._ranges = {b.name: np.r_[b.columns] for b in density.blocks if b.name in names}
-        self.columns = np.concatenate([np.arange(0), *self._ranges.values()])
+        self.columns = np.r_[np.arange(0), *(b.columns for b in density.blocks if b.name in names)]
         self.given = np.setdiff1d(np.arange(density.dim), self.columns)
         self._others = [b.name not in names for b in density.blocks]
         roots = list(zip(recording.inputs, self._others, strict=True))
@@ -90,27 +89,6 @@ class GaussianBlock:
                 value[np.isneginf(chunk.outside)] = -np.inf
                 result[chunk.points] = np.where(np.isposinf(value), np.nan, value)
         return result
-
-    def columns_of(self, names: Sequence[str]) -> IntArray:
-        """The places of some members' values within the block."""
-        return np.searchsorted(self.columns, np.concatenate([self._ranges[name] for name in names]))
-
-    def moments(
-        self, points: FloatArray, names: Sequence[str] | None = None
-    ) -> tuple[FloatArray, FloatArray]:
-        """Conditional means (n, k) and covariances (n, k, k) of all members, or of ``names``."""
-        chosen = self.columns_of(self.names if names is None else names)
-        size, k = len(self.columns), len(chosen)
-        row, node, values = self._variables.subset(chosen).by_entry()
-        means, covariances = np.empty((len(points), k)), np.empty((len(points), k, k))
-        with np.errstate(all="ignore"):
-            for chunk in self._chunks(points, width=k):
-                n = chunk.table.shape[1]
-                means[chunk.points] = self._colour(chunk, np.zeros((size, 1, n)))[:, 0, chosen]
-                weights = np.zeros((size + 1, k, n))
-                weights[node, row] = values @ chunk.table[: values.shape[1]]
-                covariances[chunk.points] = chunk.factor.covariance(weights[:-1])
-        return means, covariances
 
     def draw(self, points: FloatArray, rng: np.random.Generator, size: int = 1) -> FloatArray:
         """``size`` conditional draws at each point, with shape (n, size, len(columns))."""

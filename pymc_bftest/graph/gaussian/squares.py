@@ -9,7 +9,7 @@ import numpy as np
 from pymc_bftest.arguments import IntArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.gaussian import Rows
-from pymc_bftest.estimators.gaussian.rows import distinct_pairs
+from pymc_bftest.estimators.indexing import distinct_pairs
 from pymc_bftest.graph.batched.program import Traced
 from pymc_bftest.graph.linear.expansion import Expansion
 from pymc_bftest.graph.linear.recording import Recording, Role, Step

@@ -5,6 +5,6 @@ which variables enter linearly. `expansion` then rewrites an array as sparse `te
 coefficients are data times a few functions of the other variables, the `slots`.
 """
 
-from pymc_bftest.graph.linear.form import AffineForm, affine_form, affine_variables
+from pymc_bftest.graph.linear.form import AffineForm, affine_form
 
-__all__ = ["AffineForm", "affine_form", "affine_variables"]
+__all__ = ["AffineForm", "affine_form"]

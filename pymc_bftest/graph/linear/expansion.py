@@ -12,7 +12,7 @@ from pytensor.tensor.subtensor import unflatten_index_variables
 from scipy import sparse
 
 from pymc_bftest.arguments import IntArray
-from pymc_bftest.estimators.gaussian.rows import runs
+from pymc_bftest.estimators.indexing import runs
 from pymc_bftest.graph.batched.elementwise import cast, function_of
 from pymc_bftest.graph.batched.pointwise import performer
 from pymc_bftest.graph.batched.program import Traced

@@ -11,7 +11,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.batched.program import Traced
 from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.linear.degrees import Degree, degrees_of
+from pymc_bftest.graph.linear.degrees import degrees_of
 from pymc_bftest.graph.linear.expansion import Expansion
 from pymc_bftest.graph.linear.recording import Recording
 from pymc_bftest.graph.linear.slots import SlotFunction
@@ -80,18 +80,6 @@ class AffineForm:
         return self._table(self._recording.arrays(points), len(points))
 
 
-def affine_variables(density: ModelDensity, expression: Any) -> list[str]:
-    """A large set of free variables in which ``expression`` is jointly affine.
-
-    Of two variables that multiply, the one with more elements is taken, and a continuous one before
-    a discrete one.
-    """
-    names = [block.name for block in density.blocks if not block.discrete]
-    _, _, variables, degree = _read(density, expression, names)
-    linear = degree.present - degree.squared - degree.nonlinear
-    return degree.largest_compatible({n: v.size for n, v in variables.items() if n in linear})
-
-
 def affine_form(density: ModelDensity, expression: Any, names: Sequence[str]) -> AffineForm:
     """``expression`` as an affine function of the free variables ``names``, given the others.
 
@@ -102,20 +90,14 @@ def affine_form(density: ModelDensity, expression: Any, names: Sequence[str]) ->
     UnsupportedModelError
         If it is not affine in them. The message names the variable.
     """
-    recording, output, variables, degree = _read(density, expression, names)
+    recording = Recording(density)
+    graphs = density.in_values([*(density.model[name] for name in names), expression])
+    *values, output = recording.record(graphs)
+    variables = dict(zip(names, values, strict=True))
+    (degree,) = degrees_of(recording, [output], variables)
     for name in names:
         if name in degree.nonlinear | degree.squared:
             raise UnsupportedModelError(f"'{name}' does not enter linearly.")
         if partners := sorted(degree.multipliers_of(name).intersection(names)):
             raise UnsupportedModelError(f"'{name}' is multiplied by '{partners[0]}'.")
     return AffineForm(recording, output, variables)
-
-
-def _read(
-    density: ModelDensity, expression: Any, names: Sequence[str]
-) -> tuple[Recording, Any, dict[str, Traced], Degree]:
-    recording = Recording(density)
-    graphs = density.in_values([*(density.model[name] for name in names), expression])
-    *values, output = recording.record(graphs)
-    variables = dict(zip(names, values, strict=True))
-    return recording, output, variables, degrees_of(recording, [output], variables)[0]

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.gaussian.rows import distinct_pairs, row_hashes, runs
+from pymc_bftest.estimators.indexing import distinct_pairs, row_hashes, runs
 from pymc_bftest.graph.batched.program import Program, Traced
 from pymc_bftest.graph.linear.terms import Terms, require_room
 

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.gaussian.rows import distinct_pairs, summation
+from pymc_bftest.estimators.indexing import distinct_pairs, summation
 
 #: The most terms in one array. Working on that many takes about 2 GB.
 MAX_TERMS = 30_000_000

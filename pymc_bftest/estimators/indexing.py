@@ -1,0 +1,38 @@
+"""Index arithmetic for sparse and ragged arrays, without a loop in Python."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pymc_bftest.arguments import IntArray
+
+
+def runs(starts: IntArray, lengths: IntArray) -> IntArray:
+    """The ranges with these starts and lengths, end to end."""
+    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+
+
+def distinct_pairs(first: IntArray, second: IntArray) -> tuple[IntArray, IntArray, IntArray]:
+    """Each pair's place among the distinct pairs, and the two halves of those."""
+    keys = first.astype(np.int64) << 32 | second
+    if np.count_nonzero(keys[1:] < keys[:-1]) < 16:
+        # Asking for the index selects a merge sort, which is quicker on a few runs than hashing.
+        keys, _, places = np.unique(keys, return_index=True, return_inverse=True)
+    else:
+        places, keys = pd.factorize(keys)
+    return places, keys >> 32, keys & (2**32 - 1)
+
+
+def summation(destinations: IntArray, size: int) -> sparse.csr_array:
+    """The matrix that adds each row of an array to its destination."""
+    count = len(destinations)
+    places = destinations.astype(np.int32), np.arange(count, dtype=np.int32)
+    return sparse.csr_array((np.ones(count), places), (size, count))
+
+
+def row_hashes(words: Any, starts: IntArray) -> Any:
+    """A 64-bit hash of each run of unsigned ``words``, whatever their order."""
+    running = np.cumsum(pd.util.hash_array(words + np.uint64(1)))
+    return np.diff(np.insert(running, 0, 0)[starts])
