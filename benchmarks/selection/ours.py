@@ -36,6 +36,7 @@ def main(problem, slab, seeds=1, warm=True, **options):
     select, imported = bft.select, peak_megabytes()
     X, y = data(problem)
     options |= {"slab": SLABS[slab], "cores": 1, "progressbar": False}
+    options["model_prior"] = bft.model_priors.BetaBinomial(1, 1)  # as the peers and references have
     if warm:  # loads the kernels, on data too unlike the problem's to share a table with it
         for method in ("enumerate", "sample"):
             select(X[:60, :5], y[:60], **options | {"method": method})

@@ -197,6 +197,11 @@ class Formula(Record):
         import formulaic
 
         table = table.rename(columns=str)
+        if "1" in table and _mentions(formula, "."):
+            raise InputError(
+                "A formula reads the column named 1 as the intercept. Rename the columns, as with "
+                "data.add_prefix('x')."
+            )
         try:
             available = [name for name in table if name not in not_predictors]
             context = {"__formulaic_variables_available__": available}

@@ -3,13 +3,14 @@
 import numpy as np
 from scipy import special
 
+from pymc_bftest.estimators.resampling import systematic
 from pymc_bftest.progress import progress
 from pymc_bftest.selection.budget import Budget
 from pymc_bftest.selection.enumeration import Tally, enumerate_quadratic, enumerate_with
 from pymc_bftest.selection.estimates import Corrections, jackknife
 from pymc_bftest.selection.found import Found, Leaders
 from pymc_bftest.selection.sampler import CHAINS
-from pymc_bftest.selection.weighing import Weigher, systematic
+from pymc_bftest.selection.weighing import Weigher
 
 #: Importance sampling aims this much below the target error, for as long as that is quick.
 SPARE_ACCURACY = 10.0

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.estimators.standard_laws import log_spherical
 from pymc_bftest.results import Record
 from pymc_bftest.selection import moments
 from pymc_bftest.selection.design import Design
@@ -95,7 +95,7 @@ class Laplace(Marginal):
         log_prior += (
             np.nan_to_num(factorise(precisions)[1], nan=-np.inf, neginf=-np.inf)[:, None] / 2
         )
-        return log_prior + _log_spherical(size, k, 1.0 if isinstance(self.slab, JZS) else np.inf)
+        return log_prior + log_spherical(size, k, 1.0 if isinstance(self.slab, JZS) else np.inf)
 
     def approximate(self, models: IntArray) -> FloatArray:
         modes, precisions = self._modes(models)
@@ -129,8 +129,8 @@ class Laplace(Marginal):
         log_weight += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)[:, None]
         size = (white**2).sum(axis=1)
         log_weight -= np.logaddexp(
-            np.log(HEAVY_SHARE) + _log_spherical(size, k, degrees),
-            np.log1p(-HEAVY_SHARE) + _log_spherical(size, k, np.inf),
+            np.log(HEAVY_SHARE) + log_spherical(size, k, degrees),
+            np.log1p(-HEAVY_SHARE) + log_spherical(size, k, np.inf),
         )
         return Particles(log_weight, betas + self.priors.means[models][..., None])
 
@@ -171,11 +171,3 @@ class Laplace(Marginal):
 
 def _quadratic_form(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
     return (vectors * (matrices @ vectors)).sum(axis=1)
-
-
-def _log_spherical(size: FloatArray, k: int, degrees: float) -> FloatArray:
-    """The log density of a standard t, or normal, in k dimensions at squared length ``size``."""
-    if degrees == np.inf:
-        return -(size + k * np.log(2 * np.pi)) / 2
-    constant = special.gammaln((degrees + k) / 2) - special.gammaln(degrees / 2)
-    return constant - k / 2 * np.log(degrees * np.pi) - (degrees + k) / 2 * np.log1p(size / degrees)

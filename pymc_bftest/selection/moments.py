@@ -7,13 +7,13 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.standard_laws import log_moment_constant
 
 
 def log_normaliser(sigmas: FloatArray, orders: IntArray) -> FloatArray:
     """The log of E[∏ b^(2 order)] under independent N(0, sigma²), for each row."""
-    log_double_factorial = special.gammaln(orders + 0.5) - special.gammaln(0.5) + orders * np.log(2)
     log_sigmas = np.log(np.where(orders > 0, sigmas, 1.0))
-    return (log_double_factorial + 2 * orders * log_sigmas).sum(axis=-1)
+    return (log_moment_constant(orders) + 2 * orders * log_sigmas).sum(axis=-1)
 
 
 def approximate(

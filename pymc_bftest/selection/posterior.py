@@ -10,10 +10,11 @@ from scipy import sparse, special
 
 from pymc_bftest.arguments import FloatArray, IntArray, as_floats
 from pymc_bftest.errors import InputError, LimitError
+from pymc_bftest.estimators.resampling import systematic
 from pymc_bftest.selection.design import Design, vector
 from pymc_bftest.selection.found import Found
 from pymc_bftest.selection.problem import Problem
-from pymc_bftest.selection.weighing import Weigher, systematic
+from pymc_bftest.selection.weighing import Weigher
 
 MOST_VALUES = 200_000_000
 _INVERSE_LINKS = {"gaussian": np.positive, "logistic": special.expit, "poisson": np.exp}

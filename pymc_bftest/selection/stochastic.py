@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.resampling import systematic
 from pymc_bftest.progress import progress
 from pymc_bftest.selection import surrogate
 from pymc_bftest.selection.budget import Budget
@@ -16,7 +17,7 @@ from pymc_bftest.selection.estimates import TINY, Corrections, all_and_all_but_o
 from pymc_bftest.selection.found import Found, Leaders
 from pymc_bftest.selection.sampler import CHAINS, HORIZON, Sampler, Stage
 from pymc_bftest.selection.space import distinct, stacked
-from pymc_bftest.selection.weighing import Weigher, systematic
+from pymc_bftest.selection.weighing import Weigher
 
 #: The most models that are kept to stand for the posterior.
 KEPT = 2**15

@@ -73,9 +73,3 @@ class Weigher:
         values = np.concatenate([coefficients.ravel() for _, coefficients in parts])
         shape = (len(models), self.space.starts[-1])
         return numbers, sparse.csr_array((values, (row, column)), shape=shape)
-
-
-def systematic(weights: FloatArray, count: int, rng: np.random.Generator) -> IntArray:
-    """``count`` row numbers, each as often as its weight calls for, to within one."""
-    totals = np.cumsum(weights)
-    return np.searchsorted(totals, (np.arange(count) + rng.random()) / count * totals[-1], "right")

@@ -5,6 +5,7 @@ import time
 import numba
 import pytest
 
+from pymc_bftest.distributions.sampling import kernel, line
 from pymc_bftest.estimators import compiling
 
 
@@ -21,9 +22,10 @@ def test_an_interrupt_drops_the_tasks_that_have_not_started():
     assert len(started) < 1000
 
 
-def test_kernels_run_where_no_cache_can_be_written():
+@pytest.mark.parametrize("compiler", [compiling.kernel, line.compiled, kernel.vectorised])
+def test_kernels_run_where_no_cache_can_be_written(compiler):
     scope = {}
     exec("def double(x): return 2 * x", scope)  # it has no file, so numba finds no folder for it
     with pytest.raises(RuntimeError, match="cannot cache"):
         numba.njit(scope["double"], cache=True)
-    assert compiling.kernel(scope["double"])(2) == 4
+    assert compiler(scope["double"])(2) == 4

@@ -59,8 +59,10 @@ def test_transforms_keep_their_state_for_new_rows():
 
 
 def test_numbered_columns_in_a_formula():
-    data = X.set_axis(range(4), axis=1).assign(y=Y)
+    data = X.set_axis(range(2000, 2004), axis=1).assign(y=Y)
     np.testing.assert_allclose(bft.select("y ~ .", data).coef, bft.select(X, Y).coef)
+    with pytest.raises(bft.InputError, match="named 1"):
+        bft.select("y ~ .", data.rename(columns={2000: 1}))
 
 
 def test_a_binary_outcome_in_any_type():
