@@ -12,6 +12,7 @@ from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.comparison.sampling import sample_posterior
 from pymc_bftest.errors import InputError
 from pymc_bftest.estimators.chains import Chains
+from pymc_bftest.estimators.resampling import systematic
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import as_tree
 from pymc_bftest.graph.prepare import as_pymc_model, audited_draws
@@ -109,9 +110,9 @@ def average(
 
 def _allocate(weights: Any, draws: int, rng: np.random.Generator) -> IntArray:
     """Each draw's model, with counts within one of their expected values."""
-    size = CHAINS * draws
-    chosen = np.searchsorted(np.cumsum(weights)[:-1], (rng.random() + np.arange(size)) / size)
-    return rng.permutation(chosen).reshape(CHAINS, draws)
+    return rng.permutation(systematic(np.asarray(weights), CHAINS * draws, rng)).reshape(
+        CHAINS, draws
+    )
 
 
 def _fit_of(comparison: Comparison, fits: Mapping[str, Any], name: str) -> tuple[Any, Any]:

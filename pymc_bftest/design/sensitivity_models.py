@@ -16,18 +16,18 @@ from pymc_bftest.design.sensitivity_reweighting import Fit, Point, Track
 from pymc_bftest.errors import DiagnosticError, InputError, LimitError
 from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.estimators.modes import Landscape, find_modes
-from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.hyperparameters import Hyperparameter
-from pymc_bftest.graph.null_model import Equations, null_model
-from pymc_bftest.graph.prepare import as_pymc_model
-from pymc_bftest.graph.prior_draws import prior_points
-from pymc_bftest.hypotheses.population import (
+from pymc_bftest.estimators.population import (
     MOST_DIMENSIONS,
     Population,
     affordable_size,
     populate,
     populate_near,
 )
+from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.hyperparameters import Hyperparameter
+from pymc_bftest.graph.null_model import Equations, null_model
+from pymc_bftest.graph.prepare import as_pymc_model
+from pymc_bftest.graph.prior_draws import prior_points
 from pymc_bftest.hypotheses.region_counts import Odds
 from pymc_bftest.hypotheses.region_odds import WORK, Regions
 from pymc_bftest.hypotheses.regions import RegionSource, chains_of, convergence

@@ -11,7 +11,8 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.chains import effective_size
-from pymc_bftest.hypotheses.population import Population, effective_count, has_light_tail
+from pymc_bftest.estimators.population import Population, has_light_tail
+from pymc_bftest.estimators.resampling import effective_count
 from pymc_bftest.results import Check
 
 #: Up to this Pareto k the weights have a variance, so their standard error means what it says.

@@ -10,6 +10,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.estimators.proposals import Proposal, Sample
+from pymc_bftest.estimators.resampling import effective_count, systematic
 from pymc_bftest.estimators.target import Target
 
 MOST_ROUNDS = 8
@@ -52,11 +53,11 @@ class _Trial:
         usable = np.isfinite(self.log_density) & np.isfinite(log_proposal)
         self.log_weights = np.full(size, -np.inf)
         self.log_weights[usable] = self.log_density[usable] - log_proposal[usable]
-        self.efficiency = _effective_size(self.log_weights) / size if usable.sum() >= 20 else 0.0
+        self.efficiency = effective_count(self.log_weights) / size if usable.sum() >= 20 else 0.0
 
     def refit(self, rng: np.random.Generator, goal: Goal) -> Proposal:
         size = len(self.log_weights)
-        chosen = _resample(_tempered(self.log_weights, size / 10), size // 2, rng)
+        chosen = systematic(special.softmax(_tempered(self.log_weights, size / 10)), size // 2, rng)
         fit, held_out = chosen[chosen % 3 > 0], chosen[chosen % 3 == 0]
         if min(len(np.unique(fit)), len(np.unique(held_out))) < 5:
             return self.proposal
@@ -94,23 +95,13 @@ def _differences(target: Target, points: FloatArray) -> FloatArray:
         return (values[1:] - values[0]) / steps[:, None]
 
 
-def _effective_size(log_weights: FloatArray) -> float:
-    weights = np.exp(log_weights - log_weights.max())
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
 def _tempered(log_weights: FloatArray, wanted: float) -> FloatArray:
     """The weights, flattened until ``wanted`` points are effective."""
 
     def surplus(log_power: float) -> float:
-        return _effective_size(np.exp(log_power) * log_weights) - wanted
+        return effective_count(np.exp(log_power) * log_weights) - wanted
 
     if surplus(0) >= 0:
         return log_weights
     log_power = -30.0 if surplus(-30) <= 0 else optimize.brentq(surplus, -30, 0, xtol=0.02)
     return np.exp(log_power) * log_weights
-
-
-def _resample(log_weights: FloatArray, size: int, rng: np.random.Generator) -> np.ndarray:
-    cumulative = np.cumsum(special.softmax(log_weights))
-    return np.searchsorted(cumulative, cumulative[-1] * (rng.random() + np.arange(size)) / size)

@@ -13,12 +13,19 @@ type Mapper = Callable[..., Iterator[Any]]
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def cached(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile on first use. Numba caches beside the source, or else in the user's cache folder."""
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:  # no folder at all is writable
-        return numba.njit(function, **_OPTIONS)
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        try:
+            return numba.njit(function, cache=True, **options)
+        except RuntimeError:  # no folder at all is writable
+            return numba.njit(function, **options)
+
+    return decorate
+
+
+kernel = cached(**_OPTIONS)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -10,6 +10,7 @@ from scipy.stats import qmc
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.estimate import Estimate, Goal
 from pymc_bftest.estimators.proposals import Proposal
+from pymc_bftest.estimators.resampling import pareto_k
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.checks import Check
 
@@ -176,10 +177,7 @@ def _with_tail_checks(estimate: Estimate, tally: Tally) -> Estimate:
     weights = np.exp(tally.largest - estimate.log_value)
     if not efficient.passed or len(weights) < KEPT or weights[-1] <= MODEST_WEIGHT:
         return estimate
-    from arviz_stats.base import array_stats  # slow to import, and seldom needed
-
-    # ArviZ fits the tail of whatever it is given: the largest 3√n values.
-    shape = float(array_stats.pareto_khat(weights[None], tail="right", r_eff=1.0))
+    shape = pareto_k(weights)
     if shape <= 0.5:
         return estimate.checked(Check.at_most("Pareto k", shape, 0.7, advice))
     # The variance is infinite, so the tail that was seen is the measure of the one that was not.

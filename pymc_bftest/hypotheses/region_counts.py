@@ -11,7 +11,8 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.chains import Chains, effective_size
-from pymc_bftest.hypotheses.population import Population, effective_count
+from pymc_bftest.estimators.population import Population
+from pymc_bftest.estimators.resampling import effective_count
 from pymc_bftest.results import Check
 
 CONFIDENCE = 0.99

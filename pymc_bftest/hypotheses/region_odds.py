@@ -17,6 +17,12 @@ import pymc as pm
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError, InputError, LimitError, UnsupportedModelError
 from pymc_bftest.estimators.chains import Chains
+from pymc_bftest.estimators.population import (
+    MOST_DIMENSIONS,
+    Population,
+    affordable_size,
+    populate,
+)
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.estimators.weights import power_of_two
 from pymc_bftest.graph.audit.declarations import Declarations
@@ -32,12 +38,6 @@ from pymc_bftest.graph.quantities import Quantities, Values
 from pymc_bftest.graph.reduction import Reduction
 from pymc_bftest.graph.restricted_prior import RestrictedPrior
 from pymc_bftest.hypotheses.expressions import N_PROBES, Expression, Written
-from pymc_bftest.hypotheses.population import (
-    MOST_DIMENSIONS,
-    Population,
-    affordable_size,
-    populate,
-)
 from pymc_bftest.hypotheses.region_counts import Membership, Odds, from_chains, from_replicates
 from pymc_bftest.results import Check
 

@@ -11,6 +11,7 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, as_floats
 from pymc_bftest.errors import InputError
 from pymc_bftest.estimators.line_integral import log_integral
+from pymc_bftest.estimators.standard_laws import log_moment_constant
 from pymc_bftest.hypotheses.inputs import counts, positive, shown
 
 type Landmarks = list[tuple[Any, Any]]
@@ -101,11 +102,6 @@ def moment(location: Any, scale: Any, order: int) -> ScaledSlab:
         order=order,
         log_standard=partial(_log_moment, order=order),
     )
-
-
-def log_moment_constant(order: int) -> float:
-    """log E[z^(2 order)] for a standard normal z."""
-    return float(order * np.log(2) + special.gammaln(order + 0.5) - special.gammaln(0.5))
 
 
 def read_slab(dist: Any, null: Any, argument: str = "slab") -> ScaledSlab:

@@ -8,17 +8,17 @@ is a shear, so it has no Jacobian, and with normal priors it is the same as inte
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.distributions.sampling.line import LOC, PRECISION, compiled, log_prior, propose
+from pymc_bftest.estimators.compiling import cached
 
 #: A move is a row (kind, a, b): flip group a, swap groups a and b, or redraw coefficient a.
 FLIP, SWAP, REDRAW = range(3)
 
-vectorised = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+vectorised = cached(error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 class Quadratic(NamedTuple):

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.estimators.compiling import cached
 
 FLAT, NORMAL, STUDENT, LAPLACE, MOMENT, INVERSE_MOMENT, EXPONENTIAL_MOMENT = range(7)
 
@@ -14,7 +14,7 @@ FLAT, NORMAL, STUDENT, LAPLACE, MOMENT, INVERSE_MOMENT, EXPONENTIAL_MOMENT = ran
 #: that of a normal stand-in for the prior, which decides how this coefficient follows others.
 FAMILY, LOC, SCALE, SHAPE, LOWER, UPPER, LOG_CONSTANT, PRECISION = range(8)
 
-compiled = numba.njit(cache=True, error_model="numpy")
+compiled = cached(error_model="numpy")
 
 
 @compiled

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy import special
 from scipy.cluster.vq import kmeans2
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.resampling import effective_count, pareto_k
+from pymc_bftest.estimators.standard_laws import log_spherical
 
 MOST_DIMENSIONS = 60
 LARGEST_SIZE = 2**17
@@ -66,14 +67,8 @@ class Population:
         return rng.choice(self.points, n, p=special.softmax(self.log_weights))
 
 
-def effective_count(log_weights: FloatArray) -> float:
-    if log_weights.max() == -np.inf:
-        return 0.0
-    return float(1 / np.square(special.softmax(log_weights)).sum())
-
-
 def has_light_tail(log_weights: FloatArray, largest_k: float = 0.7) -> bool:
-    """Whether the mean of the weights can be trusted, by Pareto's k (Vehtari et al., 2024)."""
+    """Whether the mean of the weights can be trusted, by Pareto's k."""
     finite = log_weights[log_weights > -np.inf]
     if len(finite) < 100 or not np.isfinite(finite).all():
         return False
@@ -81,7 +76,7 @@ def has_light_tail(log_weights: FloatArray, largest_k: float = 0.7) -> bool:
     if weights.max() <= max(MODEST_WEIGHT, len(weights) / 1000):
         return True
     with np.errstate(all="ignore"):
-        return bool(array_stats.pareto_khat(weights[None], tail="right", r_eff=1.0) <= largest_k)
+        return pareto_k(weights) <= largest_k
 
 
 def affordable_size(dim: int, cost: float, work: float) -> int:
@@ -174,10 +169,9 @@ class _Mixture:
         log_proposal = np.full(n, -np.inf)
         for share, centre, root in zip(self.shares, self.centres, self.roots, strict=True):
             z = (points - centre) @ np.linalg.inv(root).T
-            kernel = -(df + dim) / 2 * np.log1p(np.einsum("ij,ij->i", z, z) / df)
+            kernel = log_spherical(np.einsum("ij,ij->i", z, z), dim, df)
             height = np.log(share) - np.linalg.slogdet(root)[1]
             log_proposal = np.logaddexp(log_proposal, kernel + height)
-        log_proposal += np.log(special.poch(df / 2, dim / 2)) - dim / 2 * np.log(df * np.pi)
         log_weights = log_density(points) - log_proposal
         return Population(points, np.where(log_weights < np.inf, log_weights, -np.inf))
 
