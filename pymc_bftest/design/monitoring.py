@@ -138,6 +138,8 @@ def running_bayes_factor(
     """
     if not callable(test) or not data:
         raise InputError("Give a test and its data, as in running_bayes_factor(bft.ttest, x, y).")
+    # A tuple of numbers is one sample; any other tuple holds several.
+    data = tuple(list(d) if isinstance(d, tuple) and all(map(np.isscalar, d)) else d for d in data)
     thresholds, total = read_thresholds(threshold), _rows(data)
     looks = _looks(n, total)
     # The last look comes first and may raise: a fault in the call shows there.

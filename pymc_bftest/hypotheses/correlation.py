@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from pymc_bftest.arguments import FloatArray, as_floats
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError
 from pymc_bftest.hypotheses import inputs
 from pymc_bftest.hypotheses.default_test import DefaultTest, Likelihood
@@ -46,6 +47,7 @@ def correlation_test(
     >>> round(result.statistics["r"], 3), round(result.bf, 2)
     (0.901, 5.32)
     """
+    labels = inputs.labels(x=inputs.columns_of(x, axis), y=inputs.columns_of(y, axis))
     first, second = inputs.pairs(x, y, axis, least=3)
     r = (_standardised("x", first) * _standardised("y", second)).mean(axis=-1)
     if np.any(np.abs(r) > 1 - inputs.ROUNDING):
@@ -54,7 +56,7 @@ def correlation_test(
             "not computed from the other."
         )
     return correlation_test_from_stats(
-        r,
+        pd.Series(r, index=labels) if r.shape == (len(labels),) else r,
         first.shape[-1],
         alternative,
         scale=scale,
@@ -99,7 +101,9 @@ def correlation_test_from_stats(
     >>> round(bft.correlation_test_from_stats(-0.856, 64, alternative="greater").bf, 7)
     0.0185712
     """
-    r, n, scale = as_floats("r", r), inputs.counts("n", n, least=3), inputs.positive("scale", scale)
+    labels = inputs.labels(r=r, n=n, scale=scale)
+    r, n = inputs.numbers("r", r), inputs.counts("n", n, least=3)
+    scale = inputs.positive("scale", scale)
     inputs.require("r", r, np.abs(r) < 1, "strictly between -1 and 1")
     inputs.common_shape(r=r, n=n, scale=scale)
     return CorrelationTest(
@@ -113,6 +117,7 @@ def correlation_test_from_stats(
         },
         n_observations=n[()],
         statistics={"r": r, "n": n},
+        labels=labels,
     ).run(prior_odds)
 
 

@@ -52,6 +52,7 @@ class DefaultTest(ABC):
     model: dict[str, str]
     n_observations: Any = None
     statistics: dict[str, Any] = field(default_factory=dict)
+    labels: tuple[Any, ...] = ()
 
     @abstractmethod
     def likelihood(self) -> Likelihood:

@@ -1,5 +1,7 @@
 """Checks on the data and summary figures that the default tests take."""
 
+from itertools import combinations
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,25 @@ from pymc_bftest.errors import InputError
 ROUNDING = 1e-14
 
 
+def numbers(name: str, values: Any) -> FloatArray:
+    """`as_floats`, but a table of one column is that column, and a bad column is named."""
+    values = _as_column(values)
+    try:
+        return as_floats(name, values)
+    except InputError:
+        for label, column in values.items() if isinstance(values, pd.DataFrame) else ():
+            as_floats(f"Column {label!r} of {name}", column)
+        raise
+
+
 def positive(name: str, values: Any) -> FloatArray:
-    array = as_floats(name, values)
+    array = numbers(name, values)
     require(name, array, array > 0, "positive")
     return array
 
 
 def counts(name: str, values: Any, *, least: int) -> FloatArray:
-    array = as_floats(name, values)
+    array = numbers(name, values)
     require(name, array, (array >= least) & (array % 1 == 0), f"a whole number, at least {least}")
     return array
 
@@ -43,9 +56,9 @@ def common_shape(**arrays: Any) -> tuple[int, ...]:
 
 def sample(name: str, values: Any, axis: int, *, least: int) -> FloatArray:
     """The observations, along the last axis."""
-    array = np.atleast_1d(as_floats(name, values))
-    if not -array.ndim <= axis < array.ndim:
-        raise InputError(f"{name} has {array.ndim} dimension(s), so axis cannot be {axis}.")
+    array = np.atleast_1d(numbers(name, values))
+    if not isinstance(axis, Integral) or not -array.ndim <= axis < array.ndim:
+        raise InputError(f"{name} has {array.ndim} dimension(s), so axis cannot be {axis!r}.")
     if array.shape[axis] < least:
         raise InputError(
             f"{name} has {array.shape[axis]} observation(s) along axis {axis}, and this test needs "
@@ -62,14 +75,50 @@ def pairs(x: Any, y: Any, axis: int, *, least: int) -> tuple[FloatArray, FloatAr
             f"x has {first.shape[-1]} observations and y has {second.shape[-1]}, so they are not "
             "pairs. Keep the complete pairs only."
         )
-    labelled = all(isinstance(values, pd.Series | pd.DataFrame) for values in (x, y))
-    if labelled and not x.index.equals(y.index) and set(x.index) == set(y.index):
-        raise InputError(
-            "x and y have the same labels in different orders. Pair them by label with "
-            "y.reindex(x.index), or by position with .to_numpy()."
-        )
+    if all(isinstance(values, pd.Series | pd.DataFrame) for values in (x, y)):
+        x, y = _as_column(x), _as_column(y)
+        require_aligned({"x": x.axes[axis], "y": y.axes[axis]})
     common_shape(x=first, y=second)
     return first, second
+
+
+def require_aligned(indexes: dict[str, pd.Index]) -> None:
+    """Values are matched by position, so no label may stand at two different positions."""
+    for (name, index), (other_name, other) in combinations(indexes.items(), 2):
+        if len(index) != len(other) or index.equals(other):
+            continue
+        first, second = (each.to_flat_index().astype(object) for each in (index, other))
+        if (moved := (first != second) & (first.isin(second) | second.isin(first))).any():
+            at = moved.argmax()
+            raise InputError(
+                f"{name} and {other_name} have labels in different orders: position {at} is "
+                f"{first[at]!r} in one and {second[at]!r} in the other. Match them by label with "
+                f"{name}.align({other_name}, join='inner'), or by position with .to_numpy()."
+            )
+
+
+def columns_of(data: Any, axis: int) -> pd.Series | None:
+    """Stands in `labels` for the tests that a table of observations holds."""
+    if isinstance(data, pd.DataFrame) and data.shape[1] > 1 and axis in (-2, -1, 0, 1):
+        return pd.Series(0.0, index=data.axes[1 - axis % 2])
+    return None
+
+
+def labels(**figures: Any) -> tuple[Any, ...]:
+    """The names that pandas figures give to a row of tests. They must not contradict each other."""
+    columns = {name: _as_column(values) for name, values in figures.items()}
+    held = {name: v for name, v in columns.items() if isinstance(v, pd.Series | pd.DataFrame)}
+    require_aligned({name: v.axes[-1] for name, v in held.items()})
+    require_aligned({name: v.index for name, v in held.items() if v.ndim == 2})
+    if not held or any(v.ndim == 2 for v in held.values()):
+        return ()
+    index = max((v.index for v in held.values()), key=len)
+    return () if index.equals(pd.RangeIndex(len(index))) else tuple(index)
+
+
+def _as_column(values: Any) -> Any:
+    single = isinstance(values, pd.DataFrame) and values.shape[1] == 1
+    return values.iloc[:, 0] if single else values
 
 
 def deviations(values: FloatArray) -> FloatArray:
@@ -86,7 +135,11 @@ def require_spread(what: str, sd: FloatArray) -> None:
     """``sd`` is in the unit that `largest` gives."""
     flat = np.atleast_1d(sd <= ROUNDING)
     if flat.any():
-        where = f" in test {', '.join(map(str, np.argwhere(flat)[0]))}" if np.ndim(sd) else ""
+        where = (
+            f" in the test at position {', '.join(map(str, np.argwhere(flat)[0]))}"
+            if np.ndim(sd)
+            else ""
+        )
         raise InputError(
             f"{what} have no spread{where}, so the noise cannot be estimated. Check the data; if "
             "the noise is known, use bft.ztest."

@@ -8,12 +8,13 @@ import pymc as pm
 
 from pymc_bftest.arguments import RandomSeed, as_generator
 from pymc_bftest.comparison import bayes_factor
+from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.errors import ImproperPriorError, InputError, UnsupportedModelError
 from pymc_bftest.graph.audit.declarations import Declarations
 from pymc_bftest.graph.audit.laws import read_law
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.null_model import WAY_OUT, Equations, NullModel, null_model
-from pymc_bftest.graph.prepare import as_pymc_model
+from pymc_bftest.graph.prepare import as_pymc_model, is_model
 from pymc_bftest.graph.prior_draws import prior_points
 from pymc_bftest.graph.quantities import Quantities, Values
 from pymc_bftest.hypotheses.constraints import PointNull, read_null
@@ -41,8 +42,8 @@ def point_null(
 
     Parameters
     ----------
-    idata : xarray.DataTree or None
-        Posterior draws. With None, the model is sampled only if it must be.
+    idata : xarray.DataTree, model or None
+        Posterior draws. Or the model alone, which is then sampled only if it must be.
     null : dict, str, list of str or callable
         Values by name, as in ``{"delta": 0}``, ``{"beta": [0, 1]}``, ``{"beta[age]": 0}`` or
         ``{"mu[a] - mu[b]": 0}``; or equations, as in ``"mu[a] = mu[b] = mu[c]"``; or a function of
@@ -62,13 +63,14 @@ def point_null(
 
     Examples
     --------
-    >>> with pm.Model():
+    >>> with pm.Model() as model:
     ...     mu = pm.Normal("mu", 0, 1)
     ...     _ = pm.Normal("sample_mean", mu, 0.2, observed=0.8)
-    ...     result = bft.point_null(None, {"mu": 0})
-    >>> round(result.bf, 2)
+    >>> round(bft.point_null(model, {"mu": 0}).bf, 2)
     429.77
     """
+    if model is None and (is_model(idata) or isinstance(idata, tuple)):
+        model, idata = as_pair("idata", idata)
     model, rng = as_pymc_model(model), as_generator(random_seed)
     density = ModelDensity(model)
     probes = density.constrain(prior_points(density, N_PROBES, rng))

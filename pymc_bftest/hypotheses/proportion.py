@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray, as_floats
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError
 from pymc_bftest.estimators.line_integral import LineIntegral
 from pymc_bftest.hypotheses import inputs
@@ -61,10 +61,12 @@ def proportion_test(
     >>> round(bft.proportion_test(15, 20).bf, 4)
     3.2206
     """
+    tests = inputs.columns_of(successes, axis) if n is None else successes
+    labels = inputs.labels(successes=tests, n=n, null=null)
     if n is None:
         successes, n = _count(successes, axis)
     successes, n = inputs.counts("successes", successes, least=0), inputs.counts("n", n, least=1)
-    null = as_floats("null", null)
+    null = inputs.numbers("null", null)
     inputs.common_shape(successes=successes, n=n, null=null)
     inputs.require("successes", successes, successes <= n, "at most n")
     inputs.require("null", null, (null > 0) & (null < 1), "strictly between 0 and 1")
@@ -76,6 +78,7 @@ def proportion_test(
         model={"successes": "Binomial(n, p)"},
         n_observations=n[()],
         statistics={"successes": successes, "n": n},
+        labels=labels,
     ).run(prior_odds)
 
 

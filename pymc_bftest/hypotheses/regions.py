@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number
+from pymc_bftest.comparison.fits import as_pair
+from pymc_bftest.comparison.sampling import sample_posterior
 from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.estimators.chains import Chains
 from pymc_bftest.graph.audit.declarations import Declarations
 from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.prepare import as_pymc_model, audited_draws
+from pymc_bftest.graph.prepare import as_pymc_model, audited_draws, is_model
 from pymc_bftest.hypotheses.expressions import Written
 from pymc_bftest.hypotheses.region_counts import CONFIDENCE, Odds
 from pymc_bftest.hypotheses.region_odds import Regions
@@ -42,6 +44,7 @@ def region_test(
     normalized: Sequence[str] = (),
     shared_improper: Sequence[str] = (),
     on_failure: OnFailure = "raise",
+    sample_kwargs: Mapping[str, Any] | None = None,
     random_seed: RandomSeed = None,
     progressbar: bool = True,
 ) -> BayesFactor:
@@ -53,8 +56,8 @@ def region_test(
 
     Parameters
     ----------
-    idata : xarray.DataTree
-        Posterior draws of the unrestricted model.
+    idata : xarray.DataTree, model or None
+        Posterior draws of the unrestricted model. Or the model alone, which is then sampled.
     alternative : str or callable
         A condition on free variables and Deterministics: ``"delta > 0"``, ``"abs(delta) > 0.1"``,
         ``"mu[a] < mu[b] < mu[c]"``, or a function such as ``lambda p: p["delta"] > 0``, which gets
@@ -66,7 +69,7 @@ def region_test(
     prior_odds : float
         Of the hypotheses, for ``posterior_prob``. The model's own odds for the two regions are in
         ``statistics["log_prior_odds_of_regions"]``.
-    potentials, normalized, shared_improper, on_failure, random_seed, progressbar
+    potentials, normalized, shared_improper, on_failure, sample_kwargs, random_seed, progressbar
         As for `evidence`. A Flat prior on a variable that is not tested needs no declaration.
 
     Returns
@@ -88,7 +91,14 @@ def region_test(
     one_of("on_failure", on_failure, ON_FAILURE)
     rng = as_generator(random_seed)
     declared = Declarations(potentials or {}, normalized, shared_improper)
-    regions = Regions(as_pymc_model(model), (alternative, null), declared, rng)
+    if model is None and (is_model(idata) or isinstance(idata, tuple)):
+        model, idata = as_pair("idata", idata)
+    model = as_pymc_model(model)
+    regions = Regions(model, (alternative, null), declared, rng)
+    if idata is None:
+        idata = sample_posterior(
+            model, rng, **{"progressbar": progressbar, **(sample_kwargs or {})}
+        )
     chains = chains_of(regions.density, idata, rng)
     with progress("Regions", None, enabled=progressbar) as advance:
         prior = regions.prior_odds(chains.flat, advance)

@@ -1,13 +1,13 @@
 """One-sample, paired and two-sample t tests (Jeffreys, 1961; Rouder et al., 2009)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray, as_floats
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError
 from pymc_bftest.estimators.line_integral import LineIntegral, log_integral
 from pymc_bftest.hypotheses import inputs
@@ -61,7 +61,8 @@ def ttest(
     >>> round(bft.ttest(extra_sleep).bf, 4)
     17.2589
     """
-    null = as_floats("null", null)
+    tests = {"x": inputs.columns_of(x, axis), "y": inputs.columns_of(y, axis)}
+    labels, null = inputs.labels(**tests, null=null, scale=scale), inputs.numbers("null", null)
     if y is None and paired:
         raise InputError("paired=True needs y. If x already holds differences, leave paired out.")
     if y is None:
@@ -72,7 +73,8 @@ def ttest(
         groups = inputs.sample("x", x, axis, least=1), inputs.sample("y", y, axis, least=1)
         title, (t, n1, n2) = "Two-sample", _two_samples(*groups, null)
     ranges = read_ranges(0.0, alternative, interval, complement, null_interval)
-    return _declare(title, t, n1, n2, _slab(scale, slab), ranges, null).run(prior_odds)
+    test = _declare(title, t, n1, n2, _slab(scale, slab), ranges, null)
+    return replace(test, labels=labels).run(prior_odds)
 
 
 def ttest_from_stats(
@@ -117,11 +119,13 @@ def ttest_from_stats(
     >>> bft.ttest_from_stats([0.5, 50], [20, 10_000]).log_bf.round(3).tolist()
     [-1.347, 1110.928]
     """
+    labels = inputs.labels(t=t, n1=n1, n2=n2, scale=scale)
     n1 = inputs.counts("n1", n1, least=2 if n2 is None else 1)
     n2 = None if n2 is None else inputs.counts("n2", n2, least=1)
     title = "One-sample or paired" if n2 is None else "Two-sample"
     ranges = read_ranges(0.0, alternative, interval, complement, null_interval)
-    return _declare(title, as_floats("t", t), n1, n2, _slab(scale, slab), ranges).run(prior_odds)
+    test = _declare(title, inputs.numbers("t", t), n1, n2, _slab(scale, slab), ranges)
+    return replace(test, labels=labels).run(prior_odds)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,7 +208,7 @@ def _declare(
         model = {"mu": "Flat", "sigma": JEFFREYS}
         model |= {"x": f"Normal(mu + {shift}delta sigma, sigma)", "y": "Normal(mu, sigma)"}
     return TTest(
-        title=f"{title} t test",
+        title=f"{title} t test" + (f" against {inputs.shown(null)}" if shift else ""),
         slab=slab,
         ranges=ranges,
         model=model,

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.polynomial import hermite_e
 from numpy.typing import ArrayLike
 
-from pymc_bftest.arguments import FloatArray, as_floats
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.line_integral import LineIntegral
 from pymc_bftest.hypotheses.default_test import DefaultTest, Function, Likelihood
-from pymc_bftest.hypotheses.inputs import common_shape, counts, positive
+from pymc_bftest.hypotheses.inputs import common_shape, counts, labels, numbers, positive
 from pymc_bftest.hypotheses.ranges import Interval, read_ranges
 from pymc_bftest.hypotheses.slabs import ScaledSlab, log_moment_constant, moment, read_slab
 from pymc_bftest.results import BayesFactor
@@ -66,11 +66,8 @@ def ztest(
     >>> round(result.bf, 2), round(result.statistics["slab_mean"], 4)
     (429.77, 0.7692)
     """
-    estimate, se, null = (
-        as_floats("estimate", estimate),
-        positive("se", se),
-        as_floats("null", null),
-    )
+    names = labels(estimate=estimate, se=se, null=null, n=n)
+    estimate, se, null = numbers("estimate", estimate), positive("se", se), numbers("null", null)
     common_shape(estimate=estimate, se=se, null=null)
     return ZTest(
         title="z test",
@@ -80,6 +77,7 @@ def ztest(
         model={"estimate": "Normal(theta, se)"},
         n_observations=None if n is None else counts("n", n, least=1)[()],
         statistics={"estimate": estimate, "se": se, "z": (estimate - null) / se},
+        labels=names,
     ).run(prior_odds)
 
 

@@ -174,3 +174,18 @@ def test_errors_match_the_spread_between_runs():
         scores.append((result.log_bf - exact) / result.error)
     assert abs(np.mean(scores)) < 3 / np.sqrt(40)
     assert abs(np.std(scores) - 1) < 3 / np.sqrt(80)
+
+
+def test_a_model_and_its_draws_may_come_first():
+    model, idata, posterior = normal_means(0.8, 0.5)
+    result = bft.region_test((model, idata), "mu > 0", random_seed=1)
+    assert agrees(result, log_odds_above(posterior, 0))
+    exact = stats.norm.logpdf(0) - posterior.logpdf(0)
+    assert bft.point_null(model, {"mu": 0}).log_bf == pytest.approx(exact)
+
+
+@pytest.mark.slow
+def test_a_model_alone_is_sampled():
+    model, _, posterior = normal_means(0.8, 0.5)
+    options = {"sample_kwargs": {"cores": 1}, "random_seed": 1, "progressbar": False}
+    assert agrees(bft.region_test(model, "mu > 0", **options), log_odds_above(posterior, 0))
