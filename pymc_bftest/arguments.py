@@ -25,6 +25,11 @@ def as_generator(random_seed: RandomSeed) -> np.random.Generator:
         ) from error
 
 
+def recorded_seed(random_seed: RandomSeed) -> int | None:
+    """The seed for a report. A generator has none that could be written down."""
+    return int(random_seed) if isinstance(random_seed, int | np.integer) else None
+
+
 def as_floats(name: str, values: Any) -> FloatArray:
     """Finite floats from a list, an array, or a numeric, nullable or category column."""
     if isinstance(values, np.ma.MaskedArray):

@@ -152,9 +152,7 @@ class _Member:
             )
         density = ModelDensity(self.model)
         audited = audited_draws(density, self._idata, rng)
-        continuous = [
-            c for b in density.blocks if not b.discrete for c in range(density.dim)[b.columns]
-        ]
+        continuous = np.flatnonzero(~density.discrete).tolist()
         if continuous:
             names = [f"{self.name}: {density.owners[column]}" for column in continuous]
             self.checks = Chains(

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number
+from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number, recorded_seed
 from pymc_bftest.comparison.routes import Routes
 from pymc_bftest.comparison.sampling import CAREFUL_RUN, sample_posterior
 from pymc_bftest.errors import DiagnosticError, InputError
@@ -126,6 +126,10 @@ class Options:
         if self.target_error is not None:
             positive_number("target_error", self.target_error)
 
+    @property
+    def declarations(self) -> Declarations:
+        return Declarations(self.potentials, self.normalized, self.shared_improper)
+
 
 class Job:
     """One model's evidence. Making the job audits the model, quickly; `run` does the work."""
@@ -134,14 +138,9 @@ class Job:
         self._arguments = (model, idata, options, random_seed)
         self._options, self._idata, self._seed = options, idata, random_seed
         self._rng = as_generator(random_seed)
-        declarations = Declarations(
-            potentials=options.potentials,
-            normalized=options.normalized,
-            shared_improper=options.shared_improper,
-        )
         target_error = options.target_error or DEFAULT_ERROR
         self.prepared = prepare(
-            model, idata, declarations, rng=self._rng, target_error=target_error
+            model, idata, options.declarations, rng=self._rng, target_error=target_error
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -189,11 +188,22 @@ class Job:
                 "effort": options.effort,
                 "potentials": dict(options.potentials),
                 "normalized": options.normalized,
-                "random_seed": self._seed if isinstance(self._seed, int | np.integer) else None,
+                "random_seed": recorded_seed(self._seed),
             },
             model=self._arguments[0] or prepared.model,
             idata=self._idata,
         )
+
+    def rerun(self, rng: np.random.Generator) -> Evidence:
+        """`run` without draws, after the data in ``prepared.model`` have changed in place."""
+        prepared = self.prepared
+        if prepared.corrections or prepared.density is not prepared.sampled:
+            # What the audit changed can depend on the data, or have an error of its own.
+            return Job(prepared.model, None, self._options, rng).run()
+        density = prepared.density.with_terms(prepared.density.terms)  # it reads the data anew
+        self.prepared = replace(prepared, density=density, sampled=density, draws=None)
+        self._rng, self._idata = rng, None
+        return self.run()
 
     def _own_share(self, from_priors: float) -> float | None:
         """The part of the target that is left after the corrections' error, with a margin."""

@@ -38,9 +38,7 @@ def moment_closed_form(problem: Problem, rng: np.random.Generator) -> float | No
 
     normal = replace(problem.target, log_density=without_powers, gradient=None)
     root = np.diag(problem.starts.std(axis=0) / 10)[:, free]
-    peaks = ascend(
-        normal, problem.in_every_pattern(problem.starts[0]), root, lambda x: np.zeros(len(x), int)
-    )
+    peaks = ascend(normal, problem.in_every_pattern(problem.starts[0]), root)
     peaks = peaks[np.isfinite(peaks.heights)]  # a model prior can rule patterns out
     for z in 2 * rng.standard_normal((4, len(free), 1)):
         drop = without_powers(peaks.points + (peaks.roots @ z)[..., 0]) - peaks.heights

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_bftest.arguments import FloatArray, RandomSeed, one_of
+from pymc_bftest.arguments import FloatArray, RandomSeed, one_of, recorded_seed
 from pymc_bftest.design import wording
 from pymc_bftest.design.analysis_result import DesignAnalysis
 from pymc_bftest.design.batches import Folder, Run, Series, failure_table
@@ -120,7 +120,7 @@ def design_analysis(
         measures={name: values for name, values in figures.items() if name != "error"},
         constants=study.columns(),
         failures=failure_table(outcomes),
-        random_seed=int(random_seed) if isinstance(random_seed, int | np.integer) else None,
+        random_seed=recorded_seed(random_seed),
         notes=(*study.notes, *wording.on_bounds(errors)),
     )
     if theory is None or np.isinf(errors).any():  # bounds have no slope

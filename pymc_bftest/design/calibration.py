@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bftest.arguments import RandomSeed, positive_number
+from pymc_bftest.arguments import RandomSeed, positive_number, recorded_seed
 from pymc_bftest.design import wording
 from pymc_bftest.design.analysis import identity_of
 from pymc_bftest.design.batches import Folder, Run, Series, failure_table
@@ -113,7 +113,7 @@ def calibrate(
         shift_error=shift_error,
         numerical_error=wording.largest_error(error),
         failures=failure_table(outcomes),
-        random_seed=int(random_seed) if isinstance(random_seed, int | np.integer) else None,
+        random_seed=recorded_seed(random_seed),
         notes=(*studies[0].notes, *wording.on_bounds(error)),
     )
 

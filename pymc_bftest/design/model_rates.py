@@ -54,7 +54,7 @@ def project(
     with np.errstate(all="ignore"):
         best = np.argsort(-np.nan_to_num(target.log_density(starts), nan=-np.inf))[:2]
     roots = np.diag(np.median(np.abs(starts - np.median(starts, axis=0)), axis=0) / 30)
-    peaks = ascend(target, starts[best], roots, lambda points: np.zeros(len(points), np.intp))
+    peaks = ascend(target, starts[best], roots)
     if not np.isfinite(peaks.heights).any():
         raise UnsupportedModelError("a model gives the true data no probability")
     top = int(peaks.heights.argmax())

@@ -1,7 +1,7 @@
 """Simulates the Bayes factor between two models, which are read once and then given new data."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,7 +35,7 @@ from pymc_bftest.graph.forward import (
 )
 from pymc_bftest.graph.prepare import Declarations
 from pymc_bftest.graph.replicates import is_start_of, leading
-from pymc_bftest.results import Evidence, Hypothesis
+from pymc_bftest.results import Hypothesis
 from pymc_bftest.results.checks import failures
 
 SIDES = ("alternative", "null")
@@ -93,18 +93,14 @@ class ModelStudy(Study):
         return Simulator(audit, source.given)
 
     def _audit(self, model: pm.Model) -> Audit:
-        def own(names: Any) -> list[str]:
-            return [
-                k for k in ([names] if isinstance(names, str) else names) if k in model.named_vars
-            ]
+        def own(names: Iterable[str]) -> list[str]:
+            return [name for name in names if name in model.named_vars]
 
-        options = self._options
-        declarations = Declarations(
-            potentials={name: options.potentials[name] for name in own(options.potentials)},
-            normalized=own(options.normalized),
-            shared_improper=own(options.shared_improper),
+        declared = self._options.declarations
+        roles = {name: declared.potentials[name] for name in own(declared.potentials)}
+        return Audit(
+            model, Declarations(roles, own(declared.normalized), own(declared.shared_improper))
         )
-        return Audit(model, declarations)
 
     def _hypotheses(self, n: int) -> list[Hypothesis]:
         audits = {
@@ -205,7 +201,7 @@ class _Worker(OneAtATime):
     def __init__(self, study: ModelStudy, largest: int) -> None:
         self._study, self._draw = study, study.simulator(study.sources[largest])
         self._shapes: dict[int, dict[str, tuple[int, ...]]] = {}
-        self._jobs: dict[int, list[_RepeatedJob]] = {}
+        self._jobs: dict[int, list[Job]] = {}
 
     def simulate(self, rng: np.random.Generator, n: int) -> Data:
         return self._draw(rng)[1]
@@ -219,24 +215,13 @@ class _Worker(OneAtATime):
             return read_bayes_factor(study.test(seen))
         if n not in self._jobs:
             pairs = zip(study.models[n], study.options, strict=True)
-            self._jobs[n] = [_RepeatedJob(observing(m, seen), None, o, 0) for m, o in pairs]
-        top, bottom = (job.run_on(seen, rng) for job in self._jobs[n])
+            self._jobs[n] = [Job(observing(m, seen), None, o, 0) for m, o in pairs]
+        for job in self._jobs[n]:
+            refill(job.prepared.model, seen)
+        top, bottom = (job.rerun(rng) for job in self._jobs[n])
         if failed := failures((*top.checks, *bottom.checks)):
             raise DiagnosticError(failed)
         return {
             "log_bf": top.log_evidence - bottom.log_evidence,
             "error": math.hypot(top.error, bottom.error),
         }
-
-
-class _RepeatedJob(Job):
-    def run_on(self, data: Data, rng: np.random.Generator) -> Evidence:
-        prepared = self.prepared
-        refill(prepared.model, data)
-        if prepared.corrections or prepared.density is not prepared.sampled:
-            # What the audit changed can depend on the data, or have an error of its own.
-            return Job(prepared.model, None, self._options, rng).run()
-        density = prepared.density.with_terms(prepared.density.terms)  # it reads the data anew
-        self.prepared = replace(prepared, density=density, sampled=density)
-        self._rng, self._idata = rng, None
-        return self.run()

@@ -133,8 +133,7 @@ class _ModelTrack(Track):
 
     def _from(self, source: ModelDensity, sample: Population) -> Population:
         """A copy of a model can hold its variables in another order."""
-        columns = {b.name: np.arange(source.dim)[b.columns] for b in source.blocks}
-        order = np.concatenate([columns[block.name] for block in self._density.blocks])
+        order = np.concatenate([source.columns_of([block.name]) for block in self._density.blocks])
         return replace(sample, points=sample.points[:, order])
 
 
@@ -214,8 +213,8 @@ class _EvidenceTrack(_ModelTrack):
 
     @property
     def _focus(self) -> IntArray:
-        moving = [b.columns for b in self._density.blocks if b.name in self._moving]
-        return np.concatenate([np.arange(self._density.dim)[c] for c in moving or [slice(None)]])
+        moving = self._density.columns_of(self._moving)
+        return moving if len(moving) else np.arange(self._density.dim)
 
 
 def _gives(sample: Population, evidence: Evidence) -> bool:

@@ -26,6 +26,10 @@ LARGEST_RESCALING = 30.0
 type Labeller = Callable[[FloatArray], IntArray]
 
 
+def one_cell(points: FloatArray) -> IntArray:
+    return np.zeros(len(points), dtype=np.intp)
+
+
 @dataclass(frozen=True)
 class Peaks:
     """Where climbs ended. ``regular`` says that the density falls away on every side.
@@ -57,7 +61,9 @@ def cost_of_climb(target: Target, n_free: int) -> float:
     return 15 * (evaluations * target.cost + 3 * n_free**3 + 300 * n_free**2)
 
 
-def ascend(target: Target, starts: FloatArray, roots: FloatArray, label: Labeller) -> Peaks:
+def ascend(
+    target: Target, starts: FloatArray, roots: FloatArray, label: Labeller = one_cell
+) -> Peaks:
     climb = _Climb(target, starts, roots, label)
     active = np.flatnonzero(np.isfinite(climb.heights))
     with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import LimitError
-from pymc_bftest.estimators.ascent import Labeller, Peaks, ascend, cost_of_climb
+from pymc_bftest.estimators.ascent import Labeller, Peaks, ascend, cost_of_climb, one_cell
 from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.checks import Check
@@ -20,10 +20,6 @@ MOST_MODES = 60_000
 #: Modes in one cell are told apart by distance, at a cost that grows with their number.
 MOST_MODES_IN_CELL = 130
 MOST_BATCHES = 5
-
-
-def _one_cell(points: FloatArray) -> IntArray:
-    return np.zeros(len(points), dtype=np.intp)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,14 +41,14 @@ class Landscape:
     """
 
     fixed: IntArray = field(default_factory=lambda: np.empty(0, dtype=np.intp))
-    label: Labeller = _one_cell
+    label: Labeller = one_cell
     variants: Callable[[FloatArray], FloatArray] | None = None
     neighbours: Callable[[FloatArray], tuple[FloatArray, IntArray]] | None = None
     advice: str = "Remove the symmetry or periodicity that causes them, for instance by ordering."
 
     @property
     def has_cells(self) -> bool:
-        return self.label is not _one_cell
+        return self.label is not one_cell
 
 
 @dataclass(frozen=True)

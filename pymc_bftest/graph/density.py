@@ -1,7 +1,7 @@
 """A model's log density as a batched function of one flat, unconstrained vector."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,20 +10,18 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike, NDArray
-from pymc.pytensorf import rvs_in_graph
 from pytensor.gradient import NullTypeGradError, grad
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, applys_between, graph_inputs
+from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.scan.op import Scan
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.graph.batched import BatchedFunction, constant_values
+from pymc_bftest.graph.batched import BatchedFunction
+from pymc_bftest.graph.plain import as_tensors, like, plain_twin
+from pymc_bftest.graph.shapes import value_shapes
 
 
 @dataclass(frozen=True)
@@ -51,10 +49,10 @@ class ModelDensity:
     def __init__(self, model: pm.Model) -> None:
         self.model = model
         values = [model.rvs_to_values[rv] for rv in model.free_RVs]
-        self._plain = {v: _plain_twin(v) for v in values if not isinstance(v, TensorVariable)}
+        self._plain = {v: plain_twin(v) for v in values if not isinstance(v, TensorVariable)}
         self.blocks: list[Block] = []
         self.dim = 0
-        for rv, value, shape in zip(model.free_RVs, values, _value_shapes(model), strict=True):
+        for rv, value, shape in zip(model.free_RVs, values, value_shapes(model), strict=True):
             columns = slice(self.dim, self.dim + math.prod(shape))
             discrete = not value.type.dtype.startswith("float")
             value = self._plain.get(value, value)
@@ -138,6 +136,15 @@ class ModelDensity:
         """The variable of each column."""
         return [block.name for block in self.blocks for _ in range(block.size)]
 
+    @cached_property
+    def discrete(self) -> NDArray[np.bool_]:
+        """Whether each column is discrete."""
+        return np.array([block.discrete for block in self.blocks for _ in range(block.size)], bool)
+
+    def columns_of(self, names: Collection[str]) -> IntArray:
+        """The columns of these variables, in increasing order."""
+        return np.r_[np.arange(0), *(b.columns for b in self.blocks if b.name in names)]
+
     def names_of(self, columns: ArrayLike) -> list[str]:
         """The variables that own any of ``columns``."""
         chosen = np.isin(np.arange(self.dim), columns)
@@ -178,9 +185,9 @@ class ModelDensity:
             rv if transforms[rv] is None else transforms[rv].forward(rv, *rv.owner.inputs)
             for rv in rvs
         ]
-        inputs = [_plain_twin(rv) for rv in rvs]
-        given = {rv: _like(rv, twin) for rv, twin in zip(rvs, inputs, strict=True)}
-        return BatchedFunction(inputs, _as_tensors(graph_replace(outputs, given, strict=False)))
+        inputs = [plain_twin(rv) for rv in rvs]
+        given = {rv: like(rv, twin) for rv, twin in zip(rvs, inputs, strict=True)}
+        return BatchedFunction(inputs, as_tensors(graph_replace(outputs, given, strict=False)))
 
     def _derivatives(self, scalar: TensorVariable) -> list[TensorVariable]:
         continuous = [block.value for block in self.blocks if not block.discrete]
@@ -189,9 +196,9 @@ class ModelDensity:
 
     def _lowered(self, graphs: Sequence[Variable]) -> list[TensorVariable]:
         if self._plain:
-            given = {value: _like(value, twin) for value, twin in self._plain.items()}
+            given = {value: like(value, twin) for value, twin in self._plain.items()}
             graphs = graph_replace(list(graphs), given, strict=False)
-        return _as_tensors(graphs)
+        return as_tensors(graphs)
 
 
 class PointFunction:
@@ -211,48 +218,3 @@ class PointFunction:
         if self._density.blocks:
             return results
         return [np.repeat(result, len(points), axis=0) for result in results]
-
-
-def _plain_twin(variable: Variable) -> TensorVariable:
-    return pt.TensorType(variable.type.dtype, variable.type.shape)(variable.name)
-
-
-def _like(variable: Variable, twin: TensorVariable) -> Variable:
-    if isinstance(variable, TensorVariable):
-        return twin
-    from pytensor.xtensor import as_xtensor  # slow to import, and only pymc.dims models need it
-
-    return as_xtensor(twin, dims=variable.type.dims)
-
-
-def _as_tensors(graphs: Sequence[Variable]) -> list[TensorVariable]:
-    """Plain tensor graphs, with any ``pymc.dims`` operation rewritten."""
-    tensors = [pt.as_tensor(graph, allow_xtensor_conversion=True) for graph in graphs]
-    if not any(hasattr(node.outputs[0].type, "dims") for node in applys_between([], tensors)):
-        return tensors
-    inputs = [v for v in graph_inputs(tensors) if not isinstance(v, Constant)]
-    lowered = FunctionGraph(inputs, tensors, copy_inputs=False)
-    rewrite_graph(lowered, include=("lower_xtensor",))
-    return list(lowered.outputs)
-
-
-def _value_shapes(model: pm.Model) -> list[tuple[int, ...]]:
-    shapes = [_quick_shape(model, rv) for rv in model.free_RVs]
-    if None not in shapes:
-        return [shape or () for shape in shapes]
-    by_name = model.eval_rv_shapes()
-    return [tuple(map(int, by_name[model.rvs_to_values[rv].name])) for rv in model.free_RVs]
-
-
-def _quick_shape(model: pm.Model, rv: Variable) -> tuple[int, ...] | None:
-    """The shape in the common cases, which spares PyMC's compiling a function to find it."""
-    value = model.rvs_to_values[rv]
-    if None not in value.type.shape:
-        return tuple(value.type.shape)
-    op, transform = rv.owner.op, model.rvs_to_transforms[rv]
-    if not isinstance(op, RandomVariable) or op.ndim_supp or getattr(transform, "ndim_supp", 0):
-        return None
-    size = op.size_param(rv.owner)
-    if not isinstance(size, TensorVariable) or rvs_in_graph(size):
-        return None
-    return tuple(map(int, constant_values(_as_tensors([size]))[0]))

@@ -6,16 +6,15 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.logprob.transforms import ChainedTransform, Transform
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import inlined
+from pymc_bftest.graph.plain import has_dims, like, lowered
 from pymc_bftest.graph.views import empty_like
 
 _SAME_TRANSFORMS = {
@@ -24,10 +23,6 @@ _SAME_TRANSFORMS = {
     "circular": transforms.circular,
     "simplex": transforms.simplex,
 }
-
-
-def has_dims(variable: Variable) -> bool:
-    return hasattr(variable.type, "dims")
 
 
 class Lowering:
@@ -55,12 +50,10 @@ class Lowering:
             self._add(parent)
         # Rewriting clones what it sees, so the new variables go in afterwards.
         holes = {p: pt.tensor(dtype=p.type.dtype, shape=p.type.shape) for p in parents}
-        opened = {p: _like(p, hole) for p, hole in holes.items()}
-        lowered = _as_tensor(opened[graph] if graph in opened else graph_replace(graph, opened))
+        opened = {p: like(p, hole) for p, hole in holes.items()}
+        plain = _as_tensor(opened[graph] if graph in opened else graph_replace(graph, opened))
         filled = {hole: self._done[p] for p, hole in holes.items()}
-        return (
-            filled[lowered] if lowered in filled else graph_replace(lowered, filled, strict=False)
-        )
+        return filled[plain] if plain in filled else graph_replace(plain, filled, strict=False)
 
     def _variables_behind(self, graphs: list[Variable]) -> list[Variable]:
         variables = self._source.rvs_to_values
@@ -124,18 +117,9 @@ def _unwrapped(rv: Variable, name: str) -> Variable:
 
 
 def _as_tensor(graph: Variable) -> Variable:
-    tensor = pt.as_tensor(graph, allow_xtensor_conversion=True)
-    inputs = [v for v in graph_inputs([tensor]) if not isinstance(v, Constant)]
-    lowered = FunctionGraph(inputs, [tensor], copy_inputs=False)
-    [plain] = rewrite_graph(lowered, include=("lower_xtensor",)).outputs
+    [plain] = lowered([graph])
     casts = (v for v in ancestors([plain]) if v.owner and is_a(v.owner.op, "XRNGToRNG"))
     return graph_replace(plain, {cast: pytensor.shared(np.random.default_rng()) for cast in casts})
-
-
-def _like(variable: Variable, plain: Variable) -> Variable:
-    from pytensor.xtensor import as_xtensor  # slow to import, and only these models need it
-
-    return as_xtensor(plain, dims=variable.type.dims) if has_dims(variable) else plain
 
 
 def _inverse(order: tuple[int, ...]) -> list[int]:

@@ -15,9 +15,10 @@ from pymc_bftest.graph.audit.model_audit import Audit
 from pymc_bftest.graph.audit.provenance import check_provenance
 from pymc_bftest.graph.audit.statements import likelihood_of, notes_on, priors_of
 from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.dims import Lowering, has_dims
+from pymc_bftest.graph.dims import Lowering
 from pymc_bftest.graph.draws import Draws, as_tree, read_draws
 from pymc_bftest.graph.observations import read_observations
+from pymc_bftest.graph.plain import has_dims
 from pymc_bftest.graph.views import with_transforms
 from pymc_bftest.results import Correction, Observations
 

@@ -31,7 +31,7 @@ class ReplicatedLikelihood:
         names = [*(rv.name for rv in model.observed_RVs), *latent]
         reached = set(ancestors([density.terms[name] for name in names]))
         self.blocks = [b for b in density.blocks if b.value in reached and b.name not in latent]
-        self.columns = np.flatnonzero(np.isin(density.owners, [b.name for b in self.blocks]))
+        self.columns = density.columns_of([block.name for block in self.blocks])
         self._evaluate = self._marginal(datasets, latent) if latent else self._direct(datasets)
 
     def __call__(self, points: FloatArray) -> FloatArray:

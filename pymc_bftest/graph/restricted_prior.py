@@ -42,7 +42,7 @@ class RestrictedPrior:
                 "it a proper prior on the scale of the effects you expect."
             )
         self.blocks = [block for block in density.blocks if block.rv in variables]
-        self.columns = np.concatenate([np.arange(density.dim)[b.columns] for b in self.blocks])
+        self.columns = density.columns_of([block.name for block in self.blocks])
         factors = [r.log_weight for r in linked if r.rv is None]
         terms = {block.name: density.terms[block.name] for block in self.blocks}
         terms |= {f"factor {i}": term for i, term in enumerate(density.in_values(factors))}

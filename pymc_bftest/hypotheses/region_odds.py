@@ -80,8 +80,7 @@ class Regions:
             raise InputError(f"'{self._conditions[0].text}' involves no free variable.")
         self.tested, self._seen_in_prior = tested, [self._points[:0], self._points[:0]]
         self._prior = RestrictedPrior(audit, density, tested, rng)
-        blocks = [block for block in density.blocks if block.name in tested]
-        self._focus = np.concatenate([np.arange(density.dim)[block.columns] for block in blocks])
+        self._focus = density.columns_of(tested)
         self._width = sum(quantities.evaluate(name, probes)[0].size for name in used)
 
     @property

@@ -11,6 +11,7 @@ from scipy import integrate, special, stats
 import pymc_bftest as bft
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.groups import sum_discrete
+from pymc_bftest.graph.prepare import as_pymc_model
 
 pytestmark = [pytest.mark.internals, pytest.mark.filterwarnings("ignore:.*(imputed|in cast)")]
 
@@ -21,7 +22,7 @@ YEAR = np.arange(len(COUNTS))
 
 def reduced(model, posterior=False):
     """The draws hold a single value of each discrete variable, so they reveal no support."""
-    density = ModelDensity(model)
+    density = ModelDensity(as_pymc_model(model))
     return density, sum_discrete(density, np.zeros((1, density.dim)), posterior=posterior)
 
 

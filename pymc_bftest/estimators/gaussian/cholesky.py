@@ -19,7 +19,7 @@ class Cholesky:
         self.plan = plan
         self._equations = NormalEquations(rows, plan)
         self._updates = [_Update(level, plan) for level in plan.levels]
-        self.width = max(part.width for part in [self._equations, *self._updates])
+        self.width = max([self._equations.width, *(update.width for update in self._updates)])
         self.cost = self._equations.cost + sum(update.cost for update in self._updates)
         if plan.tail_size > 1:
             self.cost += 2 * CALL_COST + plan.tail_size**2 * (4 + plan.tail_size / 4 / BLAS_SPEED)

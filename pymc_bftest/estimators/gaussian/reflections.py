@@ -79,7 +79,7 @@ class Reflections:
         produced = []
         for kind in np.unique(kinds):
             members, chosen = np.flatnonzero(kinds == kind), kinds[owner] == kind
-            shape = (max(heights[members].max(), 1), widths[members].max(), len(members))
+            shape = (int(heights[members].max(initial=1)), widths[members].max(), len(members))
             where = (row[chosen], column[chosen], np.searchsorted(members, owner[chosen]))
             results = self._add_fronts(shape, where, source[chosen])
             produced.append(self._distribute(level, members, heights[members], results))

@@ -8,6 +8,7 @@ is evaluated once for each combination of colours' indices, however many variabl
 import heapq
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -51,7 +52,8 @@ class Elimination:
             table[np.arange(len(table))[:, None] >= sizes[variables]] = -np.inf
             message = np.expand_dims(_log_sum_exp(table), axis)
             final = parents < 0
-            total += message[final][(slice(None), slice(None), *[0] * (tables.ndim - 2))].sum(0)
+            first: Any = (slice(None), slice(None), *[0] * (tables.ndim - 2))
+            total += message[final][first].sum(0)
             if len(np.unique(parents)) == len(parents):
                 tables[parents[~final]] += message[~final]
             else:

@@ -58,7 +58,7 @@ class GaussianBlock:
         """
         density = recording.density
         self.names, self._recording = list(names), recording
-        self.columns = np.r_[np.arange(0), *(b.columns for b in density.blocks if b.name in names)]
+        self.columns = density.columns_of(names)
         self.given = np.setdiff1d(np.arange(density.dim), self.columns)
         self._others = [b.name not in names for b in density.blocks]
         roots = list(zip(recording.inputs, self._others, strict=True))

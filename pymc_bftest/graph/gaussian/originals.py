@@ -31,12 +31,11 @@ class OriginalTerms:
     def probes(self, zeros: IntArray) -> FloatArray:
         """A few distinct points at which the sum is finite, with some columns held at zero."""
         density, rng = self._recording.density, np.random.default_rng(0)
-        discrete = np.repeat([b.discrete for b in density.blocks], [b.size for b in density.blocks])
         wanted = PROBES if len(zeros) < density.dim else 1
         found: list[FloatArray] = []
         for mean, spread in SEARCH:
             points = rng.normal(mean, spread, size=(wanted, density.dim))
-            points = np.where(discrete, rng.random(points.shape) < 0.7, points)
+            points = np.where(density.discrete, rng.random(points.shape) < 0.7, points)
             points[:, zeros] = 0
             found.extend(points[np.isfinite(self(points))])
             if len(found) >= wanted:

@@ -148,10 +148,7 @@ class _GroupedModel:
 
     def __init__(self, factors: Factors, grouping: _Grouping, counted: np.ndarray) -> None:
         self.density, self.columns = factors.density, grouping.columns
-        continuous = [
-            not block.discrete for block in self.density.blocks for _ in range(block.size)
-        ]
-        self.kept = np.setdiff1d(np.flatnonzero(continuous), self.columns)
+        self.kept = np.setdiff1d(np.flatnonzero(~self.density.discrete), self.columns)
         sizes, group = grouping.sizes, grouping.group
         self.shape = (len(sizes), int(sizes.max()))
         self.padding = np.arange(self.shape[1]) >= sizes[:, None]

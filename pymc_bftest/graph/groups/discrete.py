@@ -48,7 +48,7 @@ def sum_discrete(density: ModelDensity, points: FloatArray, *, posterior: bool =
         If the variables are so entwined that the sum is too long.
     """
     discrete = [block for block in density.blocks if block.discrete]
-    names = density.names_of(np.r_[*(block.columns for block in discrete)])
+    names = density.names_of(np.flatnonzero(density.discrete))
     points = points[np.argsort(~np.isfinite(points).all(axis=1), kind="stable")]
     marginal = _Marginal(density, discrete, points[0])
     trials = points[:: max(1, len(points) // 8)][:8, marginal.kept]
@@ -67,7 +67,7 @@ class _Marginal:
 
     def __init__(self, density: ModelDensity, discrete: list[Block], point: FloatArray) -> None:
         self.density, self.example = density, point
-        self.kept = np.flatnonzero([not b.discrete for b in density.blocks for _ in range(b.size)])
+        self.kept = np.flatnonzero(~density.discrete)
         supports = supports_of(density)
         factors = Factors(density, discrete, point)
         scopes = {block.name: _scopes(factors, block) for block in discrete}

@@ -64,17 +64,11 @@ def supports_of(density: ModelDensity) -> dict[str, Support]:
 
 def _bounds(rv: Variable, name: str) -> tuple[Any, Any]:
     op, inputs = rv.owner.op, rv.owner.inputs
-    names = [cls.__name__ for cls in type(op.core_op if _is_labelled(op) else op).__mro__]
+    names = [cls.__name__ for cls in type(op).__mro__]
     if fixed := next((_FIXED_BOUNDS[kind] for kind in names if kind in _FIXED_BOUNDS), None):
         return fixed
     if known := next((_BOUNDS[kind] for kind in names if kind in _BOUNDS), None):
-        if not _is_labelled(op):
-            return known(*op.dist_params(rv.owner))
-        # Labelled parameters come in any order of axes, so take the widest range of all elements.
-        cores = op.core_dims[0]
-        pairs = zip(inputs[-len(cores) :], cores, strict=True)
-        lower, upper = known(*(value.transpose(..., *core).values for value, core in pairs))
-        return pt.min(lower), pt.max(upper)
+        return known(*op.dist_params(rv.owner))
     if {"DimShuffle", "SpecifyShape", "Alloc"}.intersection(names):
         return _bounds(inputs[0], name)
     if "TruncatedRV" in names:
@@ -94,11 +88,6 @@ def _bounds(rv: Variable, name: str) -> tuple[Any, Any]:
         f"distribution ({names[0]}), so it cannot be summed out. Write it with one of PyMC's "
         "discrete distributions, or sum it out in the model, for example with pm.Mixture."
     )
-
-
-def _is_labelled(op: Any) -> bool:
-    """Whether this is a ``pymc.dims`` distribution."""
-    return type(op).__name__ == "XRV"
 
 
 def _extreme(
