@@ -64,6 +64,12 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def probability(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must be one number above 0 and below 1, not {value!r}.")
+    return float(value)
+
+
 def whole_number(name: str, value: Any, *, least: int = 1) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be an integer of at least {least}, not {value!r}.")

@@ -7,12 +7,11 @@ Each is a prior π(s) on a model's size, shared equally by the C(p, s) models of
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
 
 import numpy as np
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray, as_floats, positive_number, whole_number
+from pymc_bftest.arguments import FloatArray, as_floats, positive_number, probability, whole_number
 from pymc_bftest.errors import InputError
 
 __all__ = ["Bernoulli", "BetaBinomial", "BySize", "Complexity", "ModelPrior", "Uniform"]
@@ -131,8 +130,8 @@ class Bernoulli(ModelPrior):
             positive_number("expected_size", self.expected_size)
             if self.prob is not None:
                 raise InputError("Give Bernoulli either prob or expected_size, not both.")
-        if self.prob is not None and not (isinstance(self.prob, Real) and 0 < self.prob < 1):
-            raise InputError(f"prob must be one number above 0 and below 1, not {self.prob!r}.")
+        if self.prob is not None:
+            probability("prob", self.prob)
 
     def _prob(self, p: int) -> float:
         if self.expected_size is not None:

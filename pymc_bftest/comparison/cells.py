@@ -14,6 +14,7 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.batched import constant_values
 from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.results.numbers import quoted
 
 
 class Cells:
@@ -54,8 +55,13 @@ class Cells:
         return self._density.parents_of([*centres, *own])
 
     @property
+    def continuous(self) -> list[Any]:
+        """The slabs and the nonlocal variables."""
+        return list(dict.fromkeys([a.slab for a in self._atoms] + [v.rv for v in self._zeros]))
+
+    @property
     def advice(self) -> str:
-        names = ", ".join(f"'{name}'" for name in self.names)
+        names = quoted(self.names)
         return (
             f"Each inclusion pattern and each sign of {names} has its own. Test fewer of them at a "
             "time, or use bft.inclusion or bft.select, which need no evidence."

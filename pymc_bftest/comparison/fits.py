@@ -12,6 +12,7 @@ from pymc_bftest.comparison.marginal_likelihood import Job, Options
 from pymc_bftest.errors import BFTestError, DataMismatchError, ImproperPriorError, InputError
 from pymc_bftest.graph.prepare import as_pymc_model, is_model
 from pymc_bftest.results import Check, Evidence, Observations
+from pymc_bftest.results.numbers import quoted
 
 
 def options_from(keywords: Mapping[str, Any]) -> Options:
@@ -162,7 +163,7 @@ def same_improper_priors(described: Mapping[str, Any]) -> list[str]:
                 f"has {reference or 'none'} and '{name}' has {other or 'none'}. Give the variables "
                 "that differ proper priors."
             )
-    names = ", ".join(f"'{variable}'" for variable in reference)
+    names = quoted(reference)
     return (
         [f"The improper prior on {names} is shared, so its constant cancels."] if reference else []
     )

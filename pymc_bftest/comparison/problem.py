@@ -18,6 +18,7 @@ from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import Draws
 from pymc_bftest.graph.reduction import Reduction
 from pymc_bftest.graph.relabelling import Relabellings
+from pymc_bftest.results.numbers import quoted
 
 
 class Problem:
@@ -131,7 +132,3 @@ class Problem:
     @cached_property
     def _relabellings(self) -> Relabellings:
         return Relabellings(self._coordinates, self.target)
-
-
-def quoted(names: list[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names)

@@ -11,7 +11,7 @@ import numpy as np
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.comparison import patterns
 from pymc_bftest.comparison.cells import Cells
-from pymc_bftest.comparison.problem import Problem, quoted
+from pymc_bftest.comparison.problem import Problem
 from pymc_bftest.errors import DiagnosticError, LimitError, UnsupportedModelError
 from pymc_bftest.estimators import quadrature
 from pymc_bftest.estimators.estimate import ROUGH_ERROR, Estimate, Goal
@@ -22,9 +22,12 @@ from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import Draws
 from pymc_bftest.graph.gaussian import collapse_gaussian
 from pymc_bftest.graph.groups import integrate_groups, sum_discrete
+from pymc_bftest.graph.prepare import moved_draws
 from pymc_bftest.graph.prior_draws import prior_points
 from pymc_bftest.graph.reduction import Reduction
+from pymc_bftest.graph.uncentring import uncentred, with_learned_scale
 from pymc_bftest.results.checks import failures
+from pymc_bftest.results.numbers import quoted
 
 #: Without draws, "auto" tries importance sampling up to this many parameters before it samples.
 MOST_WITHOUT_DRAWS = 40
@@ -111,6 +114,8 @@ class Routes:
         return estimate
 
     def bridge(self) -> Estimate:
+        if other := self._uncentred(None):
+            return other.bridge()
         problem = self._problem(self._discrete_sum())
         if not problem.n_free:
             return self._exact(problem)
@@ -118,6 +123,8 @@ class Routes:
 
     def auto(self) -> Estimate:
         problem = self._problem(self._best_reduction() if self._density.dim else None)
+        if other := self._uncentred(problem):
+            return other.auto()
         if not problem.n_free and patterns.enumerable(problem, self._goal):
             return self._exact(problem)
         if estimate := self._with_moments(problem):
@@ -131,6 +138,21 @@ class Routes:
             return self._first_good(self._bridges(self._problem(None), problem, resample=True))
         attempts = [partial(self._without_draws, problem)] if direct else []
         return self._first_good([*attempts, *self._bridges(problem, resample=True)])
+
+    def _uncentred(self, problem: Problem | None) -> "Routes | None":
+        """Routes on the same model, if a slab or nonlocal variable that is left has a funnel."""
+        left = [rv for rv in self._cells.continuous if problem is None or rv.name in problem.names]
+        if not (funnels := with_learned_scale(self._density, left)):
+            return None
+        density = uncentred(self._density, funnels)
+
+        def moved(draws: Draws) -> Draws:
+            return moved_draws(draws, self._density, density)
+
+        draws = self._draws and moved(self._draws)
+        other = Routes(density, draws, lambda careful: moved(self._sample(careful)), self._rng, self._goal)
+        other.notes = self.notes
+        return other
 
     def _is_dear(self, problem: Problem) -> bool:
         """Whether the reduction costs so much, for what it leaves, that it comes second."""

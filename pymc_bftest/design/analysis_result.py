@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray, IntArray, one_of, positive_number
+from pymc_bftest.arguments import FloatArray, IntArray, one_of, probability
 from pymc_bftest.design import wording
 from pymc_bftest.design.rates import Rate
 from pymc_bftest.design.settings import log_bounds
@@ -131,9 +131,9 @@ class DesignAnalysis(Result):
         one_of("outcome", outcome, SIDES + ("recovery",) * ("p_recovery" in self.measures))
         shares = self._table[f"p_{outcome}"].to_numpy()
         if confidence is not None:
-            hits, level = np.round(shares * self.n_sims), 1 - _probability("confidence", confidence)
+            hits, level = np.round(shares * self.n_sims), 1 - probability("confidence", confidence)
             shares = np.nan_to_num(special.betaincinv(hits, self.n_sims - hits + 1, level))
-        short = np.flatnonzero(shares < _probability("target", target))
+        short = np.flatnonzero(shares < probability("target", target))
         if not len(short):
             return int(self.n[0])
         if short[-1] == len(self.n) - 1:
@@ -219,12 +219,6 @@ class DesignAnalysis(Result):
             *wording.hypotheses(*sides),
             *wording.computation(self.numerical_error, self.random_seed),
         ]
-
-
-def _probability(name: str, value: Any) -> float:
-    if positive_number(name, value) >= 1:
-        raise InputError(f"{name} must be a probability below 1, not {value!r}.")
-    return float(value)
 
 
 def _share(held: Any) -> tuple[FloatArray, FloatArray]:

@@ -1,6 +1,5 @@
 """Reads inclusion probabilities from posterior draws."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, one_of
 from pymc_bftest.distributions.inclusion_priors import describe_priors, prior_inclusion
 from pymc_bftest.distributions.inclusion_result import Inclusion
+from pymc_bftest.distributions.labels import element_labels, group_labels
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
 from pymc_bftest.errors import DrawsError, InputError
 from pymc_bftest.estimators.chains import (
@@ -165,20 +165,6 @@ def _stored(
     block = Block(name, variable.slab, variable.slab, shape, slice(0), discrete=False)
     values = stored_values(model, block, posterior[name])
     return values.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
-
-
-def element_labels(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[str]:
-    dims = model.named_vars_to_dims.get(name) or (None,) * len(shape)
-    axes = [model.coords.get(dim) or range(n) for dim, n in zip(dims, shape, strict=True)]
-    cells = (", ".join(map(str, cell)) for cell in itertools.product(*axes))
-    return [f"{name}[{cell}]" for cell in cells] if shape else [name]
-
-
-def group_labels(model: pm.Model, variable: SpikeAndSlabVariable) -> list[str]:
-    dim = f"{variable.name}_group"
-    if model.named_vars_to_dims.get(variable.indicator.name) == (dim,):
-        return [f"{variable.name}[{label}]" for label in model.coords[dim]]
-    return element_labels(model, variable.name, variable.groups.shape)
 
 
 def _probabilities(

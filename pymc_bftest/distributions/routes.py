@@ -12,6 +12,7 @@ import pymc as pm
 from pymc.step_methods.compound import BlockedStep
 
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.results.numbers import quoted
 
 #: By the start of a module's name.
 REFUSED = {
@@ -46,7 +47,7 @@ def check_route() -> None:
             # Its particles start on both sides of a zero, but its kernels only round indicators.
             route, taken = "sample_smc", [rv for rv in claimed if reading.is_indicator(rv)]
         if route and taken:
-            names = ", ".join(f"'{rv.name}'" for rv in taken)
+            names = quoted(rv.name for rv in taken)
             raise UnsupportedModelError(
                 f"{route} cannot be trusted with {names}: it seldom moves between an atom and "
                 "its slab, or between the two sides of a nonlocal prior, so its answer could be "

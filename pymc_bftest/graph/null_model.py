@@ -20,6 +20,7 @@ from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.editing import ModelEditor, elements, rebuilt
 from pymc_bftest.graph.prior_draws import PriorSampler
 from pymc_bftest.graph.slab import LOCATION_AND_SCALE
+from pymc_bftest.results.numbers import quoted
 
 GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal")
 WAY_OUT = "Write the null model yourself and use bft.bayes_factor."
@@ -204,7 +205,7 @@ def _condition_gaussian(editor: ModelEditor, model: pm.Model, equations: Equatio
 
 def _gain(model: pm.Model, equations: Equations) -> FloatArray:
     """The regression of x on the contrasts, which a scale common to all of x does not change."""
-    names = ", ".join(f"'{name}'" for name in equations.shapes)
+    names = quoted(equations.shapes)
     laws = [read_law(model[name]) for name in equations.shapes]
     above = random_ancestors([p.value for law in laws for p in law.parameters], ())
     spreads = [law.values["cov" if law.kind == "MvNormal" else "sigma"] for law in laws]

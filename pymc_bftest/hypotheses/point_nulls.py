@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_bftest.arguments import RandomSeed, as_generator
+from pymc_bftest.arguments import RandomSeed, as_generator, recorded_seed
 from pymc_bftest.comparison import bayes_factor
 from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.errors import ImproperPriorError, InputError, UnsupportedModelError
@@ -20,6 +20,7 @@ from pymc_bftest.graph.quantities import Quantities, Values
 from pymc_bftest.hypotheses.constraints import PointNull, read_null
 from pymc_bftest.hypotheses.expressions import N_PROBES
 from pymc_bftest.results import BayesFactor
+from pymc_bftest.results.numbers import quoted
 
 ORDINARY_POINTS = 32
 
@@ -98,7 +99,7 @@ def point_null(
         alternative=replace(result.alternative, statement=_negated(parsed.statement)),
         null=replace(result.null, statement=parsed.statement),
         notes=(_in_words(model, reduced), *result.notes),
-        settings={"random_seed": random_seed if isinstance(random_seed, int) else None},
+        settings={"random_seed": recorded_seed(random_seed)},
         source=parsed.equations,
     )
 
@@ -140,7 +141,7 @@ def _require_in_support(
     ]
     if not (np.all(kept, axis=0) & np.isfinite(tested.log_density(points))).any():
         raise InputError(
-            f"'{statement}' lies outside the values that the prior of {_listed(names)} allows. "
+            f"'{statement}' lies outside the values that the prior of {quoted(names)} allows. "
             f"Check the null, or widen the prior. If you mean it: {WAY_OUT}"
         )
 
@@ -160,7 +161,7 @@ def _require_possible(
         names -= impossible(full)
     if names:
         raise UnsupportedModelError(
-            f"Under '{statement}', {_listed(sorted(names))} has zero density or an invalid "
+            f"Under '{statement}', {quoted(sorted(names))} has zero density or an invalid "
             "parameter, such as a scale of zero, so this is not a model of the data. For a "
             f"variance, write the effects as scale * z. Otherwise: {WAY_OUT}"
         )
@@ -174,25 +175,19 @@ def _negated(statement: str) -> str:
 def _in_words(model: pm.Model, reduced: NullModel) -> str:
     parts = []
     if reduced.fixed:
-        parts.append(f"fixes the stated values of {_listed(reduced.fixed)}")
+        parts.append(f"fixes the stated values of {quoted(reduced.fixed)}")
     if reduced.conditioned:
-        parts.append(f"conditions the prior of {_listed(reduced.conditioned)} on the null")
+        parts.append(f"conditions the prior of {quoted(reduced.conditioned)} on the null")
     words = f"The null model {' and '.join(parts)}, and keeps every other prior as written."
     tested, quantities = {*reduced.fixed, *reduced.conditioned}, Quantities(model)
     others = [rv.name for rv in reduced.model.free_RVs if rv.name in quantities.names]
     if below := [name for name in others if tested & set(quantities.ancestors([name])) - {name}]:
-        words += (
-            f" The prior of {_listed(below)} takes the null's values in place of the free ones."
-        )
+        words += f" The prior of {quoted(below)} takes the null's values in place of the free ones."
     if above := [name for name in quantities.ancestors(tested) if name not in tested]:
         words += (
-            f" The prior of {_listed(above)} is not conditioned on the null, as it would be in a "
+            f" The prior of {quoted(above)} is not conditioned on the null, as it would be in a "
             "Savage-Dickey ratio."
         )
     if reduced.collapsed:
-        words += f" With a scale of zero, {_listed(reduced.collapsed)} equals its prior's centre."
+        words += f" With a scale of zero, {quoted(reduced.collapsed)} equals its prior's centre."
     return words
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number
+from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number, recorded_seed
 from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.comparison.sampling import sample_posterior
 from pymc_bftest.errors import DiagnosticError
@@ -128,7 +128,7 @@ def region_test(
             "log_posterior_odds_of_regions": posterior.log_odds,
             "log_prior_odds_of_regions": prior.log_odds,
         },
-        settings={"random_seed": random_seed if isinstance(random_seed, int) else None},
+        settings={"random_seed": recorded_seed(random_seed)},
         checks=checks,
         notes=tuple(notes),
         source=RegionSource(regions, posterior),
@@ -137,8 +137,7 @@ def region_test(
 
 def chains_of(density: ModelDensity, idata: Any, rng: np.random.Generator) -> Chains:
     draws = audited_draws(density, idata, rng)
-    names = [block.name for block in density.blocks for _ in range(block.size)]
-    chains = Chains(draws.points, names, draws.divergences)
+    chains = Chains(draws.points, density.owners, draws.divergences)
     chains.require_length()
     return chains
 

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.line_integral import LineIntegral
+from pymc_bftest.estimators.standard_laws import log_moment_constant
 from pymc_bftest.hypotheses.default_test import DefaultTest, Function, Likelihood
 from pymc_bftest.hypotheses.inputs import common_shape, counts, labels, numbers, positive
 from pymc_bftest.hypotheses.ranges import Interval, read_ranges
-from pymc_bftest.hypotheses.slabs import ScaledSlab, log_moment_constant, moment, read_slab
+from pymc_bftest.hypotheses.slabs import ScaledSlab, moment, read_slab
 from pymc_bftest.results import BayesFactor
 
 

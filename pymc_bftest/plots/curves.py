@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.distributions.inclusion_draws import element_labels
+from pymc_bftest.distributions.labels import element_labels
 from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.estimators.line_integral import log_integral
 from pymc_bftest.graph.audit.declarations import Declarations

@@ -11,7 +11,7 @@ from pymc_bftest.results.base import Result
 from pymc_bftest.results.evidence import Evidence
 from pymc_bftest.results.numbers import counted, from_log, with_error
 from pymc_bftest.results.rendering import Block, Heading
-from pymc_bftest.results.storage import NOT_SAVED, Record
+from pymc_bftest.results.storage import NOT_PICKLED, Record
 
 PRINTED_ROWS = 10
 
@@ -83,11 +83,7 @@ class BayesFactor(Result):
     evidences: tuple[Evidence, ...] = ()
     sensitivity: Result | None = None
     #: What `sensitivity` needs to compute this again. A restored result has none.
-    source: Any = field(default=None, metadata=NOT_SAVED)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The source can hold a PyMC model, which the standard library cannot pickle.
-        return self.__dict__ | {"source": None}
+    source: Any = field(default=None, metadata=NOT_PICKLED)
 
     @property
     def bf(self) -> Any:

@@ -10,7 +10,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.results.base import Result
 from pymc_bftest.results.numbers import counted, to_error, with_error
 from pymc_bftest.results.rendering import Block, Heading
-from pymc_bftest.results.storage import NOT_SAVED, Record
+from pymc_bftest.results.storage import NOT_PICKLED, NOT_SAVED, Record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,12 +112,8 @@ class Evidence(Result):
     settings: dict[str, Any] = field(default_factory=dict)
     log_ratios: dict[str, FloatArray] = field(default_factory=dict)
     #: The model and its draws, for model averaging. A restored result has neither.
-    model: Any = field(default=None, metadata=NOT_SAVED)
+    model: Any = field(default=None, metadata=NOT_PICKLED)
     idata: Any = field(default=None, metadata=NOT_SAVED)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A PyMC model cannot be pickled by the standard library.
-        return self.__dict__ | {"model": None}
 
     @property
     def bound(self) -> float:

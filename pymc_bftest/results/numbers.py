@@ -1,6 +1,7 @@
-"""Prints numbers to the digits that their errors support."""
+"""Numbers to the digits that their errors support, and counts and names for a sentence."""
 
 import math
+from collections.abc import Iterable
 
 
 def to_error(value: float, error: float) -> str:
@@ -25,3 +26,7 @@ def from_log(log_value: float, digits: int = 4) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)

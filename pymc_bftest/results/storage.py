@@ -17,8 +17,10 @@ from pymc_bftest.errors import InputError
 
 FORMAT_VERSION = 1
 
-#: Field metadata for live objects, such as models, which no file can hold. Give them a default.
+#: Field metadata for live objects, such as draws, which the saved form omits. Give them a default.
 NOT_SAVED = {"saved": False}
+#: For those that may hold a PyMC model, which the standard library cannot pickle either.
+NOT_PICKLED = NOT_SAVED | {"pickled": False}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -33,6 +35,10 @@ class Record:
 
     def __init_subclass__(cls) -> None:
         Record._types[cls.__name__] = cls
+
+    def __getstate__(self) -> dict[str, Any]:
+        fields = dataclasses.fields(self)
+        return self.__dict__ | {f.name: None for f in fields if not f.metadata.get("pickled", True)}
 
 
 def store(record: Record, group: str) -> xr.DataTree:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray, IntArray, positive_number
+from pymc_bftest.arguments import FloatArray, IntArray, positive_number, probability
 from pymc_bftest.errors import InputError
 
 
@@ -19,8 +19,7 @@ def choose(
         losses = {"false_inclusion": false_inclusion, "false_exclusion": false_exclusion}
         taking, leaving = (1 if v is None else positive_number(k, v) for k, v in losses.items())
         return np.flatnonzero(log_odds > np.log(taking / leaving))
-    if positive_number("fdr", fdr) >= 1:
-        raise InputError(f"fdr must be below 1, not {fdr!r}.")
+    fdr = probability("fdr", fdr)
     order = np.argsort(-log_odds, kind="stable")
     rates = np.cumsum(special.expit(-log_odds[order])) / np.arange(1, len(order) + 1)
     return np.sort(order[rates <= fdr])

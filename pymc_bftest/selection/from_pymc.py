@@ -8,8 +8,8 @@ import pandas as pd
 import pymc as pm
 
 from pymc_bftest.arguments import FloatArray, as_floats
-from pymc_bftest.distributions.inclusion_draws import element_labels, group_labels
 from pymc_bftest.distributions.inclusion_priors import describe_priors
+from pymc_bftest.distributions.labels import element_labels, group_labels
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
 from pymc_bftest.errors import InputError, UnsupportedModelError
 from pymc_bftest.graph.audit.laws import Law, constant, random_parents, read_law

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse, special
 
-from pymc_bftest.arguments import FloatArray, IntArray, as_floats
+from pymc_bftest.arguments import FloatArray, IntArray, as_floats, probability
 from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.estimators.resampling import systematic
 from pymc_bftest.selection.design import Design, vector
@@ -145,8 +145,7 @@ def _for_rows(
 
 
 def _tails(prob: float) -> list[float]:
-    if not isinstance(prob, float | np.floating) or not 0 < prob < 1:
-        raise InputError(f"prob must be above 0 and below 1, not {prob!r}.")
+    prob = probability("prob", prob)
     return [(1 - prob) / 2, (1 + prob) / 2]
 
 

@@ -11,7 +11,7 @@ from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.estimators.compiling import workers
 from pymc_bftest.model_priors import ModelPrior, log_choose
 from pymc_bftest.results import OnFailure, Record
-from pymc_bftest.results.storage import NOT_SAVED
+from pymc_bftest.results.storage import NOT_PICKLED
 from pymc_bftest.selection.budget import Budget
 from pymc_bftest.selection.conjugate import Conjugate
 from pymc_bftest.selection.conjugate_moment import ConjugateMoment
@@ -80,7 +80,7 @@ class Problem(Record):
     subset_prior: SubsetPrior
     settings: Settings
     notes: tuple[str, ...]
-    source: object = field(default=None, metadata=NOT_SAVED)
+    source: object = field(default=None, metadata=NOT_PICKLED)
 
     @cached_property
     def largest_size(self) -> int:

@@ -109,8 +109,8 @@ def _observe(design: Design, predictor: Any, noise: Any) -> None:
 def _with_indicators_set(problem: Problem, terms: IntArray) -> pm.Model:
     if problem.source is None:
         raise InputError(
-            "A saved or rescaled selection does not hold its PyMC model. Call bft.select(model) "
-            "again, and to_model on that result."
+            "A saved, pickled or rescaled selection does not hold its PyMC model. Call "
+            "bft.select(model) again, and to_model on that result."
         )
     editor, first = ModelEditor(problem.source), 0
     for variable in spike_and_slab_variables(problem.source):

@@ -1,6 +1,7 @@
 """select(model) keeps the model's own priors, or refuses."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pymc as pm
@@ -77,6 +78,14 @@ def test_gaussian(case, method):
     found = bft.select(regression(noise, prob), method=method, random_seed=1)
     assert list(found.inclusion.index) == ["b[a]", "b[b]", "b[c]", "b[d]"]
     assert_within_error(found, truth(log_sigma_prior, log_prior))
+
+
+def test_the_result_can_be_pickled():
+    found = bft.select(regression(lambda: {"sigma": 1.0}), random_seed=1)
+    restored = pickle.loads(pickle.dumps(found))
+    assert restored.report() == found.report()
+    with pytest.raises(bft.InputError, match="does not hold its PyMC model"):
+        restored.to_model()
 
 
 def test_groups_saving_and_carrying_on(tmp_path):
