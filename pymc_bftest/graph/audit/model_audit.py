@@ -1,5 +1,6 @@
 """The audit of one model: every variable is passed, corrected or refused."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import log2, prod
@@ -16,6 +17,7 @@ from pymc_bftest.graph.audit.constants import missing_constants
 from pymc_bftest.graph.audit.declarations import Declarations
 from pymc_bftest.graph.audit.images import covers, read_image
 from pymc_bftest.graph.audit.laws import Law, random_ancestors, random_parents, read_law
+from pymc_bftest.graph.audit.outcomes import check_outcomes
 from pymc_bftest.graph.audit.ranges import Ranges
 from pymc_bftest.graph.audit.restrictions import (
     Renormaliser,
@@ -23,7 +25,13 @@ from pymc_bftest.graph.audit.restrictions import (
     log_indicator,
     transform_restriction,
 )
-from pymc_bftest.graph.audit.validity import Condition, has_missing_values, open_conditions
+from pymc_bftest.graph.audit.validity import (
+    Condition,
+    custom_conditions,
+    has_missing_values,
+    open_conditions,
+    stated_conditions,
+)
 from pymc_bftest.graph.audit.weighted_mass import integrated_mass
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.prior_draws import PriorSampler
@@ -69,6 +77,8 @@ class Audit:
         self._ranges = Ranges({rv: (i.lower, i.upper) for rv, i in self.images.items()})
         #: The variables whose transform may cut off part of their support.
         self.truncated = [rv for rv in model.free_RVs if not self._is_covered(rv)]
+        for rv in self.truncated:
+            refusals.check_not_censored_data(rv, model, self.likelihood_potentials)
         # The observed and the missing part of an imputed variable have one constant between them.
         once = {law.rv: (rv, law) for rv, law in self.laws.items() if rv not in self.shared}
         self._constants = [
@@ -123,6 +133,7 @@ class Audit:
         self, density: ModelDensity, rng: np.random.Generator, target_error: float
     ) -> list[Correction]:
         """What to add to the log integral of ``density``, once its circles are cut open."""
+        check_outcomes(density, self.laws, self._ranges, rng)
         for rv in self.model.free_RVs:
             if not _is_listed(self.laws[rv]) and rv not in self.shared:
                 self._check_declared_mass(rv, rng)
@@ -206,12 +217,7 @@ class Audit:
     def _by_validity(
         self, density: ModelDensity, by_transforms: list[Restriction], rng: np.random.Generator
     ) -> list[Restriction]:
-        doubts = [
-            _Doubt(rv.name, condition)
-            for rv, law in self.laws.items()
-            for condition in open_conditions(law, self._ranges)
-        ]
-        if not doubts:
+        if not (doubts := list(self._doubts())):
             return []
         restrictions = []
         failures = self._failure_rates(density, doubts, by_transforms, rng)
@@ -220,6 +226,16 @@ class Audit:
                 restrictions.append(self._invalid(doubt, rate))
                 self._broken.append(doubt.condition)
         return restrictions
+
+    def _doubts(self) -> Iterator[_Doubt]:
+        ranges = self._ranges
+        for rv, law in self.laws.items():
+            yield from (_Doubt(rv.name, c) for c in open_conditions(law, ranges))
+        for rv in self.model.observed_RVs:
+            conditions = custom_conditions(self.laws[rv], self.model.rvs_to_values[rv], ranges)
+            yield from (_Doubt(rv.name, c) for c in conditions)
+        for potential in self.likelihood_potentials:
+            yield from (_Doubt(potential.name, c) for c in stated_conditions(potential, ranges))
 
     def _failure_rates(
         self,

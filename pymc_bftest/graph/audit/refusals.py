@@ -9,7 +9,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.audit.families import LAW, is_a
-from pymc_bftest.graph.audit.laws import MIXTURES, Law, constant, random_parents
+from pymc_bftest.graph.audit.laws import MIXTURES, Law, constant, random_ancestors, random_parents
 from pymc_bftest.graph.shapes import shape_of
 
 #: Operations that take a density to a density. Clipping, rounding and the like make atoms.
@@ -114,6 +114,21 @@ def check_listed(name: str, law: Law) -> None:
         raise UnsupportedModelError(
             f"'{name}' has {cause}. If its density integrates to one for all parameter values, "
             f"say so with normalized=[{name!r}]."
+        )
+
+
+def check_not_censored_data(rv: Variable, model: pm.Model, potentials: list[Variable]) -> None:
+    """Refuse a cut variable that informs the likelihood's parameters and that nothing uses.
+
+    That is how censored values are imputed, and the probability of the cut is then data.
+    """
+    informed = random_ancestors([*model.observed_RVs, *potentials], ())
+    used = any(rv in random_parents(other.owner.inputs) for other in model.free_RVs)
+    if not used and rv not in informed and random_ancestors([rv], ()) & informed:
+        raise UnsupportedModelError(
+            f"'{rv.name}' is cut short by its transform, shares parameters with the likelihood and "
+            "is used by nothing, so its bounds may be data or may be prior. If it stands for "
+            "censored values, observe them with pm.Censored. Otherwise use pm.Truncated."
         )
 
 

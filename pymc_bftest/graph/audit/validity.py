@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs, walk
 
 from pymc_bftest.graph.audit.families import COVARIANCE, LAW, SETTING, is_a
 from pymc_bftest.graph.audit.laws import MIXTURES, Law, Parameter, constant, random_parents
-from pymc_bftest.graph.audit.ranges import Ranges
+from pymc_bftest.graph.audit.ranges import REARRANGING, Ranges
 
 #: A violation smaller than this, relative to one, is rounding.
 ROUNDING, MATRIX_ROUNDING = 1e-9, 1e-6
@@ -56,6 +57,50 @@ def own_conditions(law: Law, ranges: Ranges) -> Iterator[Condition]:
         below, above = law.values[low], law.values[high]
         if ranges(below).upper > ranges(above).lower:
             yield Condition(f"{low} must not exceed {high}", ~pt.any(below > above), True)
+
+
+def custom_conditions(law: Law, data: Variable, ranges: Ranges) -> Iterator[Condition]:
+    """Those that the hand-written density of an observed variable checks."""
+    if law.family is None and not (law.formula is not None or law.partial or law.marginalised):
+        yield from stated_conditions(pm.logp(law.rv, data, warn_rvs=False), ranges, data)
+
+
+def stated_conditions(
+    log_density: Variable, ranges: Ranges, data: Variable | None = None
+) -> Iterator[Condition]:
+    """The inequalities in the parameter checks that ``pm.logp`` leaves in a graph."""
+    for variable in ancestors([log_density], random_parents([log_density], shapes=True)):
+        node = variable.owner
+        if node is None or not is_a(node.op, "CheckParameterValue"):
+            continue
+        broken = [
+            pt.any(below > above + ROUNDING)
+            for below, above in _inequalities(node.inputs[1:])
+            if ranges(below).upper > ranges(above).lower
+            and random_parents([below, above])
+            and data not in ancestors([below, above])
+        ]
+        if broken:
+            # A check in a branch that is not taken, or in one of several summands, does no harm.
+            fatal = pt.any(broken) & ~(log_density.sum() > -np.inf)
+            yield Condition(f"it needs {node.op.msg}", ~fatal, may_give_nan=False)
+
+
+def _inequalities(conditions: list[Variable]) -> Iterator[tuple[Variable, Variable]]:
+    """The smaller and the larger side of each comparison that must hold."""
+
+    def operation(variable: Variable) -> object:
+        node = variable.owner
+        return node and (node.op.scalar_op if is_a(node.op, "Elemwise") else node.op)
+
+    def parts(variable: Variable) -> list[Variable]:
+        joins = is_a(operation(variable), "All", "AND", "MakeVector", *REARRANGING)
+        return variable.owner.inputs if joins else []
+
+    for variable in walk(conditions, parts):
+        if is_a(operation(variable), "LT", "LE", "GT", "GE"):
+            left, right = variable.owner.inputs
+            yield (left, right) if is_a(operation(variable), "LT", "LE") else (right, left)
 
 
 def _is_proved(parameter: Parameter, ranges: Ranges) -> bool:

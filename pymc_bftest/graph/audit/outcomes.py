@@ -1,0 +1,126 @@
+"""Data that do not fit their model: in shape, in type, or in range."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.graph.basic import Variable
+
+from pymc_bftest.errors import InputError
+from pymc_bftest.graph.audit.families import is_a
+from pymc_bftest.graph.audit.laws import Law, constant
+from pymc_bftest.graph.audit.ranges import Ranges
+from pymc_bftest.graph.density import ModelDensity, PointFunction
+from pymc_bftest.graph.prior_draws import prior_points
+
+#: Prior draws at which a doubt is confirmed.
+N_PROBES = 32
+#: What NumPy and PyTensor raise for shapes and indices that do not agree.
+_MISFITS = (AssertionError, IndexError, ValueError)
+_ADVICE = {
+    "Categorical": "Number the categories from 0.",
+    "VonMises": "Give angles in radians, wrapped to (-π, π).",
+}
+_GENERAL_ADVICE = (
+    "Correct the data, or use a distribution that allows such values, such as a hurdle or a "
+    "censored one."
+)
+
+
+def check_outcomes(
+    density: ModelDensity, laws: Mapping[Variable, Law], ranges: Ranges, rng: np.random.Generator
+) -> None:
+    possible_at_origin = _height_at_origin(density) > -np.inf
+    for rv in density.model.observed_RVs:
+        law, observed = laws[rv], density.model.rvs_to_values[rv]
+        _check_whole(rv.name, law, observed)
+        # A simple hypothesis that the data refute has an evidence of zero, and that is an answer.
+        if density.dim:
+            _check_support(rv.name, law, np.asarray(constant(observed)), density, ranges, rng)
+        if density.dim and not possible_at_origin:
+            _check_sum_to_one(rv.name, law, density, rng)
+
+
+def _height_at_origin(density: ModelDensity) -> float:
+    origin = np.zeros((1, density.dim))
+    try:
+        return float(density.log_density(origin)[0])
+    except _MISFITS:
+        for name, term in density.terms.items():
+            try:
+                PointFunction(density, [term])(origin)
+            except _MISFITS as error:
+                raise InputError(
+                    f"The density of '{name}' cannot be evaluated: {str(error).rstrip('.')}. Check "
+                    "that its data, predictors and indices agree in length, above all after "
+                    "pm.set_data, and that indices start at 0."
+                ) from error
+        raise
+
+
+def _check_whole(name: str, law: Law, observed: Variable) -> None:
+    """Only pm.Data keeps the values from before PyMC's cast."""
+    node = observed.owner
+    if law.discrete and node is not None and is_a(getattr(node.op, "scalar_op", None), "Cast"):
+        given = np.asarray(constant(node.inputs[0]), float)
+        if (cut := given != np.trunc(given)).any():
+            raise InputError(
+                f"'{name}' is discrete, but {_some(given, cut)} not whole, and PyMC drops the "
+                "fractions. Give it counts, or a continuous distribution."
+            )
+
+
+def _check_support(
+    name: str,
+    law: Law,
+    data: NDArray[np.generic],
+    density: ModelDensity,
+    ranges: Ranges,
+    rng: np.random.Generator,
+) -> None:
+    lower, upper = _support(law, ranges)
+    impossible = (data < lower) | (data > upper) | ~np.isfinite(data)
+    cause = "outside the support"
+    # Whether a density exists on its edge depends on the family and on the shape parameters.
+    on_edge = ((data == lower) | (data == upper)) & bool(law.family and not law.components)
+    if not (impossible.any() or law.discrete) and on_edge.any():
+        [term] = PointFunction(density, [density.terms[name]])(prior_points(density, N_PROBES, rng))
+        never = ~np.isfinite(term).any(axis=0)
+        impossible = on_edge & never.reshape(never.shape + (1,) * (data.ndim - never.ndim))
+        cause = "on the edge of the support"
+    if impossible.any():
+        raise InputError(
+            f"In '{name}', {_some(data, impossible)} {cause} of its {law.name} distribution, and "
+            f"no parameter values give that a density. {_ADVICE.get(law.kind, _GENERAL_ADVICE)}"
+        )
+
+
+def _support(law: Law, ranges: Ranges) -> tuple[NDArray[np.generic], NDArray[np.generic]]:
+    """Bounds that hold at all parameter values; for each element, where they are fixed."""
+    overall = ranges.support(law)
+    lower, upper = np.asarray(overall.lower), np.asarray(overall.upper)
+    if law.kind == "Categorical" and (size := law.values["p"].type.shape[-1]):
+        upper = np.asarray(size - 1)
+    if not law.partial:
+        low, high = map(constant, law.bounds())
+        lower = lower if low is None else np.maximum(lower, low)
+        upper = upper if high is None else np.minimum(upper, high)
+    return lower, upper
+
+
+def _check_sum_to_one(name: str, law: Law, density: ModelDensity, rng: np.random.Generator) -> None:
+    if law.kind in ("Categorical", "Multinomial", "Mixture") and not law.marginalised:
+        key = "w" if law.kind == "Mixture" else "p"
+        totals = density.function([law.values[key].sum(axis=-1)])
+        gaps = np.abs(totals(prior_points(density, N_PROBES, rng))[0] - 1).reshape(N_PROBES, -1)
+        if (gaps > 1e-4).any(axis=1).all():
+            raise InputError(
+                f"In '{name}', {key} does not sum to 1 along its last axis, so the data have no "
+                "probability. Use pm.Dirichlet or softmax(..., axis=-1), or divide by the sum."
+            )
+
+
+def _some(values: NDArray[np.generic], which: NDArray[np.bool_]) -> str:
+    chosen = np.broadcast_to(values, which.shape)[which]
+    others = f" and {len(chosen) - 1:,} more are" if len(chosen) > 1 else " is"
+    return f"the observed value {chosen[0]:g}{others}"
