@@ -15,7 +15,10 @@ def progress(
     description: str, total: float | None, *, enabled: bool = True
 ) -> Iterator[Callable[[float], None]]:
     """Yield ``advance(amount)``. The bar appears once the work has lasted `QUIET_SECONDS`."""
-    if not enabled:
+    in_notebook = Console().is_jupyter
+    # Rich's own notebook mode needs ipywidgets; a line that rewrites itself needs nothing.
+    console = Console(stderr=True, force_jupyter=False, force_terminal=in_notebook or None)
+    if not enabled or not console.is_terminal:
         yield lambda amount: None
         return
     bar = Progress(
@@ -23,13 +26,10 @@ def progress(
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
-        # Rich's own notebook mode needs ipywidgets; a line that rewrites itself needs nothing.
-        console=Console(
-            stderr=True, force_jupyter=False, force_terminal=Console().is_jupyter or None
-        ),
+        console=console,
         redirect_stdout=False,
         redirect_stderr=False,
-        transient=True,
+        transient=not in_notebook,
     )
     task = bar.add_task(description, total=total)
     show_at = time.monotonic() + QUIET_SECONDS

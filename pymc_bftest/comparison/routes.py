@@ -150,7 +150,9 @@ class Routes:
             return moved_draws(draws, self._density, density)
 
         draws = self._draws and moved(self._draws)
-        other = Routes(density, draws, lambda careful: moved(self._sample(careful)), self._rng, self._goal)
+        other = Routes(
+            density, draws, lambda careful: moved(self._sample(careful)), self._rng, self._goal
+        )
         other.notes = self.notes
         return other
 

@@ -21,18 +21,26 @@ MOST_DIFFERENCED = 16
 
 
 def adapt(
-    target: Target, starts: Sequence[Proposal], rng: np.random.Generator, goal: Goal
+    target: Target,
+    starts: Sequence[Proposal],
+    rng: np.random.Generator,
+    goal: Goal,
+    *,
+    rough: bool = False,
 ) -> tuple[Proposal, float]:
-    """The most efficient proposal found from the best of ``starts``, and a rough log integral."""
+    """The most efficient proposal found from the best of ``starts``, and a guess at the integral.
+
+    For a ``rough`` density gradients mislead, and the start may be far off, so rounds are many.
+    """
     least = min(100 + 30 * target.dim, 4000)
     size = int(np.clip(goal.work / 60 / (target.cost + starts[-1].cost), least, 4000 + least))
     best = latest = max((_Trial(target, start, size, rng) for start in starts), key=_efficiency)
-    for round_ in range(MOST_ROUNDS):
+    for round_ in range(MOST_ROUNDS * (4 if rough else 1)):
         # A cheap target is worth one refit, however good the start.
         settled = best.efficiency > EFFICIENT and (round_ or size == least)
         if settled or not latest.efficiency:
             break
-        latest = _Trial(target, latest.refit(rng, goal), size, rng)
+        latest = _Trial(target, latest.refit(rng, goal, rough), size, rng)
         goal.advance(size * target.cost)
         stalled = best.efficiency > 0.2 and latest.efficiency < 1.05 * best.efficiency
         best = max(best, latest, key=_efficiency)
@@ -55,13 +63,14 @@ class _Trial:
         self.log_weights[usable] = self.log_density[usable] - log_proposal[usable]
         self.efficiency = effective_count(self.log_weights) / size if usable.sum() >= 20 else 0.0
 
-    def refit(self, rng: np.random.Generator, goal: Goal) -> Proposal:
+    def refit(self, rng: np.random.Generator, goal: Goal, rough: bool) -> Proposal:
         size = len(self.log_weights)
         chosen = systematic(special.softmax(_tempered(self.log_weights, size / 10)), size // 2, rng)
         fit, held_out = chosen[chosen % 3 > 0], chosen[chosen % 3 == 0]
         if min(len(np.unique(fit)), len(np.unique(held_out))) < 5:
             return self.proposal
-        sample = sample_at(self.target, self.points[:, fit], goal)
+        points = self.points[:, fit]
+        sample = Sample(points, None) if rough else sample_at(self.target, points, goal)
         unseen = self.points[:, held_out], self.log_density[held_out]
         return proposals.choose(sample, *unseen, good_enough=1e-4)[1]
 

@@ -32,6 +32,8 @@ from pymc_bftest.results.checks import Check
 MOST_FITTED_DRAWS = 4000
 MOST_FITTED_NUMBERS = 5_000_000
 LEAST_KEPT_DRAWS = 500
+#: The share of the mass that may lie in unvisited modes, of draws that are taken to have mixed.
+MOST_UNVISITED = 0.01
 LEAST_OVERLAP = 0.02
 TINY = 1e-300
 #: The most posterior mass that may lie beyond the range of the draws, in any one direction.
@@ -81,10 +83,11 @@ def bridge(target: Target, chains: Chains, rng: np.random.Generator, goal: Goal)
 def bridge_over_modes(
     folding: Folding, chains: Chains, rng: np.random.Generator, goal: Goal
 ) -> Estimate:
-    """For draws that say nothing of how the modes share the mass.
+    """Draws that move freely between all the modes are bridged as usual, in the folded space.
 
-    They start the proposal, which then adapts on its own points. All that they add to the
-    estimate is counted as error, and the weights must pass the tail check by themselves.
+    Others say nothing of how the modes share the mass. They start the proposal, which then adapts
+    on its own points. All that they add to the estimate is counted as error, and the weights must
+    pass the tail check by themselves.
     """
     target, folded = folding.target, folding.fold(chains.flat, rng)
     log_density = target.log_density(folded)
@@ -93,6 +96,11 @@ def bridge_over_modes(
             "Some draws lie far from every peak of the posterior. Sample for longer, or "
             "reparameterise."
         )
+    moved = chains.moved_to(folded, ["the modes"] * target.dim)
+    if folding.share_unvisited(folded) < MOST_UNVISITED and all(
+        check.passed for check in moved.checks()
+    ):
+        return bridge(target, moved, rng, goal).checked(*moved.checks())
     proposal, _ = adapt(
         target, _from_folded_draws(target, folded, log_density, rng, goal), rng, goal
     )

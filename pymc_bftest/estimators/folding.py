@@ -59,6 +59,12 @@ class Folding:
         folded[:, -1] = special.ndtri(np.append(0, self._edges)[regions] + within)
         return folded
 
+    def share_unvisited(self, folded: FloatArray) -> float:
+        """By Laplace's method, the mass of the modes that none of the points belongs to."""
+        return float(
+            1 - special.softmax(self._modes.log_masses)[np.unique(self._unfold(folded)[1])].sum()
+        )
+
     def _unfold(self, folded: FloatArray) -> tuple[FloatArray, IntArray]:
         chosen = np.searchsorted(self._edges, special.ndtr(folded[:, -1]))
         return self._modes.peaks.points[chosen] + self._times_roots(chosen, folded[:, :-1]), chosen

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
@@ -65,17 +64,56 @@ def importance(
         folding = Folding(target, modes, label)
         working, start = folding.target, Proposal(folding.target.dim, [])
     proposal, reference = adapt(working, [start], rng, goal)
-    if not np.isfinite(reference):
-        reference = float(special.logsumexp(modes.log_masses))
+    strays = modes.strays[_high(target, modes.strays, modes.peaks.heights.max(), len(modes.free))]
+    located = strays if folding is None else folding.fold(strays, rng)
     proposal = _with_reserve(working, proposal, rng)
-    tally = Tally(working, proposal, reference, rng)
-    estimate = weights.refine([tally], lambda: _summarise(tally, len(modes)), goal, unaided=True)
+    return _sample(working, proposal, reference, located, len(modes), rng, goal).checked(
+        *modes.checks
+    )
 
-    strays = modes.strays[_high(target, modes)]
-    if len(strays):
-        located = strays if folding is None else folding.fold(strays, rng)
-        estimate = estimate.checked(_stray_check(tally, located, estimate.log_value))
-    return estimate.checked(*modes.checks)
+
+def from_afar(
+    target: Target, starts: FloatArray, modes: Modes, rng: np.random.Generator, goal: Goal
+) -> Estimate:
+    """For a density with steps, kinks or plateaus, whose peaks say little about its mass.
+
+    The proposal begins as wide as ``starts`` and closes in. It must end up covering every high
+    point that the search for modes reached.
+    """
+    proposal, reference = adapt(target, [_wide(starts.T)], rng, goal, rough=True)
+    reserve = _wide(proposal.push(rng.standard_normal((target.dim, 4000)))[0])
+    reached = np.vstack([modes.peaks.points, modes.strays])
+    high = reached[
+        _high(target, reached, target.log_density(reached).max(initial=-np.inf), target.dim)
+    ]
+    return _sample(target, Blend(proposal, reserve, RESERVE_SHARE), reference, high, 1, rng, goal)
+
+
+def _sample(
+    target: Target,
+    proposal: Proposal,
+    reference: float,
+    must_reach: FloatArray,
+    n_modes: int,
+    rng: np.random.Generator,
+    goal: Goal,
+) -> Estimate:
+    if not np.isfinite(reference):
+        raise DiagnosticError(
+            "The density is zero at nearly every point tried. Check the model with model.debug(), "
+            "or pass draws from pm.sample()."
+        )
+    tally = Tally(target, proposal, reference, rng)
+    estimate = weights.refine([tally], lambda: _summarise(tally, n_modes), goal, unaided=True)
+    if not len(must_reach):
+        return estimate
+    return estimate.checked(_stray_check(tally, must_reach, estimate.log_value))
+
+
+def _wide(points: FloatArray) -> Proposal:
+    """Independent, heavy-tailed coordinates that span ``points`` (columns)."""
+    low, middle, high = np.quantile(points, [0.16, 0.5, 0.84], axis=1, keepdims=True)
+    return Proposal(len(points), [Sinh(np.arange(len(points)), middle, (high - low) / 2.5)])
 
 
 def _with_reserve(target: Target, proposal: Proposal, rng: np.random.Generator) -> Proposal:
@@ -91,10 +129,9 @@ def _with_reserve(target: Target, proposal: Proposal, rng: np.random.Generator) 
         points, [0.02, 0.16, 0.5, 0.84, 0.98], axis=1, keepdims=True
     )
     skew = np.abs(np.log((highest - middle) / (middle - lowest))).max()
-    reserve = Proposal(proposal.dim, [Sinh(np.arange(proposal.dim), middle, (high - low) / 2.5)])
     probes = middle.T + np.vstack([reach * np.diag((high - low).ravel()) for reach in (-2, 2)])
     smooth = skew < NOTABLE_SKEW and np.isfinite(target.log_density(probes)).all()
-    return proposal if smooth else Blend(proposal, reserve, RESERVE_SHARE)
+    return proposal if smooth else Blend(proposal, _wide(points), RESERVE_SHARE)
 
 
 def _summarise(tally: Tally, n_modes: int) -> Estimate:
@@ -115,9 +152,9 @@ def _summarise(tally: Tally, n_modes: int) -> Estimate:
     )
 
 
-def _high(target: Target, modes: Modes) -> np.ndarray:
-    floor = modes.peaks.heights.max() - len(modes.free) / 2 - HARMLESS_DEPTH
-    return target.log_density(modes.strays) > floor if len(modes.strays) else np.zeros(0, bool)
+def _high(target: Target, points: FloatArray, top: float, n_free: int) -> np.ndarray:
+    floor = top - n_free / 2 - HARMLESS_DEPTH
+    return target.log_density(points) > floor if len(points) else np.zeros(0, bool)
 
 
 def _stray_check(tally: Tally, strays: FloatArray, log_value: float) -> Check:

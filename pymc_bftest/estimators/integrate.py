@@ -1,6 +1,7 @@
 """The two ways in: integrate a density without draws, or with them. Both count every mode."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from pymc_bftest.estimators.bridge import bridge, bridge_over_modes
 from pymc_bftest.estimators.chains import LARGEST_R_HAT, Chains
 from pymc_bftest.estimators.estimate import REPAIR_FACTOR, Estimate, Goal
 from pymc_bftest.estimators.folding import Folding
-from pymc_bftest.estimators.importance import from_modes
+from pymc_bftest.estimators.importance import from_afar, from_modes
 from pymc_bftest.estimators.modes import Landscape, Modes, find_modes
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.numbers import counted
@@ -22,6 +23,8 @@ from pymc_bftest.results.numbers import counted
 #: the next multiple of the mass that Laplace's method gives them.
 SMALL_SHARE = 0.02
 LAPLACE_SLACK = 3.0
+#: Up to this dimension, a density whose peaks are no guide is approached from the prior.
+MOST_FROM_AFAR = 6
 #: A dip of this many nats on the way to a mode separates it from the draws.
 VALLEY_DEPTH = 2.0
 #: Squared gradients this many times their median, at one draw in a hundred, show a narrow neck.
@@ -50,7 +53,18 @@ def integrate(
     if chains is not None:
         some = chains.flat[:: math.ceil(chains.size / 100)]
         modes = replace(modes, strays=np.vstack([modes.strays, some]))
-    return from_modes(target, modes, landscape.label, rng, goal)
+    if (
+        landscape.has_cells
+        or target.dim > MOST_FROM_AFAR
+        or not all(c.passed for c in modes.checks)
+    ):
+        return from_modes(target, modes, landscape.label, rng, goal)
+    attempts = []
+    with suppress(DiagnosticError):
+        attempts.append(from_modes(target, modes, landscape.label, rng, goal))
+    if not attempts or not attempts[0].passed:
+        attempts.append(from_afar(target, starts, modes, rng, goal))
+    return attempts[-1] if attempts[-1].passed else attempts[0]
 
 
 def integrate_with_draws(
@@ -74,7 +88,10 @@ def integrate_with_draws(
     likely = representatives(chains, landscape, per_chain=4 if stuck else 1)
     modes = find_modes(target, likely, starts, landscape, goal)
     if landscape.has_cells and not len(modes):
-        raise DiagnosticError(f"No peak of the posterior was found. {landscape.advice}")
+        raise DiagnosticError(
+            "No peak of the posterior was found, so its modes cannot be counted. That happens in a "
+            "funnel: write each hierarchical variable as its scale times a standard one."
+        )
     if len(landscape.fixed) or (len(modes) > 1 and (stuck or landscape.has_cells)):
         return _bridge_all_modes(target, modes, landscape, chains, rng, goal)
 

@@ -11,6 +11,7 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.ascent import Labeller, Peaks, ascend, cost_of_climb, one_cell
 from pymc_bftest.estimators.estimate import Goal
+from pymc_bftest.estimators.starts import best_and_any, summits, with_positive_density
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.checks import Check
 
@@ -81,10 +82,17 @@ def find_modes(
     target: Target, likely: FloatArray, spread: FloatArray, landscape: Landscape, goal: Goal
 ) -> Modes:
     """Climb from every ``likely`` point, and from as many ``spread`` ones as the budget allows."""
-    search = _Search(target, np.vstack([likely, spread]), landscape, goal)
+    free = np.setdiff1d(np.arange(target.dim), landscape.fixed)
+    usable, heights = with_positive_density(target, spread, free)
+    search = _Search(
+        target, np.vstack([likely, usable if len(usable) else spread]), free, landscape, goal
+    )
     size = int(np.clip(goal.work / 25 / search.cost, 0 if len(likely) else 3, 24))
-    ranked = _best_and_any(target, spread)
+    ranked = best_and_any(usable, heights)
     search.climb(np.vstack([likely, ranked[:size]]))
+    if size > 3:
+        tops, reaches = summits(usable, heights, search.widths)
+        search.climb(tops, search.root * np.minimum(3 * reaches, 1)[:, None, None])
     if landscape.variants and len(search.found):
         search.climb(landscape.variants(search.modes().peaks.points[0]))
     search.follow_neighbours()
@@ -105,23 +113,16 @@ def find_modes(
     return search.modes((check,) if news else ())
 
 
-def _best_and_any(target: Target, points: FloatArray) -> FloatArray:
-    """The points with positive density: the highest ones in turn with ones taken as they come."""
-    heights = target.log_density(points) if len(points) else np.empty(0)
-    usable = np.flatnonzero(np.isfinite(heights))
-    order = np.column_stack([usable[np.argsort(-heights[usable])], usable]).ravel()
-    return points[order[np.sort(np.unique(order, return_index=True)[1])]]
-
-
 class _Search:
     def __init__(
-        self, target: Target, points: FloatArray, landscape: Landscape, goal: Goal
+        self, target: Target, points: FloatArray, free: IntArray, landscape: Landscape, goal: Goal
     ) -> None:
         self.target, self.landscape, self.goal = target, landscape, goal
-        self.free = np.setdiff1d(np.arange(target.dim), landscape.fixed)
+        self.free = free
         self.cost = cost_of_climb(target, len(self.free))
         low, high = np.quantile(points, [0.25, 0.75], axis=0)
-        self.root = np.diag(np.where(high > low, high - low, 1.0) / 10)[:, self.free]
+        self.widths = np.where(high > low, high - low, 1.0)
+        self.root = np.diag(self.widths / 10)[:, self.free]
         self.found = ascend(target, points[:0], self.root, landscape.label)
         self.strays = points[:0]
         self.followed = np.zeros(0, dtype=bool)
@@ -166,9 +167,8 @@ class _Search:
         log_masses = Modes(self.found, self.free, self.strays).log_masses
         top = waiting[np.argmax(log_masses[waiting])]
         around = log_masses[np.isin(self.found.labels, labels[origins == top])]
-        if np.log2(1 + np.exp(np.minimum(around - log_masses[top], 0) / 6)).sum() > math.log2(
-            MOST_MODES
-        ):
+        nearness = np.exp(np.minimum(around - log_masses[top], 0) / 6)
+        if np.log1p(nearness).sum() > math.log(MOST_MODES):
             raise self._too_many(MOST_MODES)
 
     def _too_many(self, limit: int) -> LimitError:

@@ -153,7 +153,7 @@ def standard_error(replicate_means: FloatArray) -> float:
 
 def rare_weight_error(tally: Tally, log_integral: float, log_cap: float = math.inf) -> float:
     """What one more weight like the largest would add, and what NaN densities may hide."""
-    largest = math.exp(min(tally.largest.max(initial=-np.inf), log_cap) - log_integral)
+    largest = math.exp(min(min(tally.largest.max(initial=-np.inf), log_cap) - log_integral, 300))
     return math.hypot(max(largest - 3, 0), tally.n_undefined) / tally.size
 
 
@@ -174,7 +174,7 @@ def _with_tail_checks(estimate: Estimate, tally: Tally) -> Estimate:
     )
     efficient = Check.at_least("effective share", tally.efficiency, LEAST_EFFICIENCY, advice)
     estimate = estimate.checked(efficient)
-    weights = np.exp(tally.largest - estimate.log_value)
+    weights = np.exp(np.minimum(tally.largest - estimate.log_value, 300))
     if not efficient.passed or len(weights) < KEPT or weights[-1] <= MODEST_WEIGHT:
         return estimate
     shape = pareto_k(weights)

@@ -86,7 +86,7 @@ class Prepared:
     def with_draws(self, idata: Any) -> "Prepared":
         """With draws that were just made from ``model``. ``density`` stays as it is."""
         draws = read_draws(self.sampled, as_tree(idata))
-        return replace(self, draws=_moved(draws, self.sampled, self.density))
+        return replace(self, draws=moved_draws(draws, self.sampled, self.density))
 
 
 def prepare(
@@ -110,7 +110,7 @@ def prepare(
     return Prepared(
         density=density,
         model=model,
-        draws=draws and _moved(draws, sampled, density),
+        draws=draws and moved_draws(draws, sampled, density),
         corrections=tuple(corrections),
         notes=(*notes_on(audit), *([bambi.NOTE] if bambi.source_of(model) else [])),
         shared_improper=tuple(rv.name for rv in audit.shared),
@@ -140,7 +140,7 @@ def audited_draws(density: ModelDensity, idata: Any, rng: np.random.Generator) -
     return draws
 
 
-def _moved(draws: Draws, source: ModelDensity, target: ModelDensity) -> Draws:
+def moved_draws(draws: Draws, source: ModelDensity, target: ModelDensity) -> Draws:
     """The same draws in another density over the same variables."""
     if source.model is target.model:
         return draws

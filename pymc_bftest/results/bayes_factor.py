@@ -50,6 +50,8 @@ class BayesFactor(Result):
     method : str
         A short name. ``description`` says how the figure was computed.
     n_observations : int, ndarray or None
+    labels : tuple
+        The names of a row of tests, from a Series' index or a DataFrame's columns.
     statistics : dict
         Further figures of the test, such as ``t``, each shaped like ``log_bf``.
     settings : dict
@@ -78,6 +80,7 @@ class BayesFactor(Result):
     error_is_bound: bool = False
     bound: str | None = None
     n_observations: Any = None
+    labels: tuple[Any, ...] = ()
     statistics: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     evidences: tuple[Evidence, ...] = ()
@@ -126,7 +129,10 @@ class BayesFactor(Result):
             "reliable": self.reliable,
         }
         shape = np.shape(self.log_bf)
-        return pd.DataFrame({k: np.broadcast_to(v, shape).ravel() for k, v in columns.items()})
+        index = pd.Index(self.labels, tupleize_cols=False) if self.labels else None
+        return pd.DataFrame(
+            {k: np.broadcast_to(v, shape).ravel() for k, v in columns.items()}, index
+        )
 
     def _overview(self) -> list[Block]:
         sides = f"'{self.alternative.name}' over '{self.null.name}'"

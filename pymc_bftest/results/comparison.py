@@ -93,8 +93,8 @@ class Comparison(Result):
     def inclusion(self) -> pd.DataFrame:
         """For each term that some models lack, the evidence for the models that have it.
 
-        Columns: ``prior`` and ``posterior`` inclusion probability, and the inclusion Bayes factor
-        (included over excluded) as ``log_bf``, with its ``error``.
+        Columns: the probabilities ``prior_inclusion`` and ``inclusion``, and the inclusion Bayes
+        factor (included over excluded) as ``log_bf``, with ``log_bf_error``.
         """
         names = [name for name, weight in self.prior.items() if weight > 0]
         log_prior = np.log([self.prior[name] for name in names])
@@ -112,7 +112,7 @@ class Comparison(Result):
             shares = [special.softmax(log_joint[side]) * spread[side] for side in (has, ~has)]
             error = np.linalg.norm(np.concatenate(shares), ord=order)
             rows[term] = (special.expit(before), special.expit(after), after - before, error)
-        columns = ["prior", "posterior", "log_bf", "error"]
+        columns = ["prior_inclusion", "inclusion", "log_bf", "log_bf_error"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("term")
         return table.assign(reliable=self.reliable)
 

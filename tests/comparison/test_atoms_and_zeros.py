@@ -142,3 +142,17 @@ def test_too_many_open_signs_are_refused_by_name():
         pm.StudentT("y", nu=5, mu=bft.Moment("b", 0, 1, shape=25), sigma=1, observed=np.zeros(25))
     with pytest.raises(bft.LimitError, match="'b'"):
         bft.evidence(model, random_seed=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["auto", "bridge"])
+def test_moment_priors_with_a_learned_scale(method):
+    y = np.array([0.3, -1.2, 2.0])
+    with pm.Model() as model:
+        pm.Normal("y", bft.Moment("b", 0, pm.HalfNormal("s"), shape=3), 1, observed=y)
+
+    def given(s):
+        return np.exp(moment_slab_evidence(np.eye(3), y, s)) * stats.halfnorm.pdf(s)
+
+    result = bft.evidence(model, method=method, random_seed=1, progressbar=False)
+    assert_within_error(result, np.log(integrate.quad(given, 0, 8)[0]), 1e-7)

@@ -215,6 +215,44 @@ def test_a_periodic_likelihood_with_dozens_of_modes(no_sampling):
     assert_within_error(bft.evidence(model, random_seed=1), truth, 1e-7)
 
 
+def test_a_continuous_switch_point(no_sampling):
+    """The likelihood is a staircase, with no peak to climb to."""
+    y = np.array([0.2, -0.4, 0.3, 2.2, 1.6, 2.5])
+    with pm.Model() as model:
+        pm.Normal("y", 2.0 * (np.arange(6) > pm.Uniform("at", 0, 5)), 1, observed=y)
+    steps = [stats.norm.logpdf(y, 2.0 * (np.arange(6) > k)).sum() for k in range(5)]
+    assert_within_error(bft.evidence(model, random_seed=1), special.logsumexp(steps, b=1 / 5))
+
+
+def test_the_narrow_spike_of_a_mixture_prior(no_sampling):
+    scales = np.array([0.001, 1.0])
+    with pm.Model() as model:
+        pm.Normal("y", pm.NormalMixture("b", [0.5, 0.5], 0, scales), 0.2, observed=0.8)
+    truth = np.log(stats.norm.pdf(0.8, 0, np.hypot(scales, 0.2)).mean())
+    assert_within_error(bft.evidence(model, random_seed=1), truth)
+
+
+def test_a_prior_so_vague_that_every_draw_of_it_is_impossible(no_sampling):
+    x, y = np.array([-900.0, -400, 300, 800]), np.array([0, 1, 0, 1])
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.math.invprobit(pm.Normal("b", 0, 100) * x), observed=y)
+    grid, step = np.linspace(-0.02, 0.02, 4001, retstep=True)
+    joint = special.log_ndtr(grid[:, None] * x * (2 * y - 1)).sum(1) + stats.norm.logpdf(
+        grid, 0, 100
+    )
+    assert_within_error(bft.evidence(model, random_seed=1), special.logsumexp(joint, b=step), 1e-7)
+
+
+def test_an_interrupted_run_is_not_used():
+    def press_ctrl_c(trace, draw):
+        if draw.draw_idx == 1500:
+            raise KeyboardInterrupt
+
+    interrupted = {"nuts_sampler": "pymc", "cores": 1, "callback": press_ctrl_c}
+    with pytest.raises(KeyboardInterrupt):
+        bft.evidence(coin(), method="bridge", sample_kwargs=interrupted, progressbar=False)
+
+
 @pytest.mark.parametrize(
     ("keywords", "named"),
     [

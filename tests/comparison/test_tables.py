@@ -63,7 +63,7 @@ def test_table_matches_enumeration(table):
     np.testing.assert_allclose(summary["log_bf"], expected - expected.max(), atol=1e-9)
     inclusion = table.inclusion().loc["a"]
     odds = special.logsumexp(TRUTHS[["a", "both"]]) - special.logsumexp(TRUTHS[["none", "b"]])
-    assert (inclusion["prior"], inclusion["log_bf"]) == pytest.approx((0.5, odds))
+    assert (inclusion["prior_inclusion"], inclusion["log_bf"]) == pytest.approx((0.5, odds))
 
 
 @pytest.mark.parametrize(

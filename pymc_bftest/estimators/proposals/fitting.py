@@ -1,6 +1,7 @@
 """Chooses a proposal's layers by their overlap with points that the fit did not see."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -33,7 +34,7 @@ NEAR_PERFECT = 0.01
 def fit(recipe: Recipe, sample: Sample) -> Proposal:
     layers: list[Layer] = []
     for step in recipe:
-        new, sample = step(sample)
+        new, sample = _attempt(step, sample)
         layers += new
     return Proposal(len(sample.points), layers)
 
@@ -66,6 +67,17 @@ def choose(
     return best.recipe, Proposal(dim, best.layers)
 
 
+def _attempt(step: Step, sample: Sample) -> Fitted:
+    """A fit that breaks down numerically adds no layer."""
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        layers, inner = step(sample)
+        if np.isfinite(inner.points).all() and (
+            inner.gradients is None or np.isfinite(inner.gradients).all()
+        ):
+            return layers, inner
+    return [], sample
+
+
 def _grow(start: "_Draft", correlations: Sequence[Step], good_enough: float) -> "_Draft":
     straight = start.improved(*correlations[:2])
     if straight.variance <= good_enough:
@@ -89,8 +101,7 @@ class _Draft:
     log_density: FloatArray
 
     def then(self, step: Step) -> "_Draft":
-        with np.errstate(all="ignore"):
-            layers, sample = step(self.sample)
+        layers, sample = _attempt(step, self.sample)
         if not layers:
             return self
         held_out, log_jacobian = pull(layers, self.held_out)

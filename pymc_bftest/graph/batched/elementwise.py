@@ -24,6 +24,11 @@ def _log1mexp(x: FloatArray) -> FloatArray:
     return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
+def _log_gamma(x: FloatArray) -> FloatArray:
+    # Densities subtract such values, and past this the difference is noise that can pose as a peak.
+    return np.where(x < 1e12, special.gammaln(x), np.nan)
+
+
 def _switch(condition: Any, if_true: Any, if_false: Any) -> Any:
     # Most switches guard a support and go one way for a whole batch, and np.where is slow.
     count = np.count_nonzero(condition)
@@ -56,7 +61,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 #: Work for one element, where it is far from that of an addition. SciPy's functions cost 25.
-COSTS = {"Exp": 2, "Log": 2, "Log1p": 3, "Pow": 10, "Sigmoid": 4, "Softplus": 7, "LogAddExp": 25}
+COSTS = {
+    "Exp": 2,
+    "Log": 2,
+    "Log1p": 3,
+    "Pow": 10,
+    "Sigmoid": 4,
+    "Softplus": 7,
+    "LogAddExp": 25,
+    "GammaLn": 25,
+}
 BOUNDS = {"Sigmoid": (0.0, 1.0), "Exp": (0.0, math.inf), "Erfc": (0.0, 2.0), "Erf": (-1.0, 1.0)}
 COMPARISONS = {"GE": operator.ge, "LE": operator.le, "GT": operator.gt, "LT": operator.lt}
 
@@ -91,6 +105,8 @@ def apply(kind: str, *arguments: Any, function: Callable[..., Any] | None = None
     shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
     if (simpler := _simplify(kind, *arguments)) is not None:
         return broadcast(simpler, shape)
+    if kind == "GammaLn":
+        function = _log_gamma
     from_scipy = getattr(special, getattr(function, "__name__", ""), None) is function
     cost = math.prod(shape) * COSTS.get(kind, 25 if from_scipy else 0.5)
     result = Traced(function, *map(with_batch_axis, arguments), kind=kind, cost=cost)

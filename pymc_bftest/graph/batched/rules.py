@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor.subtensor import unflatten_index_variables
-from scipy import sparse
 
+from pymc_bftest.estimators.indexing import summation
 from pymc_bftest.graph.batched import elementwise
 from pymc_bftest.graph.batched.pointwise import performer
 from pymc_bftest.graph.batched.program import (
@@ -64,10 +64,15 @@ def _scalar(node: Apply, *values: Any) -> Any:
     return function and Traced(function, *map(with_batch_axis, values))
 
 
+def on_failed_check(op: Any) -> float:
+    """Zero density where PyMC says so, else NaN."""
+    return -np.inf if getattr(op, "can_be_replaced_by_ninf", False) else np.nan
+
+
 @rule("CheckAndRaise")
 def check_rule(node: Apply, value: Any, *conditions: Any) -> Any:
-    """A failed check spoils its own point only: zero density where PyMC says so, else NaN."""
-    spoilt = -np.inf if getattr(node.op, "can_be_replaced_by_ninf", False) else np.nan
+    """A failed check spoils its own point only."""
+    spoilt = on_failed_check(node.op)
     for condition in conditions:
         if isinstance(condition, Traced) or not condition:
             axes = (1,) * value.ndim
@@ -199,9 +204,7 @@ def _scatter(node: Apply, x: Any, y: Any, *settings: Any) -> Any:
     index = unflatten_index_variables(settings, node.op.idx_list)
     positions = np.asarray(np.arange(x.size).reshape(x.shape)[index])
     rows, assign = positions.ravel(), node.op.set_instead_of_inc
-    adder = sparse.csr_array(
-        (np.ones(rows.size), (rows, np.arange(rows.size))), (x.size, rows.size)
-    )
+    adder = summation(rows, x.size)
 
     def scatter(base: Any, values: Any) -> Any:
         if not assign:

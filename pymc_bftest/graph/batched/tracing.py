@@ -13,7 +13,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 
-from pymc_bftest.graph.batched import matrices, rules
+from pymc_bftest.graph.batched import matrices, rules, scans
 from pymc_bftest.graph.batched.pointwise import as_value, looped, performer
 from pymc_bftest.graph.batched.program import (
     Program,
@@ -45,12 +45,13 @@ class Tracer:
             inputs = [value_of(variable) for variable in node.inputs]
             key = (node.op, *map(_identity, inputs))
             if key not in self._done:
-                self._done[key] = (self._evaluate(node, inputs), inputs)
+                self._done[key] = (self.evaluate(node, inputs), inputs)
             for variable, value in zip(node.outputs, self._done[key][0], strict=True):
                 values.setdefault(variable, value)
         return [value_of(output) for output in outputs]
 
-    def _evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
+    def evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
+        """One operation's outputs. A subclass can watch or replace each step here."""
         op, constant = node.op, not rules.any_traced(inputs)
         core = op.core_op if isinstance(op, Blockwise) else op
         names = [cls.__name__ for cls in type(core).__mro__]
@@ -104,21 +105,14 @@ class Tracer:
 
     def _unroll(self, op: Scan, inputs: list[Any]) -> list[Any] | None:
         """A forward recursion of fixed length, as one copy of its body for each step."""
-        info = op.info
-        if (
-            info.n_mit_mot
-            or info.as_while
-            or info.n_untraced_sit_sot
-            or rules.any_traced(inputs[:1])
-        ):
+        if not scans.is_forward(op) or rules.any_traced(inputs[:1]):
             return None
-        taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
-        buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
+        taps, buffers = scans.taps(op), scans.buffers(op, inputs)
         lengths = [buffer.shape[0] for buffer in buffers] + list(map(int, op.outer_nitsot(inputs)))
         histories = [
             [_row(buffer, i) for i in range(-min(lags))]
             for buffer, lags in zip(buffers, taps, strict=True)
-        ] + [[] for _ in range(info.n_nit_sot)]
+        ] + [[] for _ in range(op.info.n_nit_sot)]
         for step in range(int(inputs[0])):
             arguments = [
                 *(_row(sequence, step) for sequence in op.outer_seqs(inputs)),
