@@ -12,7 +12,7 @@ from pymc_bftest.design.callables import name_of
 from pymc_bftest.design.model_study import ModelStudy, Source
 from pymc_bftest.design.studies import Declared, Study, at_size, is_prior
 from pymc_bftest.errors import InputError
-from pymc_bftest.graph.forward import observed_data
+from pymc_bftest.graph.observed import observed_data
 from pymc_bftest.graph.prepare import as_pymc_model, is_model
 
 #: A standard error of this size in a log evidence changes no probability in a design.

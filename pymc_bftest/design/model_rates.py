@@ -17,7 +17,7 @@ from pymc_bftest.distributions.reading import as_nonlocal
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.ascent import ascend
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.graph.forward import Data
+from pymc_bftest.graph.observed import Data
 from pymc_bftest.graph.prior_draws import prior_points
 from pymc_bftest.graph.replicates import ReplicatedLikelihood
 

@@ -24,15 +24,8 @@ from pymc_bftest.errors import (
 from pymc_bftest.graph.audit.model_audit import Audit
 from pymc_bftest.graph.audit.statements import likelihood_of, priors_of
 from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.forward import (
-    Data,
-    Simulator,
-    effective,
-    observed_data,
-    observing,
-    refill,
-    require_plain_data,
-)
+from pymc_bftest.graph.forward import Simulator, effective
+from pymc_bftest.graph.observed import Data, observed_data, observing, refill, require_plain_data
 from pymc_bftest.graph.prepare import Declarations
 from pymc_bftest.graph.replicates import is_start_of, leading
 from pymc_bftest.results import Hypothesis

@@ -11,8 +11,8 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.batched import BatchedFunction
 from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.forward import Data, observed_data, observing
 from pymc_bftest.graph.gaussian import collapse_gaussian
+from pymc_bftest.graph.observed import Data, observed_data, observing
 
 
 class ReplicatedLikelihood:

@@ -12,20 +12,21 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.scan.op import Scan
 
+from pymc_bftest.graph.batched import scans
 from pymc_bftest.graph.batched.program import Traced, placeholder
 from pymc_bftest.graph.batched.tracing import Tracer
 from pymc_bftest.graph.linear.recording import Recording, Role, Step, traced
 
 
 class RecursionRecording(Recording):
-    def _evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
+    def evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
         op = node.op
         if not isinstance(op, Scan) or not traced(inputs) or not _is_plain(op, inputs):
-            return super()._evaluate(node, inputs)
-        values = Tracer()._evaluate(node, inputs)
-        depths = [-min(lags) for lags in _taps(op)]
+            return super().evaluate(node, inputs)
+        values = Tracer().evaluate(node, inputs)
+        depths = [-min(lags) for lags in scans.taps(op)]
         if len(traced(values)) < len(values):
-            return super()._evaluate(node, inputs)
+            return super().evaluate(node, inputs)
         states = [
             self._note(node, Traced(itemgetter(slice(depth, None)), value), Role.STATE, inputs)
             for value, depth in zip(values, depths, strict=False)
@@ -53,20 +54,14 @@ class RecursionRecording(Recording):
         return output
 
 
-def _taps(op: Scan) -> list[tuple[int, ...]]:
-    return [*op.info.mit_sot_in_slices, *op.info.sit_sot_in_slices]
-
-
-def _buffers(op: Scan, inputs: list[Any]) -> list[Any]:
-    return [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
-
-
 def _is_plain(op: Scan, inputs: list[Any]) -> bool:
     """Whether it runs forward for a fixed number of steps, and keeps them all."""
-    info, lengths = op.info, [inputs[0], *op.outer_nitsot(inputs)]
-    if info.n_mit_mot or info.as_while or info.n_untraced_sit_sot or traced(lengths):
+    lengths = [inputs[0], *op.outer_nitsot(inputs)]
+    if not scans.is_forward(op) or traced(lengths):
         return False
-    lengths += [b.shape[0] + min(t) for b, t in zip(_buffers(op, inputs), _taps(op), strict=True)]
+    lengths += [
+        b.shape[0] + min(t) for b, t in zip(scans.buffers(op, inputs), scans.taps(op), strict=True)
+    ]
     return len(set(map(int, lengths))) == 1
 
 
@@ -77,11 +72,13 @@ def _all_steps_at_once(
     op = node.op
     histories = [
         pt.concatenate([buffer[:depth], state])
-        for buffer, depth, state in zip(_buffers(op, node.inputs), depths, states, strict=False)
+        for buffer, depth, state in zip(
+            scans.buffers(op, node.inputs), depths, states, strict=False
+        )
     ]
     lagged = [
         history[depth + lag : depth + lag + n]
-        for history, depth, lags in zip(histories, depths, _taps(op), strict=True)
+        for history, depth, lags in zip(histories, depths, scans.taps(op), strict=True)
         for lag in lags
     ]
     sequences = [sequence[:n] for sequence in op.outer_seqs(node.inputs)]

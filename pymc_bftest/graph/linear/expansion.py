@@ -16,6 +16,7 @@ from pymc_bftest.estimators.indexing import runs
 from pymc_bftest.graph.batched.elementwise import cast, function_of
 from pymc_bftest.graph.batched.pointwise import performer
 from pymc_bftest.graph.batched.program import Traced
+from pymc_bftest.graph.batched.rules import on_failed_check
 from pymc_bftest.graph.linear.recording import Recording, Role, Step, traced
 from pymc_bftest.graph.linear.slots import Slots, split_magnitude
 from pymc_bftest.graph.linear.terms import Terms, require_room, stacked, total
@@ -156,7 +157,7 @@ class Expansion:
         return stacked(branches).take(chosen)
 
     def _guard(self, step: Step) -> None:
-        spoilt = -np.inf if getattr(step.op, "can_be_replaced_by_ninf", False) else np.nan
+        spoilt = on_failed_check(step.op)
         for condition in map(self.terms, step.settings):
             self.guards.append(self.slots.apply(lambda x: np.where(x, 0.0, spoilt), condition))
 

@@ -114,8 +114,8 @@ class Recording(Tracer):
             start += block.size
         return arrays
 
-    def _evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
-        outputs = super()._evaluate(node, inputs)
+    def evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
+        outputs = super().evaluate(node, inputs)
         for position, output in enumerate(outputs):
             if not isinstance(output, Traced):
                 continue
