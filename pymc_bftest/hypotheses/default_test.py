@@ -112,6 +112,7 @@ class DefaultTest(ABC):
             prior_odds=prior_odds,
             n_observations=self.n_observations,
             statistics={name: shaped(values) for name, values in statistics.items()},
+            labels=self.labels if shape == (len(self.labels),) else (),
             checks=() if exact else checks,
             source=self,
         )

@@ -88,6 +88,10 @@ def require_aligned(indexes: dict[str, pd.Index]) -> None:
         if len(index) != len(other) or index.equals(other):
             continue
         first, second = (each.to_flat_index().astype(object) for each in (index, other))
+        # Rows that were numbered afresh contradict nothing, unless the other shuffles the numbers.
+        numbered = any(each.equals(pd.RangeIndex(len(each))) for each in (index, other))
+        if numbered and not (first.isin(second).all() or second.isin(first).all()):
+            continue
         if (moved := (first != second) & (first.isin(second) | second.isin(first))).any():
             at = moved.argmax()
             raise InputError(

@@ -30,6 +30,23 @@ def test_labels_that_contradict_the_positions_are_refused(call):
         call()
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: bft.ttest(DATA),
+        lambda: bft.ttest(DATA[:10].T, DATA[10:].T, axis=1),
+        lambda: bft.ttest_from_stats(MEANS, 20),
+        lambda: bft.ztest(MEANS, ERRORS),
+        lambda: bft.correlation_test(DATA, DATA.sum(axis=1)),
+        lambda: bft.proportion_test(DATA > 0),
+        lambda: bft.proportion_test(COUNTS, SIZES),
+    ],
+)
+def test_a_row_of_tests_keeps_its_names(call):
+    restored = bft.from_datatree(call().to_datatree())
+    assert restored.summary().index.tolist() == ["a", "b/c", 7]
+
+
 def test_halves_of_a_long_table_pair_by_position():
     first, second = DATA["a"][:10], DATA["a"][10:]
     plain = bft.ttest(first.to_numpy(), second.to_numpy(), paired=True)
