@@ -76,6 +76,9 @@ class SpikeAndSlab(Distribution):
             return super().__new__(cls, name, slab, inclusion_prob, null, groups=groups, **options)
         model, dims = pm.modelcontext(None), convert_dims(dims)
         _check_slab(name, slab)
+        if dims:
+            by_element = {"null": null, "groups": groups, "inclusion_prob": inclusion_prob}
+            _check_order(name, by_element, model.coords.get(dims[-1]))
         null = as_parameter("null", null)
         prob = None if isinstance(inclusion_prob, ModelPrior) else _probability(inclusion_prob)
         shape = size if shape is None else shape
@@ -154,6 +157,19 @@ def _check_fit(name: str, argument: str, value: Tensor, shape: tuple[int, ...]) 
             f"{argument} of '{name}' has shape {given}, which does not broadcast to {shape}. "
             "Give one value, or one for each element (for inclusion_prob, each group)."
         )
+
+
+def _check_order(name: str, arguments: dict[str, Any], coords: Any) -> None:
+    """Values go by position, so a Series must not have the same labels in another order."""
+    for argument, values in arguments.items():
+        if isinstance(values, pd.Series) and coords is not None:
+            labels = values.index
+            numbered = labels.equals(pd.RangeIndex(len(labels)))
+            if not numbered and set(labels) == set(coords) and list(labels) != list(coords):
+                raise InputError(
+                    f"{argument} of '{name}' has the labels of dims in another order. Put it in "
+                    "their order with .reindex(), or match by position with .to_numpy()."
+                )
 
 
 def _grouping(

@@ -127,3 +127,12 @@ def test_the_model_is_left_as_it_was():
 def test_bad_arguments_are_refused(slab, options, message):
     with pm.Model(), pytest.raises(bft.BFTestError, match=message):
         bft.SpikeAndSlab("b", slab(), **options)
+
+
+@pytest.mark.parametrize("argument", ["inclusion_prob", "null", "groups"])
+def test_a_series_in_another_order_than_its_dimension_is_refused(argument):
+    values = pd.Series({"a": 0.2, "b": 0.5, "c": 0.7})
+    with pm.Model(coords={"term": list("abc")}):
+        bft.SpikeAndSlab("aligned", pm.Normal.dist(), dims="term", **{argument: values})
+        with pytest.raises(bft.InputError, match=f"{argument} of 'b' has the labels"):
+            bft.SpikeAndSlab("b", pm.Normal.dist(), dims="term", **{argument: values[::-1]})
