@@ -14,7 +14,7 @@ from pymc_bftest.comparison.marginal_likelihood import Job, Options
 from pymc_bftest.comparison.sampling import sample_posterior
 from pymc_bftest.design.sensitivity_reweighting import Fit, Point, Track
 from pymc_bftest.errors import DiagnosticError, InputError, LimitError
-from pymc_bftest.estimators.estimate import Goal
+from pymc_bftest.estimators.estimate import DEFAULT_ERROR, Goal
 from pymc_bftest.estimators.modes import Landscape, find_modes
 from pymc_bftest.estimators.population import (
     MOST_DIMENSIONS,
@@ -148,7 +148,10 @@ class _EvidenceTrack(_ModelTrack):
         super().__init__(copy, run)
         settings = evidence.settings
         self._derive = derive
+        # A curve needs less precision than one fit. Ask for a figure only if it is well in reach.
+        enough = run.largest_error / 4
         self._options = Options(
+            target_error=enough if max(DEFAULT_ERROR, 5 * evidence.error) < enough else None,
             effort=settings["effort"],
             potentials=settings["potentials"],
             normalized=settings["normalized"],
