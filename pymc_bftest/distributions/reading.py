@@ -61,7 +61,7 @@ class NonlocalVariable:
     Attributes
     ----------
     family : {"moment", "inverse_moment", "exponential_moment"}
-    centre, scale, order, lower, upper : TensorVariable
+    centre, order : TensorVariable
         Each broadcasts to ``rv``. ``order`` is None unless the family is "moment".
     two_sided : bool
         False if constant bounds keep every element on one side of its centre.
@@ -71,10 +71,7 @@ class NonlocalVariable:
     rv: Tensor
     family: str
     centre: Tensor
-    scale: Tensor
     order: Tensor | None
-    lower: Tensor
-    upper: Tensor
     two_sided: bool
 
 
@@ -127,16 +124,13 @@ def as_nonlocal(rv: Tensor) -> NonlocalVariable | None:
     op = base.owner.op
     if not isinstance(op, NonlocalRV):
         return None
-    centre, scale, *order = op.dist_params(base.owner)
+    centre, _, *order = op.dist_params(base.owner)
     return NonlocalVariable(
         name=rv.name,
         rv=rv,
         family=op.name,
         centre=centre,
-        scale=scale,
         order=order[0] if order else None,
-        lower=lower,
-        upper=upper,
         two_sided=not (_always(lower >= centre) or _always(upper <= centre)),
     )
 
