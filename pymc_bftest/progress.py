@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 QUIET_SECONDS = 2.0
+LOG_SECONDS = 20.0
 
 
 @contextmanager
@@ -18,7 +19,7 @@ def progress(
     in_notebook = Console().is_jupyter
     # Rich's own notebook mode needs ipywidgets; a line that rewrites itself needs nothing.
     console = Console(stderr=True, force_jupyter=False, force_terminal=in_notebook or None)
-    if not enabled or not console.is_terminal:
+    if not enabled:
         yield lambda amount: None
         return
     bar = Progress(
@@ -35,9 +36,15 @@ def progress(
     show_at = time.monotonic() + QUIET_SECONDS
 
     def advance(amount: float) -> None:
+        nonlocal show_at
         bar.advance(task, amount)
-        if not bar.live.is_started and time.monotonic() > show_at:
+        if bar.live.is_started or time.monotonic() < show_at:
+            return
+        if console.is_terminal:
             bar.start()
+        else:  # a log cannot be redrawn, so it gets a line now and then
+            console.print(bar)
+            show_at = time.monotonic() + LOG_SECONDS
 
     try:
         yield advance

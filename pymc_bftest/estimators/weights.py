@@ -99,7 +99,7 @@ class Tally:
             log_weights = self.target.log_density(points.T) - log_proposal
         undefined = ~(log_weights < np.inf)
         log_weights[undefined] = -np.inf
-        relative = np.minimum(log_weights - self.reference, 300.0)
+        relative = (log_weights - self.reference).clip(-800, 300)
         weights = np.exp(relative)
 
         replicates, bins = self._counts.shape

@@ -85,13 +85,11 @@ def plot_inclusion(
 
 
 def _probabilities(result: Selection | Inclusion | Comparison) -> pd.DataFrame:
-    if not isinstance(result, Comparison):
-        columns = {"prior": result.prior_inclusion, "posterior": result.inclusion}
-        return pd.DataFrame(columns | {"error": result.error})
-    table = result.inclusion()
-    if table.empty:
-        raise InputError("These models all have the same terms. Use plot_compare.")
-    return table.assign(error=table["error"] * table["posterior"] * (1 - table["posterior"]))
+    table = result.inclusion() if isinstance(result, Comparison) else result
+    if table.inclusion.empty:
+        raise InputError("There is no term that may be left out. For models, use plot_compare.")
+    columns = {"prior": table.prior_inclusion, "posterior": table.inclusion, "error": table.error}
+    return pd.DataFrame(columns)
 
 
 def _by_position(panel: Panel, table: pd.DataFrame) -> None:

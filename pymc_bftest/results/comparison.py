@@ -93,8 +93,8 @@ class Comparison(Result):
     def inclusion(self) -> pd.DataFrame:
         """For each term that some models lack, the evidence for the models that have it.
 
-        Columns: the probabilities ``prior_inclusion`` and ``inclusion``, and the inclusion Bayes
-        factor (included over excluded) as ``log_bf``, with ``log_bf_error``.
+        Columns: the probabilities ``prior_inclusion`` and ``inclusion``, with its ``error``, and
+        the inclusion Bayes factor (included over excluded) as ``log_bf``, with ``log_bf_error``.
         """
         names = [name for name, weight in self.prior.items() if weight > 0]
         log_prior = np.log([self.prior[name] for name in names])
@@ -111,8 +111,15 @@ class Comparison(Result):
             )
             shares = [special.softmax(log_joint[side]) * spread[side] for side in (has, ~has)]
             error = np.linalg.norm(np.concatenate(shares), ord=order)
-            rows[term] = (special.expit(before), special.expit(after), after - before, error)
-        columns = ["prior_inclusion", "inclusion", "log_bf", "log_bf_error"]
+            prior, posterior = special.expit([before, after])
+            rows[term] = (
+                prior,
+                posterior,
+                error * posterior * (1 - posterior),
+                after - before,
+                error,
+            )
+        columns = ["prior_inclusion", "inclusion", "error", "log_bf", "log_bf_error"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("term")
         return table.assign(reliable=self.reliable)
 
@@ -128,8 +135,8 @@ class Comparison(Result):
         best = table.index[0]
         for column, errors in (("log_evidence", "error"), ("log_bf", "log_bf_error")):
             table[column] = list(map(to_error, table[column], table[errors]))
-        for column in ("error", "weight_error"):
-            table[column] = table[column].map("{:.2g}".format)
+        table["error"] = table["error"].map("{:.2g}".format)
+        table["weight_error"] = table["weight_error"].round(7).map("{:.1g}".format)
         hidden = ["denominator", "log_bf_error", *(["reliable"] if self.reliable else [])]
         return [
             Heading(f"Posterior probabilities (weight) of {len(table)} models"),
