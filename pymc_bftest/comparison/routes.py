@@ -91,7 +91,7 @@ class Routes:
     def laplace(self) -> Estimate:
         if not self._density.dim:
             return self.analytic()
-        if self._other_discrete or not self._density.differentiable:
+        if self._other_discrete or not self._density.twice_differentiable:
             cause = (
                 f"{quoted(self._other_discrete)} is discrete"
                 if self._other_discrete

@@ -11,7 +11,7 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.ascent import Labeller, Peaks, ascend, cost_of_climb, one_cell
 from pymc_bftest.estimators.estimate import Goal
-from pymc_bftest.estimators.starts import best_and_any, summits, with_positive_density
+from pymc_bftest.estimators.starts import along_line, best_and_any, summits, with_positive_density
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.checks import Check
 
@@ -21,6 +21,8 @@ MOST_MODES = 60_000
 #: Modes in one cell are told apart by distance, at a cost that grows with their number.
 MOST_MODES_IN_CELL = 130
 MOST_BATCHES = 5
+#: A scan of one dimension with this many points finds more than further starts would.
+THOROUGH_SCAN = 2**13
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +95,13 @@ def find_modes(
     if size > 3:
         tops, reaches = summits(usable, heights, search.widths)
         search.climb(tops, search.root * np.minimum(3 * reaches, 1)[:, None, None])
+    affordable = int(goal.work / target.cost)
+    scan_size = min(2 * affordable, 2**16) if search.rugged else min(affordable // 10, 2**12)
+    if target.dim == 1 and not landscape.has_cells and scan_size > len(usable) > 1:
+        crests, spacings = along_line(target, usable, scan_size)
+        search.climb(crests, spacings[:, None, None])
+        if scan_size >= THOROUGH_SCAN:
+            return search.modes()
     if landscape.variants and len(search.found):
         search.climb(landscape.variants(search.modes().peaks.points[0]))
     search.follow_neighbours()

@@ -11,6 +11,8 @@ LEAST_USABLE = 8
 MOST_SUMMITS = 12
 #: Beyond this dimension, a few hundred points have no near neighbours.
 MOST_FOR_SUMMITS = 6
+#: A crest this many nats under the highest holds no mass.
+CREST_DEPTH = 25.0
 
 
 def with_positive_density(
@@ -55,3 +57,13 @@ def summits(
     tops = np.flatnonzero((heights >= heights[neighbours].max(axis=1)) & (distances[:, -1] > 0))
     tops = tops[np.argsort(-heights[tops])[:MOST_SUMMITS]]
     return points[tops], distances[tops, -1]
+
+
+def along_line(target: Target, points: FloatArray, size: int) -> tuple[FloatArray, FloatArray]:
+    """In one dimension: the crests of a scan over the points' range, and the spacing at each."""
+    line = np.quantile(points, np.linspace(0, 1, 17))  # few knots, so that the spacing is smooth
+    grid = np.interp(np.linspace(0, 16, size), np.arange(17), line)
+    heights = np.nan_to_num(target.log_density(grid[:, None]), nan=-np.inf)
+    inner = heights[1:-1]
+    crests = (inner > heights[:-2]) & (inner > heights[2:]) & (inner > heights.max() - CREST_DEPTH)
+    return grid[1:-1][crests, None], np.diff(grid)[1:][crests]

@@ -1,6 +1,7 @@
 """A model's log density as a batched function of one flat, unconstrained vector."""
 
 import math
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from pytensor.gradient import NullTypeGradError, grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, applys_between
+from pytensor.graph.utils import MethodNotDefined
 from pytensor.scan.op import Scan
 from pytensor.tensor.variable import TensorVariable
 
@@ -104,9 +106,16 @@ class ModelDensity:
         # The gradient of a Scan is a backward recursion, which has no batched form.
         if any(isinstance(node.op, Scan) for node in applys_between([], [self._total])):
             return False
+        return self._can_build("_slopes")
+
+    @cached_property
+    def twice_differentiable(self) -> bool:
+        return self.differentiable and self._can_build("_curvature")
+
+    def _can_build(self, derivative: str) -> bool:
         try:
-            return bool(self._slopes)
-        except (NotImplementedError, NullTypeGradError):
+            return bool(getattr(self, derivative))
+        except (NotImplementedError, NullTypeGradError, MethodNotDefined):
             return False
 
     @cached_property
@@ -191,7 +200,10 @@ class ModelDensity:
 
     def _derivatives(self, scalar: TensorVariable) -> list[TensorVariable]:
         continuous = [block.value for block in self.blocks if not block.discrete]
-        slopes = iter(grad(scalar, continuous, disconnected_inputs="ignore"))
+        with warnings.catch_warnings(
+            action="ignore", category=FutureWarning
+        ):  # from PyMC's own ops
+            slopes = iter(grad(scalar, continuous, disconnected_inputs="ignore"))
         return [pt.zeros(b.shape) if b.discrete else next(slopes) for b in self.blocks]
 
     def _lowered(self, graphs: Sequence[Variable]) -> list[TensorVariable]:
