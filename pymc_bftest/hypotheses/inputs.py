@@ -1,13 +1,12 @@
 """Checks on the data and summary figures that the default tests take."""
 
-from itertools import combinations
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_bftest.arguments import FloatArray, as_floats
+from pymc_bftest.arguments import FloatArray, as_floats, require_aligned
 from pymc_bftest.errors import InputError
 
 #: Spread below this share of the values' size is rounding noise.
@@ -80,25 +79,6 @@ def pairs(x: Any, y: Any, axis: int, *, least: int) -> tuple[FloatArray, FloatAr
         require_aligned({"x": x.axes[axis], "y": y.axes[axis]})
     common_shape(x=first, y=second)
     return first, second
-
-
-def require_aligned(indexes: dict[str, pd.Index]) -> None:
-    """Values are matched by position, so no label may stand at two different positions."""
-    for (name, index), (other_name, other) in combinations(indexes.items(), 2):
-        if len(index) != len(other) or index.equals(other):
-            continue
-        first, second = (each.to_flat_index().astype(object) for each in (index, other))
-        # Rows that were numbered afresh contradict nothing, unless the other shuffles the numbers.
-        numbered = any(each.equals(pd.RangeIndex(len(each))) for each in (index, other))
-        if numbered and not (first.isin(second).all() or second.isin(first).all()):
-            continue
-        if (moved := (first != second) & (first.isin(second) | second.isin(first))).any():
-            at = moved.argmax()
-            raise InputError(
-                f"{name} and {other_name} have labels in different orders: position {at} is "
-                f"{first[at]!r} in one and {second[at]!r} in the other. Match them by label with "
-                f"{name}.align({other_name}, join='inner'), or by position with .to_numpy()."
-            )
 
 
 def columns_of(data: Any, axis: int) -> pd.Series | None:

@@ -4,7 +4,14 @@ from typing import Any
 
 import pandas as pd
 
-from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number, whole_number
+from pymc_bftest.arguments import (
+    RandomSeed,
+    as_generator,
+    one_of,
+    positive_number,
+    require_aligned,
+    whole_number,
+)
 from pymc_bftest.errors import InputError
 from pymc_bftest.model_priors import BetaBinomial, ModelPrior
 from pymc_bftest.results.checks import ON_FAILURE, OnFailure
@@ -157,9 +164,10 @@ def _read_data(
     table = (
         as_table(X, "X") if not isinstance(X, str) else as_table(data if y is None else y, "data")
     )
-    if isinstance(X, str | pd.DataFrame):
-        for name, values in {"y": y, **by_row}.items():
-            _refuse_other_order(name, values, table)
+    given = {"data": table} if isinstance(X, str) else {"X": X, "y": y}
+    require_aligned(
+        {k: v.index for k, v in (given | by_row).items() if isinstance(v, pd.Series | pd.DataFrame)}
+    )
     if not isinstance(X, str):
         encoder = Table.of(table)
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else y
@@ -176,13 +184,3 @@ def _read_data(
     formula = Formula.of(X, table, not_predictors=list(named.values()))
     columns, outcome = formula.columns(), formula.outcome()
     return build_design(columns, formula, outcome, family=family, include=include, **by_row)
-
-
-def _refuse_other_order(name: str, values: Any, table: pd.DataFrame) -> None:
-    if isinstance(values, pd.Series) and len(values) == len(table):
-        rows, others = table.index, values.index
-        if not others.equals(rows) and others.isin(rows).all():
-            raise InputError(
-                f"{name} has the predictors' row labels in another order. Reorder it, or pass "
-                f"{name}.to_numpy() to match rows by position."
-            )

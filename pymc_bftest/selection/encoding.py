@@ -88,8 +88,11 @@ def factor_levels(table: pd.DataFrame) -> dict[Hashable, list[Any]]:
     return levels
 
 
-def refuse_unusable_factors(levels: Mapping[Hashable, list[Any]], n: int) -> None:
+def refuse_unusable_factors(levels: Mapping[Hashable, list[Any]], table: pd.DataFrame) -> None:
+    n = len(table)
     for name, found in levels.items():
+        if len(found) > 2 and not isinstance(table[name].dtype, pd.CategoricalDtype):
+            _refuse_numbers_as_text(name, found)
         if len(found) < 2:
             raise InputError(f"{name!r} is constant, so it cannot explain anything. Remove it.")
         if len(found) > max(n / 2, 5):
@@ -97,6 +100,18 @@ def refuse_unusable_factors(levels: Mapping[Hashable, list[Any]], n: int) -> Non
                 f"{name!r} is text or categories with {len(found)} levels in {n} rows. If it holds "
                 "numbers, convert it with pd.to_numeric; if it identifies rows, remove it."
             )
+
+
+def _refuse_numbers_as_text(name: Hashable, levels: list[Any]) -> None:
+    """One stray "?" in a file makes a whole column text, which would then enter as a factor."""
+    values = pd.Series(levels, dtype=object)
+    words = values[pd.to_numeric(values.map(str), errors="coerce").isna()]
+    if len(words) < len(values) / 2:
+        others = f", and also {listed(words)}" if len(words) else ""
+        raise InputError(
+            f"{name!r} holds numbers as text{others}. For a slope, convert it with pd.to_numeric; "
+            "for a factor, with .astype('category')."
+        )
 
 
 def _as_factor(column: pd.Series, levels: list[Any]) -> pd.Categorical:
@@ -149,7 +164,7 @@ class Table(Record):
     def of(cls, table: pd.DataFrame) -> "Table":
         levels = factor_levels(table)
         refuse_missing(table[list(levels)])
-        refuse_unusable_factors(levels, len(table))
+        refuse_unusable_factors(levels, table)
         widths = np.ones(table.shape[1], dtype=np.intp)
         widths[[table.columns.get_loc(name) for name in levels]] = [
             len(v) - 1 for v in levels.values()
@@ -196,7 +211,7 @@ class Formula(Record):
     def of(cls, formula: str, table: pd.DataFrame, not_predictors: list[str]) -> "Formula":
         import formulaic
 
-        table = table.rename(columns=str)
+        table = as_table(table.rename(columns=str), "data")
         if "1" in table and _mentions(formula, "."):
             raise InputError(
                 "A formula reads the column named 1 as the intercept. Rename the columns, as with "
@@ -221,7 +236,11 @@ class Formula(Record):
         refuse_missing(data)
         levels = factor_levels(data)
         bare = {factor.expr for term in parsed.rhs for factor in term.factors}
-        refuse_unusable_factors({name: levels[name] for name in levels if name in bare}, len(data))
+        if "Intercept" in bare:
+            raise InputError(
+                "A formula keeps the name 'Intercept' for its own. Rename that column."
+            )
+        refuse_unusable_factors({name: levels[name] for name in levels if name in bare}, data)
         return cls(formula=formula, available=available, data=data, levels=levels)
 
     @cached_property

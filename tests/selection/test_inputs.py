@@ -65,6 +65,20 @@ def test_numbered_columns_in_a_formula():
         bft.select("y ~ .", data.rename(columns={2000: 1}))
 
 
+def test_numbers_as_text_can_be_declared_a_factor():
+    data = DATA.assign(c=["1", "2", "5", "9"] * 10)
+    expected = bft.select("y ~ v0 + f", data).log_bf
+    np.testing.assert_allclose(bft.select("y ~ v0 + C(c)", data).log_bf, expected)
+    declared = data[["v0", "c"]].astype({"c": "category"})
+    np.testing.assert_allclose(bft.select(declared, Y).log_bf, expected)
+
+
+def test_rows_numbered_afresh_match_a_subset_by_position():
+    rows = DATA[::-1][:30]
+    found = bft.select(rows[["v0", "v1"]].reset_index(drop=True), rows["y"])
+    np.testing.assert_allclose(found.log_bf, bft.select("y ~ v0 + v1", rows).log_bf)
+
+
 def test_a_binary_outcome_in_any_type():
     outcomes = [Y > 0, np.where(Y > 0, "yes", "no"), pd.Series(Y > 0, dtype="boolean")]
     first, *rest = (bft.select(X, y, family="logistic", random_seed=1).coef for y in outcomes)
@@ -101,8 +115,14 @@ def test_the_data_are_neither_changed_nor_shared():
         (lambda: bft.select(X.assign(id=[f"r{i}" for i in range(40)]), Y), "'id' is text"),
         (lambda: bft.select(X.assign(t=pd.date_range("2020", periods=40)), Y), "'t' has the type"),
         (lambda: bft.select(X.set_axis(list("aabc"), axis=1), Y), "named 'a'"),
+        (lambda: bft.select(X.assign(c=["1", "2", "5", "9"] * 10), Y), "'c' holds numbers as text"),
+        (lambda: bft.select("y ~ c", DATA.assign(c=[1, 2, 5, "?"] * 10)), r"and also '\?'"),
+        (lambda: bft.select("y ~ .", DATA.assign(Intercept=Y**2)), "'Intercept'"),
+        (lambda: bft.select(X, DATA[["y"]][::-1]), "different orders"),
+        (lambda: bft.select(X["v0"], DATA["y"][::-1]), "different orders"),
+        (lambda: bft.select(X.drop(3), DATA["y"].drop(9)), "different orders"),
         (lambda: bft.select(X, Y[1:]), "each of 40 rows"),
-        (lambda: bft.select(X, DATA["y"][::-1]), "another order"),
+        (lambda: bft.select(X, DATA["y"][::-1]), "different orders"),
         (lambda: bft.select(DATA, DATA["y"]), "also a column"),
         (lambda: bft.select(X, X["v0"] * 2 + X["v1"]), "perfectly"),
         (lambda: bft.select(X, np.ones(40)), "constant"),
