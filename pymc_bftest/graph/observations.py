@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -29,7 +30,7 @@ def read_observations(
         digest=digest(np.sort(values)),
         ordered_digest=digest(values),
         potential_digests=_array_digests(model, potentials),
-        n_discrete=sum(int(_on_atoms(laws[rv], array).sum()) for rv, array in data.items()),
+        n_discrete=sum(int(on_atoms(laws[rv], array).sum()) for rv, array in data.items()),
     )
 
 
@@ -46,7 +47,7 @@ def digest(values: FloatArray) -> str:
     return hashlib.sha256((values + 0.0).astype("<f8").tobytes()).hexdigest()
 
 
-def _on_atoms(law: Law, data: FloatArray) -> FloatArray:
+def on_atoms(law: Law, data: FloatArray) -> FloatArray:
     """Which values have a probability rather than a density."""
     if law.discrete or (law.formula is not None and _is_rounded(law)):
         return np.ones(data.shape, bool)
@@ -58,8 +59,8 @@ def _on_atoms(law: Law, data: FloatArray) -> FloatArray:
                 found |= np.isin(data, edge) if law.partial else data == edge
     if law.kind in MIXTURES:
         for part in law.components:
-            if part.kind == "DiracDelta" and (atom := constant(part.values["c"])) is not None:
-                found |= np.isin(data, atom)
+            # A single component has an axis of its own, along which its atoms cannot be matched.
+            found |= on_atoms(replace(part, partial=law.partial or len(law.components) == 1), data)
     return found
 
 

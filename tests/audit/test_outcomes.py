@@ -99,3 +99,27 @@ def test_censored_values_imputed_by_a_transform_are_refused():
         pm.Normal("unseen", mu, shape=2, transform=tr.Interval(2, None))
     with pytest.raises(bft.UnsupportedModelError, match=r"'unseen'.*pm\.Censored"):
         evidence(model)
+
+
+def with_zeros(other):
+    with pm.Model() as model:
+        p = chance()
+        pm.Mixture("y", [p, 1 - p], [pm.DiracDelta.dist(0.0), other], observed=[0, 0, 1.5])
+    return model
+
+
+def test_a_density_at_a_point_mass_is_refused():
+    with pytest.raises(bft.UnsupportedModelError, match=r"'y'.*point mass.*Normal"):
+        evidence(with_zeros(pm.Normal.dist()))
+
+
+def test_a_point_mass_that_has_its_value_to_itself_is_accepted():
+    truth = special.betaln(3, 2) + stats.lognorm.logpdf(1.5, 1)
+    assert_right(evidence(with_zeros(pm.LogNormal.dist())), truth)
+
+
+def test_a_mixture_of_censored_components_has_their_atoms():
+    with pm.Model() as model:
+        parts = [pm.Censored.dist(pm.Normal.dist(mu), 0, None) for mu in (0, 1)]
+        pm.Mixture("y", [0.5, 0.5], parts, observed=[0, 0, 1.5])
+    assert evidence(model).observations.n_discrete == 2

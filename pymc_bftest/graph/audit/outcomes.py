@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph.basic import Variable
 
-from pymc_bftest.errors import InputError
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import InputError, UnsupportedModelError
 from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import Law, constant
 from pymc_bftest.graph.audit.ranges import Ranges
 from pymc_bftest.graph.density import ModelDensity, PointFunction
+from pymc_bftest.graph.observations import on_atoms
 from pymc_bftest.graph.prior_draws import prior_points
 
 #: Prior draws at which a doubt is confirmed.
@@ -33,10 +36,12 @@ def check_outcomes(
     possible_at_origin = _height_at_origin(density) > -np.inf
     for rv in density.model.observed_RVs:
         law, observed = laws[rv], density.model.rvs_to_values[rv]
+        data = np.asarray(constant(observed), float)
         _check_whole(rv.name, law, observed)
+        _check_atoms_apart(rv.name, law, data, density, rng)
         # A simple hypothesis that the data refute has an evidence of zero, and that is an answer.
         if density.dim:
-            _check_support(rv.name, law, np.asarray(constant(observed)), density, ranges, rng)
+            _check_support(rv.name, law, data, density, ranges, rng)
         if density.dim and not possible_at_origin:
             _check_sum_to_one(rv.name, law, density, rng)
 
@@ -70,10 +75,29 @@ def _check_whole(name: str, law: Law, observed: Variable) -> None:
             )
 
 
+def _check_atoms_apart(
+    name: str, law: Law, data: FloatArray, density: ModelDensity, rng: np.random.Generator
+) -> None:
+    """At a point mass of one component, a mixture adds the density of the others."""
+    if law.kind != "Mixture" or law.partial or len(law.components) < 2:
+        return
+    atoms = on_atoms(law, data)
+    for part in law.components:
+        if (others := atoms & ~on_atoms(part, data)).any():
+            heights = density.function([pm.logp(part.rv, data, warn_rvs=False)])
+            [height] = heights(prior_points(density, N_PROBES, rng))
+            if (both := others & (height > -np.inf).any(axis=0)).any():
+                raise UnsupportedModelError(
+                    f"In '{name}', {_some(data, both)} at a point mass, where PyMC adds the "
+                    f"density of the {part.name} component to a probability. Observe whether each "
+                    "value is at the point as a Bernoulli, and the other values on their own."
+                )
+
+
 def _check_support(
     name: str,
     law: Law,
-    data: NDArray[np.generic],
+    data: FloatArray,
     density: ModelDensity,
     ranges: Ranges,
     rng: np.random.Generator,
@@ -95,7 +119,7 @@ def _check_support(
         )
 
 
-def _support(law: Law, ranges: Ranges) -> tuple[NDArray[np.generic], NDArray[np.generic]]:
+def _support(law: Law, ranges: Ranges) -> tuple[FloatArray, FloatArray]:
     """Bounds that hold at all parameter values; for each element, where they are fixed."""
     overall = ranges.support(law)
     lower, upper = np.asarray(overall.lower), np.asarray(overall.upper)
@@ -120,7 +144,7 @@ def _check_sum_to_one(name: str, law: Law, density: ModelDensity, rng: np.random
             )
 
 
-def _some(values: NDArray[np.generic], which: NDArray[np.bool_]) -> str:
+def _some(values: FloatArray, which: NDArray[np.bool_]) -> str:
     chosen = np.broadcast_to(values, which.shape)[which]
     others = f" and {len(chosen) - 1:,} more are" if len(chosen) > 1 else " is"
     return f"the observed value {chosen[0]:g}{others}"
