@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
+from numpy.typing import NDArray
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -47,7 +48,7 @@ def digest(values: FloatArray) -> str:
     return hashlib.sha256((values + 0.0).astype("<f8").tobytes()).hexdigest()
 
 
-def on_atoms(law: Law, data: FloatArray) -> FloatArray:
+def on_atoms(law: Law, data: FloatArray) -> NDArray[np.bool_]:
     """Which values have a probability rather than a density."""
     if law.discrete or (law.formula is not None and _is_rounded(law)):
         return np.ones(data.shape, bool)
