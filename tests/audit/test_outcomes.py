@@ -58,6 +58,13 @@ def test_a_value_on_an_edge_that_has_a_density_is_accepted():
     assert_right(evidence(model), special.gammaln(4) - 4 * np.log(2.5))
 
 
+def test_an_edge_value_is_accepted_where_prior_draws_overflow():
+    with pm.Model() as model:
+        pm.Exponential("y", pt.exp(1e6 * pm.Normal("b")), observed=[0, 1.5])
+    # The prior is flat on the scale of the likelihood, whose integral over log rate is 1 / 1.5².
+    assert_right(evidence(model), stats.norm.logpdf(0, 0, 1e6) - 2 * np.log(1.5))
+
+
 def test_a_refuted_simple_hypothesis_has_no_evidence():
     with pm.Model() as model:
         pm.Uniform("y", 0, 1, observed=[0.5, 2.0])

@@ -108,7 +108,9 @@ def _check_support(
     # Whether a density exists on its edge depends on the family and on the shape parameters.
     on_edge = ((data == lower) | (data == upper)) & bool(law.family and not law.components)
     if not (impossible.any() or law.discrete) and on_edge.any():
-        [term] = PointFunction(density, [density.terms[name]])(prior_points(density, N_PROBES, rng))
+        # Every draw from a vague prior may overflow, so one probe lies just off the origin.
+        probes = np.vstack([prior_points(density, N_PROBES, rng), rng.normal(0, 1e-6, density.dim)])
+        [term] = PointFunction(density, [density.terms[name]])(probes)
         never = ~np.isfinite(term).any(axis=0)
         impossible = on_edge & never.reshape(never.shape + (1,) * (data.ndim - never.ndim))
         cause = "on the edge of the support"
