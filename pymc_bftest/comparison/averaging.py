@@ -47,7 +47,7 @@ def average(
         The value of a variable, or an element, in a model that lacks it. Zero suits a coefficient;
         give others by name, such as ``{"nu": np.nan}``.
     predictive : bool, default True
-        Whether to add ``posterior_predictive`` and ``observed_data``.
+        Whether to add ``posterior_predictive`` and ``observed_data``, for observed variables.
     draws : int, default 1000
         For each of four chains.
     fits : dict, optional
@@ -97,7 +97,7 @@ def average(
     known = [name for name, evidence in comparison.evidences.items() for name in evidence.priors]
     posteriors = _selected(posteriors, var_names, absent, known)
     groups = {"posterior": _mixed(posteriors, members, labels.shape, absent)}
-    if predictive:
+    if predictive and any(member.model.observed_RVs for member in members):
         predictions = [member.predict(rng) for member in members]
         groups |= _mixed_predictions(predictions, members, labels.shape)
     groups["sample_stats"] = xr.Dataset(
@@ -172,6 +172,10 @@ class _Member:
         )
 
     def predict(self, rng: np.random.Generator) -> xr.DataTree:
+        if not self.model.observed_RVs:
+            raise InputError(
+                f"'{self.name}' has no observed variable to predict. Pass predictive=False."
+            )
         trace = self._as_modelled.assign_coords(draw=np.arange(len(self.places))).expand_dims(
             chain=[0]
         )

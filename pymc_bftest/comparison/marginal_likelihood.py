@@ -156,7 +156,8 @@ class Job:
                 target_error=self._own_share(from_priors), effort=options.effort, advance=advance
             )
             routes = Routes(prepared.density, prepared.draws, self._sample, self._rng, goal)
-            estimate = getattr(routes, options.method)()
+            with np.errstate(all="ignore"):  # far tails overflow, and the checks see to that
+                estimate = getattr(routes, options.method)()
         if math.isnan(estimate.log_value) or estimate.log_value == math.inf:
             raise DiagnosticError(
                 f"The model's log density is {estimate.log_value}. Check the data and the "

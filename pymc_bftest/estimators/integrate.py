@@ -100,7 +100,7 @@ def integrate_with_draws(
     estimate = estimate.widened(FUNNEL_ERROR * (narrowing and len(modes.strays) > 0))
     missed = np.logaddexp(0, _log_mass_missed(target, modes, chains) - estimate.log_value)
     allowing_for_them = estimate.widened(LAPLACE_SLACK * float(missed))
-    if missed < estimate.error / LAPLACE_SLACK:
+    if not missed > estimate.error / LAPLACE_SLACK:
         return allowing_for_them
     complete = _bridge_all_modes(target, modes, landscape, chains, rng, goal)
     if missed > SMALL_SHARE or (complete.passed and complete.error < allowing_for_them.error):

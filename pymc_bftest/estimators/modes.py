@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import special
+from scipy import spatial, special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import LimitError
@@ -101,6 +101,7 @@ def find_modes(
         crests, spacings = along_line(target, usable, scan_size)
         search.climb(crests, spacings[:, None, None])
         if scan_size >= THOROUGH_SCAN:
+            search.continue_spacings()
             return search.modes()
     if landscape.variants and len(search.found):
         search.climb(landscape.variants(search.modes().peaks.points[0]))
@@ -117,6 +118,7 @@ def find_modes(
         search.follow_neighbours()
         if not news:
             break
+    search.continue_spacings()
     advice = f"The posterior has more modes than a search can find. {landscape.advice}"
     check = Check.at_most("share of late starts that found a new mode", news, 0.1, advice)
     return search.modes((check,) if news else ())
@@ -170,6 +172,23 @@ class _Search:
             self.climb(starts[chosen], self.found.roots[origins[chosen]])
             if self.landscape.has_cells and len(waiting) <= 100:
                 self._refuse_early(waiting, labels, origins)
+
+    def continue_spacings(self) -> None:
+        """A periodic likelihood spaces its modes evenly, far into the prior's tails."""
+        tried = 0
+        while not self.landscape.has_cells and tried < len(self.found) > 2:
+            points, new = self.found.points, np.flatnonzero(self._significant()[tried:]) + tried
+            tried, count = len(self.found), min(2 * len(self.free), len(self.found) - 1)
+            if not len(new) or 2 * count * len(new) * self.cost > self.goal.work:
+                return
+            nearest = spatial.KDTree(points / self.widths).query(
+                points[new] / self.widths, count + 1
+            )[1]
+            steps = points[nearest[:, 1:]] - points[new, None]
+            starts = points[new, None] + np.concatenate([-steps, steps / 2], axis=1)
+            starts, origins = starts.reshape(-1, self.target.dim), np.repeat(new, 2 * count)
+            high = self.target.log_density(starts) > self.found.heights.max() + math.log(NEGLIGIBLE)
+            self.climb(starts[high], self.found.roots[origins[high]])
 
     def _refuse_early(self, waiting: IntArray, labels: IntArray, origins: IntArray) -> None:
         """A mode with k neighbours nearly as heavy as itself is one of about 2^k."""

@@ -16,6 +16,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.graph.utils import MethodNotDefined
+from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
 from pytensor.tensor.variable import TensorVariable
 
@@ -106,7 +107,11 @@ class ModelDensity:
         # The gradient of a Scan is a backward recursion, which has no batched form.
         if any(isinstance(node.op, Scan) for node in applys_between([], [self._total])):
             return False
-        return self._can_build("_slopes")
+        # Nor has that of an incomplete gamma or beta function, in its shape.
+        return self._can_build("_slopes") and not any(
+            isinstance(getattr(node.op, "scalar_op", None), ScalarLoop)
+            for node in applys_between([], self._slopes)
+        )
 
     @cached_property
     def twice_differentiable(self) -> bool:

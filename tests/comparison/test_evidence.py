@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import pymc_bftest as bft
 from benchmarks.evidence.cases import CASES
+from pymc_bftest.graph.density import ModelDensity
 from tests.exact import SHAPE, as_posterior, assert_within_error
 
 BETA_BINOMIAL = stats.betabinom.logpmf(7, 20, 2, 2)
@@ -222,6 +223,26 @@ def test_a_continuous_switch_point(no_sampling):
         pm.Normal("y", 2.0 * (np.arange(6) > pm.Uniform("at", 0, 5)), 1, observed=y)
     steps = [stats.norm.logpdf(y, 2.0 * (np.arange(6) > k)).sum() for k in range(5)]
     assert_within_error(bft.evidence(model, random_seed=1), special.logsumexp(steps, b=1 / 5))
+
+
+def test_every_turn_of_an_angle_under_a_wide_prior(no_sampling):
+    angles = np.array([0.3, 0.9, 0.5, 0.1, 0.7])
+    with pm.Model() as model:
+        mean = pm.math.cos(pm.Normal("phase", 0, 10) - angles)
+        pm.Normal("y", mean, pm.LogNormal("s", -1, 0.3), observed=np.ones(5))
+    phase, s = np.meshgrid(np.linspace(-70, 70, 7001), np.linspace(-3, 1, 101), sparse=True)
+    joint = sum(stats.norm.logpdf(1, np.cos(phase - angle), np.exp(s)) for angle in angles)
+    joint += stats.norm.logpdf(phase, 0, 10) + stats.norm.logpdf(s, -1, 0.3)
+    for seed in range(3):
+        result = bft.evidence(model, random_seed=seed)
+        assert_within_error(result, special.logsumexp(joint, b=0.02 * 0.04), 1e-6)
+
+
+def test_a_gradient_that_loops_is_not_used():
+    with pm.Model() as model:
+        lifetime = pm.Gamma.dist(pm.LogNormal("shape"), 1)
+        pm.Censored("t", lifetime, lower=None, upper=2, observed=[0.5, 2.0])
+    assert ModelDensity(model).target.gradient is None
 
 
 def test_the_narrow_spike_of_a_mixture_prior(no_sampling):
