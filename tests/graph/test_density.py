@@ -7,7 +7,8 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.mode import Mode
-from scipy import sparse, special
+from scipy import sparse, special, stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from pymc_bftest.graph.batched import BatchedFunction
 from pymc_bftest.graph.density import ModelDensity
@@ -155,3 +156,15 @@ def test_shapes_that_depend_on_the_point():
     stop = pt.lscalar("stop")
     function = BatchedFunction([stop], [pt.as_tensor(Y)[:stop].sum()])
     np.testing.assert_allclose(function([1, 5, 20])[0], np.cumsum(Y)[[0, 4, 19]])
+
+
+def test_threads_on_large_data_give_the_same_values():
+    y = np.tile(Y, 5000)
+    density, _ = built(lambda: pm.Normal("y", pt.sort(pm.Normal("b", shape=2))[0], observed=y))
+    points = np.random.default_rng(2).normal(size=(40, 2))
+    expected = stats.norm.logpdf(y, points.min(1, keepdims=True)).sum(1) + stats.norm.logpdf(
+        points
+    ).sum(1)
+    with threadpool_limits(2):
+        np.testing.assert_allclose(density.log_density(points), expected)
+        assert {pool["num_threads"] for pool in threadpool_info()} == {2}

@@ -1,11 +1,15 @@
 """The callable that traces a graph on first use and runs it chunk by chunk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pytensor.graph.basic import Variable
+from threadpoolctl import ThreadpoolController
 
 from pymc_bftest.graph.batched.elementwise import cast
 from pymc_bftest.graph.batched.pointwise import CompiledLoop
@@ -16,6 +20,9 @@ from pymc_bftest.graph.batched.program import (
     with_batch_axis,
 )
 from pymc_bftest.graph.batched.tracing import Tracer
+
+#: Python's lock is held between NumPy calls, so more threads than this would only wait.
+MOST_THREADS = 4
 
 
 def constant_values(outputs: Sequence[Variable]) -> list[Any]:
@@ -70,11 +77,36 @@ def _run(program: Program | CompiledLoop, batches: list[NDArray[Any]]) -> list[N
         one_point = _run(program, [np.ones((1, *b.shape[1:]), b.dtype) for b in batches])
         return [result[:0] for result in one_point]
     columns = [np.moveaxis(batch, 0, -1) for batch in batches]
+    chunks = [slice(start, start + program.chunk) for start in range(0, size, program.chunk)]
+
+    def run(chunk: slice) -> list[Any]:
+        with np.errstate(all="ignore"):  # each thread has its own
+            return program(*(np.ascontiguousarray(column[..., chunk]) for column in columns))
+
     results: list[NDArray[Any]] = []
-    for start in range(0, size, program.chunk):
-        chunk = slice(start, start + program.chunk)
-        values = program(*(np.ascontiguousarray(column[..., chunk]) for column in columns))
-        results = results or [np.empty((*v.shape[:-1], size), v.dtype) for v in values]
-        for result, value in zip(results, values, strict=True):
-            result[..., chunk] = value
+    with _mapper(threaded=program.releases_lock and len(chunks) >= 8) as map_:
+        for chunk, values in zip(chunks, map_(run, chunks), strict=True):
+            results = results or [np.empty((*v.shape[:-1], size), v.dtype) for v in values]
+            for result, value in zip(results, values, strict=True):
+                result[..., chunk] = value
     return [np.moveaxis(result, -1, 0) for result in results]
+
+
+@contextmanager
+def _mapper(*, threaded: bool) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Borrow the threads that BLAS may use, so that limits such as OMP_NUM_THREADS hold."""
+    threads = max((pool["num_threads"] for pool in _blas().info()), default=1) if threaded else 1
+    if threads == 1:
+        yield map
+        return
+    workers = ThreadPoolExecutor(min(threads, MOST_THREADS))
+    try:
+        with _blas().limit(limits=1):
+            yield workers.map
+    finally:
+        workers.shutdown(cancel_futures=True)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

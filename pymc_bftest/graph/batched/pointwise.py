@@ -1,5 +1,6 @@
 """Evaluation one point at a time, for operations and graphs that have no batched form."""
 
+import threading
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
@@ -37,7 +38,7 @@ def as_value(value: Any) -> Any:
 
 
 def looped(node: Apply, values: Sequence[Any]) -> list[Traced]:
-    perform = performer(node)
+    perform, one_at_a_time = performer(node), threading.Lock()
     traced = [i for i, value in enumerate(values) if isinstance(value, Traced)]
     shapes: list[tuple[int, ...]] = []
 
@@ -47,7 +48,8 @@ def looped(node: Apply, values: Sequence[Any]) -> list[Traced]:
             arguments = list(values)
             for i, array in zip(traced, arrays, strict=True):
                 arguments[i] = np.array(array[..., point], dtype=node.inputs[i].type.dtype)
-            results.append(perform(*arguments))
+            with one_at_a_time:
+                results.append(perform(*arguments))
             shapes[:] = shapes or map(np.shape, results[0])
             numeric = all(isinstance(result, np.ndarray) for result in results[-1])
             if not numeric or list(map(np.shape, results[-1])) != shapes:
@@ -62,6 +64,7 @@ class CompiledLoop:
     """Stands in for a `Program` when shapes inside the graph change from point to point."""
 
     chunk = 256
+    releases_lock = False
     cost = float(LOOP_COST)
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:

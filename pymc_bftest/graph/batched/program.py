@@ -13,6 +13,7 @@ CHUNK_ELEMENTS = 2**15
 LEAST_CHUNK = 24
 #: Arrays this large amortise the cost of a NumPy call by themselves.
 LARGE_ARRAY = 2**13
+THREADED_ARRAY = 40_000
 #: The cost of one NumPy call, in array elements.
 CALL_COST = 1500
 
@@ -119,6 +120,8 @@ class Program:
         ]
         largest = max([1, *(array.size for array in arrays)])
         self.chunk = 1 if largest > LARGE_ARRAY else max(CHUNK_ELEMENTS // largest, LEAST_CHUNK)
+        #: Whether the time goes into long NumPy calls, which other threads can overlap.
+        self.releases_lock = largest >= THREADED_ARRAY
         self.cost = 1 + sum(step.cost + CALL_COST / self.chunk for step in steps)
 
     def __call__(self, *arrays: NDArray[Any]) -> list[Any]:
