@@ -18,6 +18,8 @@ MOST_ROUNDS = 8
 EFFICIENT = 0.55
 #: Without a gradient, differences supply one up to this dimension.
 MOST_DIFFERENCED = 16
+#: A budget that buys fewer points than this never reaches the far tails.
+SCARCE_POINTS = 8000
 
 
 def adapt(
@@ -37,7 +39,9 @@ def adapt(
     best = latest = max((_Trial(target, start, size, rng) for start in starts), key=_efficiency)
     for round_ in range(MOST_ROUNDS * (4 if rough else 1)):
         # A cheap target is worth one refit, however good the start.
-        settled = best.efficiency > EFFICIENT and (round_ or size == least)
+        settled = best.efficiency > EFFICIENT and (
+            round_ or (size == least and target.gradient is None)
+        )
         if settled or not latest.efficiency:
             break
         latest = _Trial(target, latest.refit(rng, goal, rough), size, rng)
@@ -72,7 +76,8 @@ class _Trial:
         points = self.points[:, fit]
         sample = Sample(points, None) if rough else sample_at(self.target, points, goal)
         unseen = self.points[:, held_out], self.log_density[held_out]
-        return proposals.choose(sample, *unseen, good_enough=1e-4)[1]
+        scarce = goal.work / self.target.cost < SCARCE_POINTS
+        return proposals.choose(sample, *unseen, good_enough=1e-4, scarce=scarce)[1]
 
 
 _efficiency = attrgetter("efficiency")

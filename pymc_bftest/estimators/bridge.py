@@ -18,7 +18,7 @@ import numpy as np
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError, DrawsError
 from pymc_bftest.estimators import proposals, weights
-from pymc_bftest.estimators.adaptation import adapt, sample_at
+from pymc_bftest.estimators.adaptation import SCARCE_POINTS, adapt, sample_at
 from pymc_bftest.estimators.chains import SETTLED_R_HAT, Chains, effective_size
 from pymc_bftest.estimators.estimate import Estimate, Goal
 from pymc_bftest.estimators.folding import Folding
@@ -66,13 +66,14 @@ def bridge(target: Target, chains: Chains, rng: np.random.Generator, goal: Goal)
         values[1].ravel()[::step],
         good_enough=math.log1p(4 * few_points * goal.error**2),
         trust_tails=not chains.divergences,
+        scarce=goal.work / target.cost < SCARCE_POINTS,
     )
     box = (
         np.array([chains.flat.min(axis=0), chains.flat.max(axis=0)]) if chains.divergences else None
     )
     folds = [
         Fold.start(target, proposal, points[i], values[i], rng, weights.REPLICATES // 2, box)
-        for i, proposal in [(1, first), (0, proposals.fit(recipe, samples[1]))]
+        for i, proposal in [(1, first), (0, proposals.fit(recipe, samples[1], first.caution))]
     ]
     inflation = 1 + 10 * np.clip(r_hat - SETTLED_R_HAT, 0, 0.1)
     estimate = weights.refine([fold.tally for fold in folds], lambda: _pool(folds, chains), goal)

@@ -94,9 +94,19 @@ class Chains:
 
 
 def effective_size(series: FloatArray) -> float:
-    """For the mean of a (chain, draw) array; never more than its size."""
-    if np.ptp(series) == 0:
-        return float(series.size)
-    from arviz_stats.base import array_stats  # slow to import, and most closed forms never need it
+    """For the mean of a (chain, draw) array; never more than its size.
 
-    return float(min(array_stats.ess(series / series.std(), method="mean"), series.size))
+    It is ArviZ's estimator, on split chains with Geyer's monotone sequence. Importing ArviZ's own
+    would add a quarter to the time of a first call.
+    """
+    half = series.shape[1] // 2
+    if half < 2 or np.ptp(series) == 0:
+        return float(series.size)
+    halves = np.concatenate([series[:, :half], series[:, -half:]]) / np.abs(series).max()
+    means = halves.mean(axis=1, keepdims=True)
+    power = np.abs(np.fft.rfft(halves - means, 2 * half)) ** 2
+    covariances = np.fft.irfft(power.mean(axis=0))[: half - half % 2] / half
+    within = covariances[0] * half / (half - 1)
+    correlations = 1 - (within - covariances) / (covariances[0] + means.var(ddof=1))
+    pairs = np.minimum.accumulate(correlations.reshape(-1, 2).sum(axis=1))
+    return float(series.size / max(2 * pairs[pairs > 0].sum() - 1, 1))

@@ -1,16 +1,18 @@
 """The estimators on densities whose integrals are known, with no PyMC in sight."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.bridge import bridge
-from pymc_bftest.estimators.chains import Chains
+from pymc_bftest.estimators.chains import Chains, effective_size
 from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.estimators.integrate import integrate, integrate_with_draws
 from pymc_bftest.estimators.proposals import Sample
@@ -77,6 +79,23 @@ def test_bridge_error_holds_when_the_draws_carry_much_of_it():
     estimates = [estimate(rng) for rng in np.random.default_rng(2).spawn(40)]
     assert max(e.checks[0].value for e in estimates) < 0.5
     assert_calibrated(estimates, np.log(2 * np.pi ** (dim / 2)) - special.gammaln(dim / 2))
+
+
+@pytest.mark.parametrize("correlation", [0.3, 0.8, 0.98])
+def test_effective_size_is_arvizs(correlation):
+    series = autocorrelated_log_gammas(np.random.default_rng(0), 1, correlation).points[..., 0]
+    # They differ only in how the last, smallest term of the sum is treated.
+    assert effective_size(series) == pytest.approx(array_stats.ess(series, method="mean"), rel=0.03)
+
+
+def test_a_dear_and_nearly_normal_density_needs_few_points():
+    target = replace(log_gammas(8, 1e4), cost=1e6)
+    estimates = [
+        integrate(target, 9 + rng.normal(size=(20, 8)), rng, Goal(effort=0.5))
+        for rng in np.random.default_rng(10).spawn(20)
+    ]
+    assert max(e.error for e in estimates) < 0.004
+    assert_calibrated(estimates, 8 * special.gammaln(1e4))
 
 
 def test_importance_error_is_its_actual_error():

@@ -31,12 +31,12 @@ LOW_RANKS = (4, 24)
 NEAR_PERFECT = 0.01
 
 
-def fit(recipe: Recipe, sample: Sample) -> Proposal:
+def fit(recipe: Recipe, sample: Sample, caution: float = 1.0) -> Proposal:
     layers: list[Layer] = []
     for step in recipe:
         new, sample = _attempt(step, sample)
         layers += new
-    return Proposal(len(sample.points), layers)
+    return Proposal(len(sample.points), layers, caution)
 
 
 def choose(
@@ -46,11 +46,13 @@ def choose(
     *,
     good_enough: float,
     trust_tails: bool = True,
+    scarce: bool = False,
 ) -> tuple[Recipe, Proposal]:
     """Add layers while they help. ``log_density`` is the target's, at ``held_out``.
 
     A normal is kept if the variance of its log weights is under ``good_enough``. Without
     ``trust_tails``, the gradients shape the tails, even if the held-out points speak against it.
+    If points will be ``scarce``, a nearly perfect fit spends fewer of them on its tails.
     """
     dim, n = sample.points.shape
     ranks = [rank for rank in LOW_RANKS if 3 * rank < min(dim, n)]
@@ -64,7 +66,8 @@ def choose(
     best = min(drafts, key=_Draft.misfit)
     if not trust_tails and reshape not in best.recipe:
         best = best.then(reshape)
-    return best.recipe, Proposal(dim, best.layers)
+    caution = 0.4 if scarce and best.variance < NEAR_PERFECT / 4 else 1.0
+    return best.recipe, Proposal(dim, best.layers, caution)
 
 
 def _attempt(step: Step, sample: Sample) -> Fitted:

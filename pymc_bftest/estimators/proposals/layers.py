@@ -41,8 +41,8 @@ class HeavyTails:
     resulting one-dimensional effects almost exactly. The stretch weakens as dimension grows.
     """
 
-    def __init__(self, dim: int) -> None:
-        self.rate = min(0.6, 0.8 * dim**-0.45)
+    def __init__(self, dim: int, caution: float) -> None:
+        self.rate = caution * min(0.6, 0.8 * dim**-0.45)
         self.cost = 8.0 * dim
 
     def forward(self, z: FloatArray) -> tuple[FloatArray, Any]:
@@ -57,12 +57,14 @@ class HeavyTails:
 class Proposal:
     """A normalised density on R^dim. ``layers`` run from the outermost to the innermost.
 
-    ``n_inputs`` is the number of standard normals that make one point.
+    ``n_inputs`` is the number of standard normals that make one point. ``caution`` scales the
+    stretch of the tails.
     """
 
-    def __init__(self, dim: int, layers: Sequence[Layer]) -> None:
+    def __init__(self, dim: int, layers: Sequence[Layer], caution: float = 1.0) -> None:
         self.dim = self.n_inputs = dim
-        self.layers = [*layers, HeavyTails(dim)]
+        self.caution = caution
+        self.layers = [*layers, HeavyTails(dim, caution)]
         self.cost = 20.0 * dim + sum(layer.cost for layer in self.layers)
 
     def push(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
