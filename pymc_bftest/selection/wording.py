@@ -89,6 +89,7 @@ def particulars(selection: "Selection") -> list[Block]:
         top.drop(columns=["error", "correction"]) if exact else top,
         Heading("Limits of detection"),
         limits,
+        Heading("Correlated terms that share a signal") if len(groups) else "",
         groups,
         Heading("Method"),
         [*priors, method],

@@ -66,7 +66,7 @@ def choose(
     best = min(drafts, key=_Draft.misfit)
     if not trust_tails and reshape not in best.recipe:
         best = best.then(reshape)
-    caution = 0.4 if scarce and best.variance < NEAR_PERFECT / 4 else 1.0
+    caution = 0.4 if scarce and best.variance <= NEAR_PERFECT else 1.0
     return best.recipe, Proposal(dim, best.layers, caution)
 
 

@@ -66,6 +66,8 @@ def rescale(sample: Sample) -> Fitted:
         # For a normal, both spreads err by the same factor, which this cancels.
         with np.errstate(divide="ignore"):
             scale = np.minimum(np.sqrt(scale / g.std(axis=1, keepdims=True)), 2 * scale)
+        # Gradients average zero, so their sample mean measures the error of the points' mean.
+        centre = centre + scale**2 * g.mean(axis=1, keepdims=True)
     layer = Rescale(centre, scale)
     return [layer], Sample(layer.inverse(x)[0], None if g is None else g * scale)
 
@@ -86,7 +88,6 @@ def correlate(sample: Sample, rank: int) -> Fitted:
     layer = Correlate(mean, basis @ axes, np.sqrt(np.maximum(variances, 1e-14)))
     if g is None:
         return [layer], Sample(layer.inverse(x)[0], None)
-    # Gradients average zero, so their sample mean measures the error of the points' mean.
     mean = mean + layer.times(g.mean(axis=1, keepdims=True), 2)
     layer = Correlate(mean, layer.directions, layer.stretches)
     return [layer], Sample(layer.inverse(x)[0], layer.times(g))
