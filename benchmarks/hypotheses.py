@@ -4,6 +4,7 @@ Run ``python -m benchmarks.hypotheses [ttest] [point_null] [sensitivity]``. Time
 """
 
 import argparse
+import gc
 import importlib.util
 import io
 import logging
@@ -44,6 +45,7 @@ PRIORS = {
 
 
 def timed(function, *args, **kwargs):
+    gc.collect()  # a full collection takes 0.1 s with PyMC loaded, and could land on either side
     start = time.process_time()
     result = function(*args, **kwargs)
     return result, time.process_time() - start
