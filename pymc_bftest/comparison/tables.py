@@ -128,7 +128,7 @@ def compare(
     ...     return model
     >>> table = bft.compare({"nearly fair": coin(20), "any bias": coin(1)}, random_seed=1).summary()
     >>> table["weight"].round(2).to_dict()
-    {'any bias': 0.89, 'nearly fair': 0.11}
+    {'any bias': 0.91, 'nearly fair': 0.09}
     """
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise InputError(

@@ -48,8 +48,7 @@ DIVERGENCE_ERROR = 0.1
 def bridge(target: Target, chains: Chains, rng: np.random.Generator, goal: Goal) -> Estimate:
     """Each half of the draws in turn fits the proposal, and the other half enters the estimate."""
     r_hat = chains.r_hats.max()
-    # Where the density is dear, evaluations are better spent on proposals than on draws.
-    chains = chains.thinned(max(int(goal.work / target.cost), LEAST_KEPT_DRAWS, 20 * target.dim))
+    chains = _affordable(chains, target, goal)
     log_density = log_density_at(target, chains)
     middle = chains.points.shape[1] // 2
     halves = (slice(None, middle), slice(middle, None))
@@ -90,6 +89,7 @@ def bridge_over_modes(
     on its own points. All that they add to the estimate is counted as error, and the weights must
     pass the tail check by themselves.
     """
+    chains = _affordable(chains, folding.target, goal)
     target, folded = folding.target, folding.fold(chains.flat, rng)
     log_density = target.log_density(folded)
     if not np.isfinite(log_density).all():
@@ -134,6 +134,11 @@ def _from_folded_draws(
     rest = slice(len(folded) // 2, None)
     _, fitted = proposals.choose(sample, points[:, rest], log_density[rest], good_enough=0.01)
     return [Proposal(target.dim, []), fitted]
+
+
+def _affordable(chains: Chains, target: Target, goal: Goal) -> Chains:
+    """Where the density is dear, evaluations are better spent on proposals than on draws."""
+    return chains.thinned(max(int(goal.work / target.cost), LEAST_KEPT_DRAWS, 20 * target.dim))
 
 
 def log_density_at(target: Target, chains: Chains) -> FloatArray:

@@ -16,6 +16,7 @@ from pymc_bftest.estimators.estimate import REPAIR_FACTOR, Estimate, Goal
 from pymc_bftest.estimators.folding import Folding
 from pymc_bftest.estimators.importance import from_afar, from_modes
 from pymc_bftest.estimators.modes import Landscape, Modes, find_modes
+from pymc_bftest.estimators.starts import beyond_a_valley
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.numbers import counted
 
@@ -25,8 +26,8 @@ SMALL_SHARE = 0.02
 LAPLACE_SLACK = 3.0
 #: Up to this dimension, a density whose peaks are no guide is approached from the prior.
 MOST_FROM_AFAR = 6
-#: A dip of this many nats on the way to a mode separates it from the draws.
-VALLEY_DEPTH = 2.0
+#: Up to this dimension, unvisited modes are sought whatever the cost.
+ALWAYS_SEARCHED = 20
 #: Squared gradients this many times their median, at one draw in a hundred, show a narrow neck.
 STIFFNESS = 8.0
 #: The error allowed for the mass that divergent chains leave in a funnel's neck. No proposal that
@@ -82,7 +83,8 @@ def integrate_with_draws(
     # In high dimension a search is dear and the joint mode means little, so it needs a reason.
     narrowing = _diverges_at_a_neck(target, chains)
     allowance = REPAIR_FACTOR if stuck else 3 if narrowing else 1 / 100
-    if not landscape.has_cells and cost_of_climb(target, target.dim) > allowance * goal.work:
+    dear = cost_of_climb(target, target.dim) > allowance * goal.work
+    if dear and target.dim > ALWAYS_SEARCHED and not landscape.has_cells:
         return _bridge_one_mode(target, chains, rng, goal).widened(FUNNEL_ERROR * narrowing)
 
     likely = representatives(chains, landscape, per_chain=4 if stuck else 1)
@@ -158,9 +160,7 @@ def _log_mass_missed(target: Target, modes: Modes, chains: Chains) -> float:
     near, missed = stats.chi2.ppf(0.9, target.dim), [-np.inf]
     for index, log_mass in enumerate(modes.log_masses):
         distances = np.square(modes.standardised(index, chains.flat)).sum(axis=1)
-        if distances.min() > near:
-            ends = chains.flat[distances.argmin()], modes.peaks.points[index]
-            path = target.log_density(np.linspace(*ends, 50))
-            if not path.min() > min(path[0], path[-1]) - VALLEY_DEPTH:
-                missed.append(log_mass)
+        nearest, peak = chains.flat[[distances.argmin()]], modes.peaks.points[index]
+        if distances.min() > near and len(beyond_a_valley(target, nearest, peak, steps=50)):
+            missed.append(log_mass)
     return float(special.logsumexp(missed))

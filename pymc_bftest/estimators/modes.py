@@ -11,7 +11,13 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.ascent import Labeller, Peaks, ascend, cost_of_climb, one_cell
 from pymc_bftest.estimators.estimate import Goal
-from pymc_bftest.estimators.starts import along_line, best_and_any, summits, with_positive_density
+from pymc_bftest.estimators.starts import (
+    along_line,
+    best_and_any,
+    beyond_a_valley,
+    summits,
+    with_positive_density,
+)
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.checks import Check
 
@@ -20,7 +26,10 @@ NEGLIGIBLE = 1e-9
 MOST_MODES = 60_000
 #: Modes in one cell are told apart by distance, at a cost that grows with their number.
 MOST_MODES_IN_CELL = 130
+FIRST_STARTS = 24
 MOST_BATCHES = 5
+#: Of the first starts that the budget does not cover, this many are climbed if they look promising.
+MOST_BEYOND_BUDGET = 6
 #: A scan of one dimension with this many points finds more than further starts would.
 THOROUGH_SCAN = 2**13
 
@@ -89,12 +98,15 @@ def find_modes(
     search = _Search(
         target, np.vstack([likely, usable if len(usable) else spread]), free, landscape, goal
     )
-    size = int(np.clip(goal.work / 25 / search.cost, 0 if len(likely) else 3, 24))
+    size = int(np.clip(goal.work / 25 / search.cost, 0 if len(likely) else 3, FIRST_STARTS))
     ranked = best_and_any(usable, heights)
     search.climb(np.vstack([likely, ranked[:size]]))
-    if size > 3:
-        tops, reaches = summits(usable, heights, search.widths)
-        search.climb(tops, search.root * np.minimum(3 * reaches, 1)[:, None, None])
+    if len(search.found) and not landscape.has_cells:
+        peak = search.modes().peaks.points[0]
+        apart = beyond_a_valley(target, ranked[size:FIRST_STARTS], peak)
+        search.climb(apart[:MOST_BEYOND_BUDGET])
+    tops, reaches = (part[: max(size, 3)] for part in summits(usable, heights, search.widths))
+    search.climb(tops, search.root * np.minimum(3 * reaches, 1)[:, None, None])
     affordable = int(goal.work / target.cost)
     scan_size = min(2 * affordable, 2**16) if search.rugged else min(affordable // 10, 2**12)
     if target.dim == 1 and not landscape.has_cells and scan_size > len(usable) > 1:
@@ -108,8 +120,8 @@ def find_modes(
     search.follow_neighbours()
 
     # A second peak in any cell shows a rugged density, so go on until more starts find no more.
-    used, news = size, 0.0
-    for _ in range(MOST_BATCHES if search.rugged and size else 0):
+    used, news = max(size, 3), 0.0
+    for _ in range(MOST_BATCHES if search.rugged else 0):
         starts, before = ranked[used : 2 * used], len(search.found)
         if not len(starts):
             break

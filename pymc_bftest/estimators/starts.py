@@ -13,6 +13,8 @@ MOST_SUMMITS = 12
 MOST_FOR_SUMMITS = 6
 #: A crest this many nats under the highest holds no mass.
 CREST_DEPTH = 25.0
+#: A dip of this many nats separates two places.
+VALLEY_DEPTH = 2.0
 
 
 def with_positive_density(
@@ -41,6 +43,17 @@ def best_and_any(points: FloatArray, heights: FloatArray) -> FloatArray:
     """The highest points in turn with ones taken as they come."""
     order = np.column_stack([np.argsort(-heights), np.arange(len(points))]).ravel()
     return points[order[np.sort(np.unique(order, return_index=True)[1])]]
+
+
+def beyond_a_valley(
+    target: Target, points: FloatArray, peak: FloatArray, steps: int = 8
+) -> FloatArray:
+    """The points from which the straight way to ``peak`` leads down before it leads up."""
+    if not len(points):
+        return points
+    paths = np.linspace(points, peak, steps)
+    heights = target.log_density(paths.reshape(-1, target.dim)).reshape(steps, -1)
+    return points[~(heights > np.maximum.accumulate(heights) - VALLEY_DEPTH).all(axis=0)]
 
 
 def summits(

@@ -287,3 +287,23 @@ def test_an_interrupted_run_is_not_used():
 def test_bad_arguments_are_named(keywords, named):
     with pytest.raises(bft.InputError, match=named):
         bft.evidence(coin(), **keywords)
+
+
+@pytest.mark.parametrize("with_draws", [False, True])
+def test_a_mirror_mode_is_found_on_large_data(with_draws):
+    """The means are separate variables, so only a search can find their swap."""
+    rng, size = np.random.default_rng(0), 3000
+    y = rng.normal([-15.0, 15.0], size=(size, 2))
+    with pm.Model() as model:
+        means = pm.math.stack([pm.Normal(name, 0, 20) for name in "ab"])
+        pm.NormalMixture("y", [0.5, 0.5], means, 1, observed=y.ravel())
+    precision = size + 20.0**-2
+    centres = y.sum(axis=0) / precision
+    # The marginal likelihood is likelihood times prior over posterior, at any point.
+    one = stats.norm.logpdf(y, centres).sum() + stats.norm.logpdf(centres, 0, 20).sum()
+    one -= 2 * stats.norm.logpdf(0, scale=precision**-0.5)
+    a, b = rng.normal(centres[:, None, None], precision**-0.5, (2, *SHAPE))
+    for seed in range(2):
+        idata, method = (as_posterior(a=a, b=b), "bridge") if with_draws else (None, "auto")
+        result = bft.evidence(idata, model=model, method=method, effort=0.2, random_seed=seed)
+        assert_within_error(result, one - y.size * np.log(2) + np.log(2), 1e-7)
