@@ -4,6 +4,7 @@ A moment prior is a normal times a power. Without the powers the posterior is no
 evidence is that normal's mass times its expectation of their product.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.comparison.problem import Problem
-from pymc_bftest.estimators.ascent import ascend
+from pymc_bftest.estimators.ascent import Peaks, ascend
 from pymc_bftest.estimators.modes import Modes
 from pymc_bftest.estimators.product_moments import MOST_SQUARES, log_product_moment
 from pymc_bftest.estimators.proposals.layers import standard_normal
@@ -40,6 +41,7 @@ def moment_closed_form(problem: Problem, rng: np.random.Generator) -> float | No
     root = np.diag(problem.starts.std(axis=0) / 10)[:, free]
     peaks = ascend(normal, problem.in_every_pattern(problem.starts[0]), root)
     peaks = peaks[np.isfinite(peaks.heights)]  # a model prior can rule patterns out
+    peaks = _centred(without_powers, peaks)
     for z in 2 * rng.standard_normal((4, len(free), 1)):
         drop = without_powers(peaks.points + (peaks.roots @ z)[..., 0]) - peaks.heights
         if not np.allclose(drop, standard_normal(z) - standard_normal(0 * z), 0, TOLERANCE):
@@ -52,3 +54,12 @@ def moment_closed_form(problem: Problem, rng: np.random.Generator) -> float | No
             mean = (peaks.points[i, free] - centres)[factors]
             log_masses[i] += log_product_moment(mean[None], (rows @ rows.T)[None])[0]
     return float(special.logsumexp(log_masses))
+
+
+def _centred(log_density: Callable[[FloatArray], FloatArray], peaks: Peaks) -> Peaks:
+    """A climb stops where rounding hides its gains. For a normal, wide differences do the rest."""
+    points = peaks.points
+    for column in np.moveaxis(peaks.roots, 2, 0):
+        slope = (log_density(points + column) - log_density(points - column)) / 2
+        points = points + slope[:, None] * column
+    return replace(peaks, points=points, heights=log_density(points))

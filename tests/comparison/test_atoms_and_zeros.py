@@ -156,3 +156,11 @@ def test_moment_priors_with_a_learned_scale(method):
 
     result = bft.evidence(model, method=method, random_seed=1, progressbar=False)
     assert_within_error(result, np.log(integrate.quad(given, 0, 8)[0]), 1e-7)
+
+
+def test_the_moment_closed_form_does_not_depend_on_the_start():
+    model = model_of(*regression(10), moment)
+    values = [bft.evidence(model, method="analytic", random_seed=s).log_evidence for s in range(20)]
+    np.testing.assert_allclose(
+        values, moment_slab_evidence(*regression(10), SCALE), rtol=0, atol=1e-7
+    )
