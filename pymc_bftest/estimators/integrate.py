@@ -80,8 +80,8 @@ def integrate_with_draws(
     """By bridge sampling, over several modes if the draws lie in several or miss one."""
     goal, landscape = goal or Goal(), landscape or Landscape()
     stuck = chains.r_hats.max() > LARGEST_R_HAT
-    # In high dimension a search is dear and the joint mode means little, so it needs a reason.
     narrowing = _diverges_at_a_neck(target, chains)
+    # In high dimension a search is dear and the joint mode means little, so it needs a reason.
     allowance = REPAIR_FACTOR if stuck else 3 if narrowing else 1 / 100
     dear = cost_of_climb(target, target.dim) > allowance * goal.work
     if dear and target.dim > ALWAYS_SEARCHED and not landscape.has_cells:
@@ -146,7 +146,7 @@ def _bridge_one_mode(
 
 def representatives(chains: Chains, landscape: Landscape, *, per_chain: int = 1) -> FloatArray:
     """A few draws of every chain, and one from each cell that the chains visited."""
-    spaced = np.linspace(-1, 0, per_chain, endpoint=False) * -(chains.points.shape[1] - 1)
+    spaced = np.linspace(chains.points.shape[1] - 1, 0, per_chain, endpoint=False)
     some = chains.points[:, spaced.astype(int)].reshape(-1, chains.points.shape[2])
     if not landscape.has_cells:
         return some
