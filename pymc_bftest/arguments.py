@@ -78,6 +78,16 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> None:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
+def flag(name: str, value: Any) -> bool:
+    """Only True or False, since a misplaced argument or the text "False" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(
+            f"{name} must be True or False, not {value!r}. If that was meant for another "
+            "argument, pass it by keyword."
+        )
+    return bool(value)
+
+
 def positive_number(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < np.inf:
         raise InputError(f"{name} must be a positive, finite number, not {value!r}.")

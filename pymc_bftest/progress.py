@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from pymc_bftest.arguments import flag
+
 QUIET_SECONDS = 2.0
 LOG_SECONDS = 20.0
 
@@ -19,7 +21,7 @@ def progress(
     in_notebook = Console().is_jupyter
     # Rich's own notebook mode needs ipywidgets; a line that rewrites itself needs nothing.
     console = Console(stderr=True, force_jupyter=False, force_terminal=in_notebook or None)
-    if not enabled:
+    if not flag("progressbar", enabled):
         yield lambda amount: None
         return
     bar = Progress(

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_bftest.arguments import IntArray, RandomSeed, as_generator, whole_number
+from pymc_bftest.arguments import IntArray, RandomSeed, as_generator, flag, whole_number
 from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.comparison.sampling import sample_posterior
 from pymc_bftest.errors import InputError
@@ -77,6 +77,7 @@ def average(
         raise InputError(
             f"average takes what bft.compare returns, not a {type(comparison).__name__}."
         )
+    predictive, progressbar = flag("predictive", predictive), flag("progressbar", progressbar)
     rng, table = as_generator(random_seed), comparison.summary()
     labels = table.index.to_numpy(dtype=object)[
         _allocate(table["weight"], whole_number("draws", draws), rng)

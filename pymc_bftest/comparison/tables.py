@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from pymc_bftest.arguments import RandomSeed, as_floats, positive_number, whole_number
+from pymc_bftest.arguments import RandomSeed, as_floats, flag, positive_number, whole_number
 from pymc_bftest.comparison.fits import comparable_evidences, named_checks, options_from
 from pymc_bftest.errors import InputError
 from pymc_bftest.model_priors import ModelPrior
@@ -65,7 +65,7 @@ def bayes_factor(
     evidences, notes = comparable_evidences(
         dict(zip(map(str, names), (alternative, null), strict=True)),
         options,
-        assume_same_data=assume_same_data,
+        assume_same_data=flag("assume_same_data", assume_same_data),
         cores=whole_number("cores", cores),
         random_seed=random_seed,
     )
@@ -141,7 +141,7 @@ def compare(
     evidences, notes = comparable_evidences(
         named,
         options,
-        assume_same_data=assume_same_data,
+        assume_same_data=flag("assume_same_data", assume_same_data),
         cores=whole_number("cores", cores),
         random_seed=random_seed,
     )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_bftest.arguments import FloatArray, RandomSeed, one_of, recorded_seed
+from pymc_bftest.arguments import FloatArray, RandomSeed, flag, one_of, recorded_seed
 from pymc_bftest.design import wording
 from pymc_bftest.design.analysis_result import DesignAnalysis
 from pymc_bftest.design.batches import Folder, Run, Series, failure_table
@@ -86,7 +86,7 @@ def design_analysis(
     if n is None:
         raise InputError("Give the sample sizes to try, such as n=[20, 50, 100].")
     sizes, thresholds = read_sizes(n), read_thresholds(threshold)
-    n_sims, sequential = read_n_sims(n_sims, len(sizes)), bool(sequential)
+    n_sims, sequential = read_n_sims(n_sims, len(sizes)), flag("sequential", sequential)
     study, regime = _study(test, simulate, truth, regime, sizes, sequential)
     identity = identity_of(study) | {"regime": regime, "n": sizes, "n_sims": n_sims}
     run = Run(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray, IntArray, one_of, probability
+from pymc_bftest.arguments import FloatArray, IntArray, flag, one_of, probability
 from pymc_bftest.design import wording
 from pymc_bftest.design.rates import Rate
 from pymc_bftest.design.settings import log_bounds
@@ -127,6 +127,7 @@ class DesignAnalysis(Result):
         interpolate : bool, default False
             Look between the simulated sizes, taking the probit of the probability as linear in √n.
         """
+        flag("interpolate", interpolate)
         outcome = outcome or self.true_side or "alternative"
         one_of("outcome", outcome, SIDES + ("recovery",) * ("p_recovery" in self.measures))
         shares = self._table[f"p_{outcome}"].to_numpy()

@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +84,7 @@ class Run:
         total = sum(series.count for series in every)
         with progress("Simulations", total, enabled=self._progressbar) as advance:
             advance(sum(batch.size for batch in done))
-            parallel = joblib.Parallel(self._cores, return_as="generator_unordered", batch_size=1)
-            for batch, outcomes in parallel(calls):
+            for batch, outcomes in _as_finished(calls, self._cores):
                 done[batch] = outcomes
                 if self._saved:
                     self._saved.save(batch, outcomes)
@@ -95,6 +95,17 @@ class Run:
                 f"All {total:,} simulations failed. The first did so with {first}"
             )
         return [Outcomes.joined([done[batch] for batch in own]) for own in parts]
+
+
+def _as_finished(calls: Sequence[Any], cores: int | None) -> Iterator[tuple[Batch, Outcomes]]:
+    backend, _ = joblib.parallel.get_active_backend()
+    if backend.supports_return_generator:
+        yield from joblib.Parallel(cores, return_as="generator_unordered", batch_size=1)(calls)
+        return
+    # "multiprocessing" returns only whole lists. Short ones keep progress and checkpoints going.
+    with joblib.Parallel(cores, batch_size=1) as parallel:
+        for wave in batched(calls, 4 * joblib.effective_n_jobs(parallel.n_jobs)):
+            yield from parallel(wave)
 
 
 def _run(study: Study, batch: Batch) -> tuple[Batch, Outcomes]:

@@ -9,12 +9,19 @@ from pymc_bftest.arguments import as_floats, whole_number
 from pymc_bftest.errors import InputError, LimitError
 
 MOST_BAYES_FACTORS = 50_000_000
+MOST_SIZES = 1_000_000
 LARGEST_N = 10**15
 
 
 def read_sizes(n: Any) -> list[int]:
     """Distinct sample sizes, in increasing order."""
-    sizes = as_floats("n", n).ravel()
+    # A range holds no memory until it is converted, and may be too long even for len().
+    counted = n[: MOST_SIZES + 1] if isinstance(n, range) else n
+    if np.size(sizes := as_floats("n", counted).ravel()) > MOST_SIZES:
+        raise LimitError(
+            f"n holds over {MOST_SIZES:,} sample sizes, the limit. Give fewer, such as "
+            "np.geomspace(10, 10**9, 50).round()."
+        )
     wrong = sizes[(sizes < 1) | (sizes > LARGEST_N) | (np.abs(sizes - sizes.round()) > 1e-6)]
     if len(wrong) or not len(sizes):
         raise InputError(

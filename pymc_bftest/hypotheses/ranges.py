@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bftest.arguments import one_of
+from pymc_bftest.arguments import flag, one_of
 from pymc_bftest.errors import InputError
 from pymc_bftest.hypotheses.inputs import shown
 
@@ -42,7 +42,7 @@ def read_ranges(
 ) -> tuple[Range, Range | None]:
     """The alternative's range, and the null's unless that is a point."""
     one_of("alternative", alternative, ("two-sided", "greater", "less"))
-    if complement and interval is None:
+    if flag("complement", complement) and interval is None:
         raise InputError("complement=True needs an interval to take the complement of.")
     if interval is not None and (alternative != "two-sided" or null_interval is not None):
         raise InputError(

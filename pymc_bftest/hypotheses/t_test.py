@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.arguments import FloatArray, flag
 from pymc_bftest.errors import InputError
 from pymc_bftest.estimators.line_integral import LineIntegral, log_integral
 from pymc_bftest.hypotheses import inputs
@@ -63,7 +63,7 @@ def ttest(
     """
     tests = {"x": inputs.columns_of(x, axis), "y": inputs.columns_of(y, axis)}
     labels, null = inputs.labels(**tests, null=null, scale=scale), inputs.numbers("null", null)
-    if y is None and paired:
+    if flag("paired", paired) and y is None:
         raise InputError("paired=True needs y. If x already holds differences, leave paired out.")
     if y is None:
         title, (t, n1, n2) = "One-sample", _one_sample(inputs.sample("x", x, axis, least=2), null)

@@ -34,7 +34,7 @@ def as_text(blocks: Iterable[Block]) -> str:
             return block
         return block.map(_cell).rename_axis([None] * block.index.nlevels).to_string()
 
-    return "\n".join(render(block) for block in _filled(blocks))
+    return _spelt_out("\n".join(render(block) for block in _filled(blocks)))
 
 
 def as_html(blocks: Iterable[Block]) -> str:
@@ -67,7 +67,12 @@ def as_markdown(blocks: Iterable[Block]) -> Report:
         rows.insert(1, ["---"] * len(header))
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
-    return Report("\n\n".join(render(block) for block in _filled(blocks)) + "\n")
+    return Report(_spelt_out("\n\n".join(render(block) for block in _filled(blocks))) + "\n")
+
+
+def _spelt_out(text: str) -> str:
+    """Without the mathematical signs that cp1252, the encoding of a Windows pipe, lacks."""
+    return text.replace(" ≠ ", " != ").replace("√n", "sqrt(n)").replace("√(", "sqrt(")
 
 
 def _filled(blocks: Iterable[Block]) -> list[Block]:

@@ -7,6 +7,7 @@ import pandas as pd
 from pymc_bftest.arguments import (
     RandomSeed,
     as_generator,
+    flag,
     one_of,
     positive_number,
     require_aligned,
@@ -108,7 +109,7 @@ def select(
         max_seconds=positive_number("max_seconds", max_seconds),
         on_failure=on_failure,
         seed=int(as_generator(random_seed).integers(2**63)),
-        progressbar=bool(progressbar),
+        progressbar=flag("progressbar", progressbar),
         cores=None if cores is None else whole_number("cores", cores),
     )
     if X is None or model is not None or _is_model(X):

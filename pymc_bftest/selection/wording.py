@@ -72,7 +72,11 @@ def particulars(selection: "Selection") -> list[Block]:
     if design.has_intercept:
         intercept = problem.intercept_prior.describe(0) if problem.intercept_prior else "flat"
         priors.append(f"Intercept, at the predictors' means: {intercept}.")
-        priors += ["Noise: p(σ²) ∝ 1/σ²."] if design.family == "gaussian" else []
+        priors += (
+            ["Noise: Jeffreys' prior, proportional to 1/sigma."]
+            if design.family == "gaussian"
+            else []
+        )
     method = f"Marginal likelihoods: {problem.marginal.method}."
     if not exact:
         largest = np.abs(selection.found.leaders.correction[:10]).max()

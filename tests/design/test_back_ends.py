@@ -41,13 +41,22 @@ def processes_used():
     return set(np.exp(plan.log_bf).round().ravel())
 
 
+def test_a_back_end_that_returns_only_whole_lists_gives_the_same_table():
+    def plan():
+        return analyse(lambda x: bft.ttest(x), lambda rng, n: rng.normal(size=n), [9, 20], 30)
+
+    with joblib.parallel_config(backend="multiprocessing", n_jobs=2):
+        found = plan()
+    assert_same([found.summary()], [plan().summary()])
+
+
 @pytest.fixture(scope="module")
 def serial():
     return tables()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["loky", "threading"])
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing", "threading"])
 def test_local_back_ends_give_the_same_tables(backend, serial):
     with joblib.parallel_config(backend=backend, n_jobs=2):
         assert_same(tables(), serial)

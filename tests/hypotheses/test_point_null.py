@@ -238,7 +238,7 @@ def test_refusals(null, message):
 def test_the_report_reads_the_slab_from_the_model_and_survives_a_file(tmp_path):
     model, idata, _ = normal_means(0.8, 0.2, scale=0.35)
     result = bft.point_null(idata, {"mu": 0}, model=model, prior_odds=0.25)
-    wanted = ["mu = 0", "mu ≠ 0", "mu ~ Normal(0, 0.35)", "Prior odds: 0.25", "Sample size: 1"]
+    wanted = ["mu = 0", "mu != 0", "mu ~ Normal(0, 0.35)", "Prior odds: 0.25", "Sample size: 1"]
     assert [text for text in wanted if text not in result.report()] == []
     result.to_netcdf(tmp_path / "null.nc")
     assert bft.from_netcdf(tmp_path / "null.nc").report() == result.report()

@@ -78,7 +78,7 @@ def _car(name: str, law: Law) -> list[Correction]:
     if not _car_lacks_its_constant():
         return []
     factor = _rows(law) * np.log(degrees / (2 * pi)).sum() / 2
-    reason = "PyMC's CAR density leaves out 2π and the degrees of the nodes."
+    reason = "PyMC's CAR density leaves out 2 pi and the degrees of the nodes."
     return [Correction(variable=name, reason=reason, log_factor=float(factor))]
 
 

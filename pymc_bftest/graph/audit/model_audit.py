@@ -186,7 +186,7 @@ class Audit:
         covered = image.first is None or not _is_listed(law) or covers(image, law, self._ranges)
         if image.circular and not covered:
             raise UnsupportedModelError(
-                f"'{rv.name}' has the circular transform, but its prior reaches beyond (-π, π). "
+                f"'{rv.name}' has the circular transform, but its prior reaches beyond (-pi, pi). "
                 "Use pm.VonMises, or pm.Uniform(-np.pi, np.pi)."
             )
         return covered

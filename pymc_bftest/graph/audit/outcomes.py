@@ -22,7 +22,7 @@ N_PROBES = 32
 _MISFITS = (AssertionError, IndexError, ValueError)
 _ADVICE = {
     "Categorical": "Number the categories from 0.",
-    "VonMises": "Give angles in radians, wrapped to (-π, π).",
+    "VonMises": "Give angles in radians, wrapped to (-pi, pi).",
 }
 _GENERAL_ADVICE = (
     "Correct the data, or use a distribution that allows such values, such as a hurdle or a "
