@@ -1,0 +1,1 @@
+"""Random problems whose answers come from NumPy and SciPy alone."""
