@@ -148,9 +148,7 @@ class _Member:
             )
             return
         if self._idata is None:
-            self._idata = sample_posterior(
-                self.model, rng, progressbar=progressbar, **sample_kwargs
-            )
+            self._idata = sample_posterior(self.model, rng, progressbar, **sample_kwargs)
         density = ModelDensity(self.model)
         audited = audited_draws(density, self._idata, rng)
         continuous = np.flatnonzero(~density.discrete).tolist()

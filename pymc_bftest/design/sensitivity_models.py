@@ -252,7 +252,7 @@ class _RegionTrack(_ModelTrack):
         regions, rng = self._regions_at(value), self._run.rng
         odds = regions.posterior_odds_near(previous.samples) if previous.samples else None
         if odds is None:
-            idata = sample_posterior(self._copy, rng, progressbar=False)
+            idata = sample_posterior(self._copy, rng)
             chains = chains_of(regions.density, idata, rng)
             odds = regions.posterior_odds(chains, lambda _: None)
             odds = replace(odds, checks=(*odds.checks, *convergence(chains)))

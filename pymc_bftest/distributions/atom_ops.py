@@ -30,7 +30,7 @@ independent_indicators = IndicatorRV()
 
 @_logprob.register(IndicatorRV)
 def _indicator_logp(op: IndicatorRV, values: Any, *inputs: Any, **kwargs: Any) -> Tensor:
-    check_route()
+    check_route(values[0])
     return _logprob.dispatch(BernoulliRV)(op, values, *inputs, **kwargs)
 
 
@@ -59,7 +59,7 @@ class SubsetRV(SymbolicRandomVariable):
 
 @_logprob.register(SubsetRV)
 def _subset_logp(op: SubsetRV, values: Any, rng: Any, log_prior: Tensor, **kwargs: Any) -> Tensor:
-    check_route()
+    check_route(values[0])
     (value,) = values
     count = log_prior.type.shape[0] - 1
     size = pt.clip(value.sum(axis=-1), 0, count).astype("int64")
@@ -106,7 +106,9 @@ def _checked(result: Tensor, prob: Tensor) -> Tensor:
 @_logprob.register(SpikeAndSlabRV)
 def _mixed_logp(op: Any, values: Any, rng: Any, slab: Any, prob: Any, null: Any, **_: Any) -> Any:
     (value,) = values
+    check_route(value)
     at_null = pt.eq(value, null)
+    at_null.tag.tests_our_value = True
     # The slab's gradient may be infinite at the null, so it is not evaluated there.
     in_slab = pm.logp(slab, pt.switch(at_null, support_point(slab), value))
     return _checked(pt.switch(at_null, pt.log1p(-prob), pt.log(prob) + in_slab), prob)

@@ -26,6 +26,7 @@ from pymc_bftest.graph.audit.laws import constant
 from pymc_bftest.graph.bambi import is_bambi_model, pymc_model_of
 from pymc_bftest.graph.density import Block
 from pymc_bftest.graph.draws import as_tree, statistic, stored_values
+from pymc_bftest.graph.prepare import is_model
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.results import Check, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE
@@ -105,7 +106,7 @@ def inclusion(
 def _model(model: Any) -> pm.Model:
     model = pm.Model.get_context(error_if_none=False) if model is None else model
     model = pymc_model_of(model) if is_bambi_model(model) else model
-    if not isinstance(model, pm.Model):
+    if not is_model(model):
         raise InputError("Pass the PyMC model as model=, or call this inside `with model:`.")
     return model.root
 

@@ -19,6 +19,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_bftest.distributions.routes import check_route
+from pymc_bftest.graph.audit.laws import random_parents
 
 LOG_2 = math.log(2)
 ROOT_2 = math.sqrt(2)
@@ -193,7 +194,9 @@ def _scaled_mass(s: Tensor, side: Any) -> Tensor:
 
 def _distance(value: Tensor, mu: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
     """Where z is 0 or infinite, and z with 1 in those places, so that gradients stay finite."""
-    singular = pt.isinf(value) | pt.eq(value, mu)
+    at_centre = pt.eq(value, mu)
+    at_centre.tag.tests_our_value = True
+    singular = pt.isinf(value) | at_centre
     return singular, pt.abs(pt.switch(singular, sigma, value - mu)) / sigma
 
 
@@ -211,7 +214,7 @@ def _resized(result: Tensor, size: Tensor) -> Tensor:
 def _nonlocal_logp(
     op: NonlocalRV, values: Any, rng: Any, size: Tensor, *params: Tensor, **kwargs: Any
 ) -> Tensor:
-    check_route()
+    check_route(values[0])
     mu, sigma, *shape = params
     singular, z = _distance(values[0], mu, sigma)
     logp = pt.switch(singular, -np.inf, op.log_density(z, *shape) - pt.log(sigma))
@@ -250,5 +253,9 @@ def _nonlocal_icdf(op: NonlocalRV, value: Any, rng: Any, size: Any, *params: Ten
 
 @_support_point.register(NonlocalRV)
 def _nonlocal_support_point(op: NonlocalRV, rv: Any, rng: Any, size: Any, *params: Any) -> Tensor:
-    mu, sigma, *shape = params
-    return _resized(mu + sigma * op.mode(*shape), size)
+    mu, sigma, *_ = params
+    # Many coefficients at their modes add up to a predictor at which a likelihood can underflow,
+    # and NUTS moves before our step does. So chains start near the null, as under a normal prior.
+    # They stay farther out if NUTS may feel the density there, through a parameter or a wrapper.
+    felt = not rv.name or random_parents(params)
+    return _resized(mu + sigma * (0.1 if felt else 1e-3), size)

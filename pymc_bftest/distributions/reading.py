@@ -5,16 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile import Mode
 from pytensor.compile.ops import ViewOp
-from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors, graph_inputs, walk
 from pytensor.scalar import Switch
 from pytensor.tensor import TensorVariable as Tensor
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.distributions.atom_ops import IndicatorRV, SubsetRV
+from pymc_bftest.distributions.atom_ops import IndicatorRV, SpikeAndSlabRV, SubsetRV
 from pymc_bftest.distributions.nonlocal_ops import NonlocalRV
+from pymc_bftest.graph.audit.families import is_a
+from pymc_bftest.graph.audit.laws import MIXTURES, is_random, random_parents, read_law
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.model_priors import log_choose
 
@@ -147,16 +154,76 @@ def is_indicator(rv: Tensor | None) -> bool:
     return rv is not None and isinstance(rv.owner.op, IndicatorRV | SubsetRV)
 
 
+def our_parts(rv: Tensor) -> list[Tensor]:
+    """The laws of ours that a variable is or is built from, whatever wraps them."""
+
+    def is_ours(part: Tensor) -> bool:
+        return isinstance(part.owner.op, SpikeAndSlabRV) or as_nonlocal(part) is not None
+
+    def is_other_variable(part: Tensor) -> bool:
+        return part not in own and bool(part.name) and is_random(part)
+
+    def inside(part: Tensor) -> list[Tensor]:
+        node = part.owner
+        if not is_draw(part) or is_ours(part) or isinstance(node.op, RandomVariable):
+            return []
+        if isinstance(node.op, TruncatedRV):
+            return [untruncated(part)[0]]
+        if isinstance(node.op, HasInnerGraph):
+            inner = node.op.inner_outputs
+            own.update(ancestors(inner))  # names in there are not the model's
+            return [*node.inputs, *([inner[part.index]] if is_law(part) else inner)]
+        return node.inputs
+
+    def is_draw(part: Tensor) -> bool:
+        if part.owner is None or isinstance(part.type, RandomType) or is_other_variable(part):
+            return False
+        return not isinstance(part.owner.op, Shape | Shape_i)
+
+    def is_law(part: Tensor) -> bool:
+        return isinstance(part.owner.op, SymbolicRandomVariable)
+
+    # The missing part of an imputed variable has the whole, under its name, as an input.
+    own = {rv, *(rv.owner.inputs[:1] if is_a(rv.owner.op, "PartialObservedRV") else ())}
+    return [part for part in walk([rv], inside) if is_draw(part) and is_ours(part)]
+
+
+def has_atom(rv: Tensor) -> bool:
+    parts = our_parts(rv)
+    return is_indicator(rv) or any(isinstance(part.owner.op, SpikeAndSlabRV) for part in parts)
+
+
 def has_two_sides(rv: Tensor) -> bool:
-    """Whether a nonlocal zero may split the variable's prior, in a mixture too."""
-    if isinstance(rv.owner.op, pm.Mixture):
-        return any(has_two_sides(component) for component in rv.owner.inputs[2:])
-    found = as_nonlocal(rv)
-    return found is not None and found.two_sided
+    """Whether a nonlocal zero may split the variable's prior."""
+    sides = [found.two_sided for part in our_parts(rv) if (found := as_nonlocal(part))]
+    if not sides or any(sides):
+        return any(sides)
+    # Another component may lie on the other side.
+    return any(part.kind in MIXTURES for part in read_law(rv).parts())
 
 
 def needs_our_step(rv: Tensor) -> bool:
-    return is_indicator(rv) or getattr(rv.tag, "is_slab", False) or has_two_sides(rv)
+    return getattr(rv.tag, "is_slab", False) or has_atom(rv) or has_two_sides(rv)
+
+
+def variables_of_our_step(model: pm.Model) -> list[Tensor]:
+    # A copy of a model, such as a frozen one, may have rebuilt its slabs without their tags.
+    slabs = {variable.slab for variable in spike_and_slab_variables(model)}
+    return [rv for rv in model.free_RVs if rv in slabs or needs_our_step(rv)]
+
+
+def hidden_behind(model: pm.Model, value: Tensor) -> list[Tensor]:
+    """The variables of a ``value`` that has a density of ours, if none has it as its prior."""
+    above = set(ancestors([value]))
+    behind = [rv for rv in model.free_RVs if model.rvs_to_values[rv] in above]
+    return [] if any(is_indicator(rv) or our_parts(rv) for rv in behind) else behind
+
+
+def nonlocal_by_potentials(model: pm.Model) -> list[Tensor]:
+    """The variables at which a Potential takes a density of ours, less those that our step has."""
+    tests = [v for v in ancestors(model.potentials) if hasattr(v.tag, "tests_our_value")]
+    behind = random_parents([test.owner.inputs[0] for test in tests])
+    return [rv for rv in behind if rv in model.free_RVs and not needs_our_step(rv)]
 
 
 def lone_indicators(model: pm.Model) -> list[Tensor]:

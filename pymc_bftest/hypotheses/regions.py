@@ -96,9 +96,7 @@ def region_test(
     model = as_pymc_model(model)
     regions = Regions(model, (alternative, null), declared, rng)
     if idata is None:
-        idata = sample_posterior(
-            model, rng, **{"progressbar": progressbar, **(sample_kwargs or {})}
-        )
+        idata = sample_posterior(model, rng, progressbar, **(sample_kwargs or {}))
     chains = chains_of(regions.density, idata, rng)
     with progress("Regions", None, enabled=progressbar) as advance:
         prior = regions.prior_odds(chains.flat, advance)

@@ -141,3 +141,25 @@ def test_a_mixture_of_nonlocal_priors():
     prior = axis(lambda x: 0.3 * moment_pdf(x, 0.2) + 0.7 * moment_pdf(x, 1), -1, 1, points=200)
     grid = Grid(lambda b: stats.norm.logpdf(0.03, b, 0.1), prior)
     grid.check(columns(sample(model), "b"), lambda b: b > 0, lambda b: b**2, least_ess=400)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("prior", "centre"),
+    [
+        (lambda: bft.Moment("b", 0, 0.3, shape=4), 0),
+        (lambda: bft.InverseMoment("b", 0, 0.1, shape=4), -100),
+        (lambda: bft.ExponentialMoment("b", 0, 0.1 + pm.HalfNormal("s", 0.3), shape=4), 0),
+    ],
+)
+def test_a_censored_weibull_regression_starts_and_finds_its_effect(prior, centre):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 4))
+    time = np.minimum(np.exp(0.3 * X[:, 0]) * rng.weibull(1.5, 400), 1.5)
+    with pm.Model() as model:
+        scale = pm.math.exp(pm.Normal("a", 0, 100) + (X + centre) @ prior())
+        law = pm.Weibull.dist(pm.Gamma("shape", 2, 1), scale)
+        pm.Censored("time", law, lower=None, upper=1.5, observed=time)
+    b = sample(model, 200).posterior["b"]
+    # Each posterior standard deviation is about 0.04.
+    np.testing.assert_allclose(b.mean(["chain", "draw"]), [0.3, 0, 0, 0], atol=0.15)

@@ -1,8 +1,13 @@
 """Every way to fit a model is right or refused."""
 
+import functools
+import importlib.machinery
+import importlib.util
+
 import numpy as np
 import pymc as pm
 import pytest
+from pymc.sampling import mcmc
 from scipy import special, stats
 
 import pymc_bftest as bft
@@ -115,3 +120,108 @@ def test_smc_is_refused_for_atoms_and_right_for_a_nonlocal_prior():
 def test_fixing_the_slab_leaves_a_test_of_two_points():
     model = pm.do(model_with(PRIORS["atom"]), {"b_slab": 0.1})
     assert_mean(sample(model, 500).posterior["b_included"], special.expit(0.5))
+
+
+def frozen(model):
+    optimization = pytest.importorskip("pymc.model.transform.optimization")
+    if not hasattr(optimization, "freeze_model"):
+        pytest.skip("not in this version of PyMC")
+    return optimization.freeze_model(model)
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("route", [pm.NUTS, pm.Metropolis, pm.Slice, pm.find_MAP])
+def test_a_frozen_model_is_guarded_even_once_it_has_built_its_density(prior, route):
+    with frozen(model_with(PRIORS[prior])) as model:
+        for _ in range(2):
+            with pytest.raises(bft.UnsupportedModelError, match="cannot be trusted with 'b"):
+                route()
+            model.compile_logp()
+            model.logp(jacobian=False)
+            model.logp_dlogp_function(ravel_inputs=True)
+
+
+def test_a_frozen_model_is_sampled_and_read():
+    with pm.Model() as model:
+        b = bft.SpikeAndSlab("b", pm.Normal.dist(), pm.Uniform("w", 0.25, 0.75))
+        pm.Normal("y", b + pm.Normal("a", 0, 0.06), 0.08, observed=0.2)
+    odds = stats.norm.pdf(0.2, 0, 1.01**0.5) / stats.norm.pdf(0.2, 0, 0.1)
+    with frozen(model) as model:
+        result = bft.inclusion(sample(model, 400))
+    assert abs(result.inclusion["b"] - odds / (1 + odds)) < 4 * result.error["b"] < 0.15
+    assert result.prior_inclusion["b"] == pytest.approx(0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+def test_calls_that_only_report_a_density_keep_working(prior, capsys):
+    model = model_with(PRIORS[prior])
+    point = model.initial_point()
+    total = model.compile_logp()(point)
+    assert sum(model.point_logps(round_vals=8).values()) == pytest.approx(total)
+    model.debug()
+    assert "No problems found" in capsys.readouterr().out
+    seen = []
+    idata = sample(
+        model,
+        3,
+        tune=2,
+        callback=lambda **_: seen.append(model.logp()),
+        idata_kwargs={"log_likelihood": True},
+    )
+    assert len(seen) == 10
+    pm.stats.compute_log_prior(idata, model=model, progressbar=False)
+    assert {"log_prior", "log_likelihood"} <= set(idata.children)
+    assert pm.sample_prior_predictive(4, model=model).prior["b"].size == 4
+
+
+@pytest.mark.parametrize("name", ["nutpie_or_not", "nutpie", "pymc_extras_notes", "pymc"])
+def test_the_name_of_a_script_does_not_matter(name, tmp_path):
+    (path := tmp_path / f"{name}.py").write_text("def run(f, *args):\n    return f(*args)\n")
+    spec = importlib.util.spec_from_file_location(name, path)
+    spec.loader.exec_module(script := importlib.util.module_from_spec(spec))
+    model = model_with(PRIORS["atom"])
+    assert script.run(model.logp).ndim == 0
+    assert script.run(sample, model, 5).posterior["b"].shape == (2, 5)
+
+
+def recoded(monkeypatch, function, **names):
+    """Rename the function, or some of its local variables, as a later PyMC might."""
+    code = function.__code__
+    own = {
+        field: tuple(names.get(name, name) for name in getattr(code, field))
+        for field in ("co_varnames", "co_cellvars")
+    }
+    title = names.get(code.co_name, code.co_name)
+    monkeypatch.setattr(function, "__code__", code.replace(co_name=title, **own))
+
+
+def moved(monkeypatch, module):
+    monkeypatch.setattr(module, "__spec__", importlib.machinery.ModuleSpec("pymc.elsewhere", None))
+
+
+@pytest.mark.parametrize(
+    ("change", "route"),
+    [
+        (lambda m: recoded(m, pm.Model.logp, logp="log_density"), pm.NUTS),
+        (lambda m: recoded(m, pm.Model.logp, self="model"), pm.Slice),
+        (lambda m: recoded(m, pm.Slice.__init__, vars="variables"), pm.Slice),
+        (lambda m: recoded(m, pm.Slice.__init__, self="step"), pm.Slice),
+        (lambda m: recoded(m, mcmc.init_nuts, init_nuts="start"), pm.init_nuts),
+        (lambda m: recoded(m, mcmc.assign_step_methods, assign_step_methods="choose"), pm.sample),
+        (lambda m: moved(m, pm.tuning.starting), pm.find_MAP),
+        (lambda m: moved(m, pm.variational.opvi), lambda: pm.fit(10)),
+        (lambda m: m.setattr(mcmc, "STEP_METHODS", [pm.NUTS]), pm.sample),
+    ],
+)
+def test_a_change_in_pymc_ends_in_a_refusal(change, route, monkeypatch):
+    model = model_with(PRIORS["nonlocal"])
+    change(monkeypatch)
+    with model, pytest.raises(bft.UnsupportedModelError, match=r"pm\.sample\(\)"):
+        route()
+
+
+def test_a_frozen_model_whose_cache_has_moved_is_refused(monkeypatch):
+    model = frozen(model_with(PRIORS["nonlocal"]))
+    monkeypatch.setattr(type(model), "logp", functools.cache(pm.Model.logp))
+    with pytest.raises(bft.UnsupportedModelError, match="upgrade pymc_bftest"):
+        model.logp()

@@ -24,6 +24,7 @@ from pymc_bftest.distributions.sampling.local import LocalLikelihood, TrueDensit
 from pymc_bftest.distributions.sampling.matrices import MAX_COUPLED
 from pymc_bftest.distributions.sampling.sampler import Sampler
 from pymc_bftest.distributions.sampling.space import Space
+from pymc_bftest.distributions.sampling.wrappers import check_wrappers
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.graph.views import with_transforms
@@ -72,6 +73,7 @@ def _used_directly(model: pm.Model, atom: SpikeAndSlabVariable, part: Tensor) ->
 
 def _check(model: pm.Model, own: Own) -> None:
     for rv, atom in own.items():
+        check_wrappers(rv)
         transform = model.rvs_to_transforms[rv]
         if transform and type(transform) is not type(_default_transform(rv.owner.op, rv)):
             raise UnsupportedModelError(

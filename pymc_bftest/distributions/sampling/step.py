@@ -7,7 +7,8 @@ import pymc as pm
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
-from pymc_bftest.distributions.reading import lone_indicators, needs_our_step
+from pymc_bftest.distributions.reading import lone_indicators, variables_of_our_step
+from pymc_bftest.distributions.routes import claims
 from pymc_bftest.distributions.sampling.functions import State
 
 
@@ -35,8 +36,7 @@ class CoefficientStep(BlockedStep):
         from pymc_bftest.distributions.sampling.planning import build_samplers  # loads numba
 
         model = pm.modelcontext(model)
-        ours = [rv for rv in model.free_RVs if needs_our_step(rv)]
-        self.vars = get_value_vars_from_user_vars(vars or ours, model)
+        self.vars = get_value_vars_from_user_vars(vars or variables_of_our_step(model), model)
         self.rng = get_random_generator(rng)
         self.samplers = build_samplers(model, compile_kwargs or {})
         lone = lone_indicators(model)
@@ -73,4 +73,4 @@ class CoefficientStep(BlockedStep):
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
-        return Competence.IDEAL if needs_our_step(var) else Competence.INCOMPATIBLE
+        return Competence.IDEAL if claims(var) else Competence.INCOMPATIBLE
