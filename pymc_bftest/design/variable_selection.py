@@ -11,9 +11,9 @@ from pymc_bftest.arguments import FloatArray, as_floats, one_of, whole_number
 from pymc_bftest.design.rates import Theory
 from pymc_bftest.design.studies import Declared, OneAtATime, Study, at_size, is_prior, small_batches
 from pymc_bftest.errors import InputError, LimitError
-from pymc_bftest.model_priors import BetaBinomial
 from pymc_bftest.results import Hypothesis
 from pymc_bftest.selection import select
+from pymc_bftest.selection.api import default_model_prior
 from pymc_bftest.selection.design import FAMILIES
 from pymc_bftest.selection.slabs import JZS, GPrior, Independent, read_slab
 
@@ -219,7 +219,8 @@ class _SelectionStudy(OneAtATime, Study):
         return JZS() if self._design.family == "gaussian" else Independent(1.0)
 
     def _prior(self, n: int) -> Any:
-        return self._options[n].get("model_prior") or BetaBinomial(1, 1)
+        p = len(self._coefficients[n])
+        return self._options[n].get("model_prior") or default_model_prior(n, p, p)
 
 
 def _coefficients(design: VariableSelection, truth: Any, regime: str, n: int) -> FloatArray:

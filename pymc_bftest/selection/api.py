@@ -136,11 +136,7 @@ def select(
     design, notes = _read_data(X, y, data, family, include, {"weights": weights, "offset": offset})
     p = len(design.terms) - design.forced
     if model_prior is None:
-        # With so many columns, a flat prior on size would put its weight on fits that interpolate.
-        crowded = len(design.Z) >= design.n and p > 30
-        model_prior = (
-            BetaBinomial(expected_size=min(5, design.n / 20)) if crowded else BetaBinomial()
-        )
+        model_prior = default_model_prior(design.n, p, len(design.Z) - 1)
     problem = Problem(
         design=design,
         slab=slab,
@@ -150,6 +146,12 @@ def select(
         notes=tuple(notes),
     )
     return Selection.of(problem)
+
+
+def default_model_prior(n: int, terms: int, columns: int) -> ModelPrior:
+    # With so many columns, a flat prior on size would put its weight on fits that interpolate.
+    crowded = columns >= n - 1 and terms > 30
+    return BetaBinomial(expected_size=min(5, n / 20)) if crowded else BetaBinomial()
 
 
 def _is_model(thing: Any) -> bool:

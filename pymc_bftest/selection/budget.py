@@ -7,7 +7,8 @@ from pymc_bftest.results import Check
 
 _WAY_OUT = (
     "Raise max_seconds or target_error, or make the search easier with a sparser model_prior, "
-    "a narrower slab or fewer near-duplicate terms."
+    "a narrower slab or fewer near-duplicate terms. If a term separates the outcome, use a Normal "
+    "slab."
 )
 
 

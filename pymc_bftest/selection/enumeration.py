@@ -1,4 +1,4 @@
-"""Visits every model, in memory that does not grow with their number."""
+"""Visits every model. With a closed form, memory does not grow with their number."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -163,13 +163,14 @@ def enumerate_with(
     space: Space,
     rng: np.random.Generator,
     progressbar: bool,
-) -> Tally:
-    """The same for any function that scores a set of models."""
-    tally, step = Tally(space.p, kept=2**16), 2**13
+) -> tuple[Tally, FloatArray]:
+    """The same for any function that scores a set of models, and each bit mask's score."""
+    tally, step, scores = Tally(space.p, kept=2**16), 2**13, np.full(2**space.p, -np.inf)
     with progress("Visiting every model", 2**space.p, enabled=progressbar) as advance:
         for first in range(0, 2**space.p, step):
             masks = np.arange(first, min(first + step, 2**space.p))
             masks = masks[np.bitwise_count(masks) <= space.largest]
-            tally.add(tally.part(masks, log_posterior(from_masks(masks, space.p)), rng))
+            scores[masks] = log_posterior(from_masks(masks, space.p))
+            tally.add(tally.part(masks, scores[masks], rng))
             advance(step)
-    return tally
+    return tally, scores

@@ -1,5 +1,6 @@
 """Sums over independent chains, and the estimates and errors that follow from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,18 @@ from pymc_bftest.selection.sampler import CHAINS
 from pymc_bftest.selection.space import Space
 
 TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class RareSide:
+    """Draws from among the models that have a term, or lack it, where those are too improbable
+    to be met by chance. Their log ratios, as in `Corrections`, have one row a chain, and
+    each draw of a chain counts as its entry in ``weights``."""
+
+    term: int
+    inside: bool
+    log_ratios: FloatArray
+    weights: FloatArray
 
 
 @dataclass(frozen=True)
@@ -60,17 +73,34 @@ class Corrections:
     def largest_share(self) -> float:
         return float(1 / self.ratios[:, -1].sum())
 
-    def log_odds_shift(self) -> FloatArray:
+    def log_odds_shift(self, rare: Sequence[RareSide] = ()) -> FloatArray:
         """What each term's log odds gain: the mean ratio with it over the mean ratio without it.
 
-        Rows are as in `all_and_all_but_one`. One imaginary average model on each side steadies the
-        terms that were seldom in or seldom out.
+        Rows are as in `all_and_all_but_one`. A side that was seldom met is pooled with its draws in
+        ``rare``, or else steadied by one imaginary average model.
         """
         counts, ratios = all_and_all_but_one(self.counts), all_and_all_but_one(self.ratios)
         mean = ratios[:, -1:] / counts[:, -1:] + TINY
-        inside = (ratios[:, :-1] + mean) / (counts[:, :-1] + 1)
-        left = np.maximum(ratios[:, -1:] - ratios[:, :-1], 0)
-        return np.log(inside * (counts[:, -1:] - counts[:, :-1] + 1) / (left + mean))
+        counts = np.array([counts[:, -1:] - counts[:, :-1], counts[:, :-1]])
+        ratios = np.array([np.maximum(ratios[:, -1:] - ratios[:, :-1], 0), ratios[:, :-1]])
+        log_means = np.log((ratios + mean) / (counts + 1))
+        for side in rare:
+            at, top = np.s_[int(side.inside), :, side.term], side.log_ratios.max()
+            more = all_and_all_but_one(np.exp(side.log_ratios - top).sum(axis=1) * side.weights)
+            # Where the side was never met, its sum is only the rounding error of a difference.
+            met = np.log(np.where(counts[at] > 0, ratios[at], 0) + TINY)
+            total = np.logaddexp(met, np.log(more + TINY) + top - self.log_unit)
+            count = all_and_all_but_one(side.weights * side.log_ratios.shape[1])
+            count = counts[at] + count
+            log_means[at] = np.where(count > 1e-9, total - np.log(count + TINY), log_means[at])
+        return log_means[1] - log_means[0]
+
+    def seldom_met(self, least: float) -> tuple[IntArray, IntArray]:
+        """The terms that fewer than ``least`` models lack or have, and which: 0 or 1."""
+        counts = self.counts.sum(axis=0)
+        inside, outside = counts[:-1], counts[-1] - counts[:-1]
+        terms = np.flatnonzero(np.minimum(inside, outside) < least)
+        return terms, (inside < outside)[terms].astype(np.intp)
 
     def mean_coefficients(self, space: Space, inclusion: FloatArray) -> FloatArray:
         ratios = self.ratios.sum(axis=0)

@@ -3,13 +3,16 @@
 import numpy as np
 from scipy import special
 
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.resampling import systematic
 from pymc_bftest.progress import progress
 from pymc_bftest.selection.budget import Budget
 from pymc_bftest.selection.enumeration import Tally, enumerate_quadratic, enumerate_with
 from pymc_bftest.selection.estimates import Corrections, jackknife
 from pymc_bftest.selection.found import Found, Leaders
+from pymc_bftest.selection.rare_sides import SideDraws, weigh_rare_sides
 from pymc_bftest.selection.sampler import CHAINS
+from pymc_bftest.selection.space import from_masks
 from pymc_bftest.selection.weighing import Weigher
 
 #: Importance sampling aims this much below the target error, for as long as that is quick.
@@ -24,7 +27,7 @@ def visit_all(weigher: Weigher, budget: Budget, rng: np.random.Generator) -> Fou
             marginal.quadratic(), space, rng, weigher.mapper, budget.progressbar
         )
     else:
-        tally = enumerate_with(weigher.log_posterior, space, rng, budget.progressbar)
+        tally, every = enumerate_with(weigher.log_posterior, space, rng, budget.progressbar)
     models, scores, weights = tally.checked().sample()
     if marginal.exact:
         coefficients = marginal.coefficients(tally.means[:-1], tally.means[-1])
@@ -32,7 +35,7 @@ def visit_all(weigher: Weigher, budget: Budget, rng: np.random.Generator) -> Fou
         matter = weights > 1e-9 / len(weights)
         coefficients = weights[matter] @ weigher.weigh(models[matter], 1, rng)[1]
     else:
-        return _corrected(tally, weigher, budget, rng)
+        return _corrected(tally, every, weigher, budget, rng)
     return Found(
         log_odds=tally.log_in - tally.log_out,
         log_odds_error=np.zeros(space.p),
@@ -48,14 +51,29 @@ def visit_all(weigher: Weigher, budget: Budget, rng: np.random.Generator) -> Fou
     )
 
 
-def _corrected(tally: Tally, weigher: Weigher, budget: Budget, rng: np.random.Generator) -> Found:
-    """Weigh models drawn from the approximate posterior, until the error is small."""
+def _corrected(
+    tally: Tally, every: FloatArray, weigher: Weigher, budget: Budget, rng: np.random.Generator
+) -> Found:
+    """Weigh models drawn from the approximate posterior, until the error is small.
+
+    ``every`` has the approximate log posterior of each bit mask.
+    """
     marginal, space = weigher.marginal, weigher.space
     models, scores, weights = tally.sample()
     log_marginals = scores - space.log_prior_of(models)
     draws = int(np.clip(1e5 / marginal.cost, 2, 16))
     each = int(np.clip(5e7 / (CHAINS * draws * marginal.cost), 16, 256))
     corrections, seconds, sampled, ratios = None, 0.0, np.zeros(len(models)), np.zeros(len(models))
+    rare = None
+
+    def on_side(term: int, inside: int, count: int) -> SideDraws:
+        side = every.reshape(-1, 2, 2**term)[:, inside].ravel()
+        if side.max() == -np.inf:
+            return None
+        places = rng.permutation(systematic(np.exp(side - side.max()), CHAINS * count, rng))
+        masks = (places >> term << 1 | inside) << term | places % 2**term
+        return from_masks(masks, space.p), side[places], np.ones(CHAINS)
+
     with progress("Correcting the approximation", None, enabled=budget.progressbar) as advance:
         while True:
             rows = np.concatenate([systematic(weights, each, rng) for _ in range(CHAINS)])
@@ -65,7 +83,9 @@ def _corrected(tally: Tally, weigher: Weigher, budget: Budget, rng: np.random.Ge
             corrections = more if corrections is None else corrections + more
             np.add.at(sampled, rows, 1)
             np.add.at(ratios, rows, np.exp(log_ratios))
-            log_odds = tally.log_in - tally.log_out + corrections.log_odds_shift()
+            if rare is None:
+                rare = weigh_rare_sides(corrections, tally.log_in, on_side, weigher, rng)
+            log_odds = tally.log_in - tally.log_out + corrections.log_odds_shift(rare)
             error = jackknife(special.expit(log_odds))
             seconds += len(rows) * (draws + 5) * marginal.cost / 1e9
             worst = max(error.max(initial=0), corrections.largest_share)

@@ -62,7 +62,9 @@ class Sampler:
         self.offered, self.pace = np.ones(space.p), np.ones(space.p)
         #: The mean conditional probability, over the scans so far, of each term that was out.
         self.scanned, self.scans = np.zeros(space.p), 0
+        self.scanned_squares = np.zeros(space.p)
         self.substitutes = np.zeros(space.p)
+        self.hurried = np.zeros(space.p, dtype=bool)
 
     def warm_up(self) -> None:
         """Climb from several starts, and then from any rivals of the best model."""
@@ -127,6 +129,7 @@ class Sampler:
         """Offer each term in proportion to its promise, and move the undecided terms fastest."""
         if swaps:
             self.pace = np.sqrt(np.clip(4 * inclusion * (1 - inclusion), 0.01, 1.0))
+            self.pace[self.hurried] = 1.0
         size = max(map(len, self.members))
         wanted = 2 * np.mean(list(map(len, self.members))) + SPARE_TERMS
         if self.space.p <= wanted:
@@ -134,12 +137,17 @@ class Sampler:
             return
         self._scan(self.members[:chains], swaps=swaps and size > 0)
         promise = np.maximum(np.maximum(inclusion, self.scanned), self.substitutes) + 1e-12
+        promise[self.hurried] = 1.0
         child, parent = self.space.heredity.T
         np.maximum.at(promise, parent, promise[child])
         factor = wanted / promise.sum()
         for _ in range(6):
             factor *= wanted / np.minimum(factor * promise, 1).sum()
         self.offered = np.minimum(max(factor, 1) * promise + 4 / self.space.p, 1)
+
+    def hurry(self, terms: IntArray) -> None:
+        """Always offer these terms, at full pace: the way to a mode lies through them."""
+        self.hurried[terms], self.pace[terms], self.offered[terms] = True, 1.0, 1.0
 
     def _scan(self, models: list[IntArray], *, swaps: bool) -> None:
         """Score every outsider of these models, and as a stand-in for each member of the first."""
@@ -154,9 +162,15 @@ class Sampler:
                 conditional *= self.space.needs @ absent == 0
             self.scans += 1
             self.scanned += (conditional - self.scanned) / self.scans
+            self.scanned_squares += (conditional**2 - self.scanned_squares) / self.scans
         for rivals in odds:
             share = np.exp(rivals - np.logaddexp(0, rivals.max()))
             self.substitutes = np.maximum(self.substitutes, share)
+
+    def scan_error(self) -> FloatArray:
+        """The standard error of the log of ``scanned``."""
+        spread = np.maximum(self.scanned_squares - self.scanned**2, 0) / max(self.scans - 1, 1)
+        return np.sqrt(spread) / np.maximum(self.scanned, 1e-150)
 
     def run(self, rounds: int, horizon: float = HORIZON) -> Stage:
         parts = list(self.mapper(partial(self._run_chain, rounds, horizon), range(CHAINS)))

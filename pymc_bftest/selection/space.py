@@ -126,6 +126,14 @@ def from_masks(masks: IntArray, p: int) -> IntArray:
     return from_marks(marks.view(bool), np.arange(p))
 
 
+def toggled(models: IntArray, terms: IntArray, *, inside: bool) -> IntArray:
+    """The models with all of ``terms`` put in, or taken out."""
+    changed = np.where(np.isin(models, terms), -1, models)
+    if inside:
+        changed = np.hstack([changed, np.tile(terms, (len(models), 1))])
+    return np.sort(changed.astype(np.uint32), axis=1).astype(np.int32)  # -1 goes last
+
+
 def stacked(sets: Sequence[IntArray]) -> IntArray:
     width = max(1, *(models.shape[1] for models in sets))
     joined: np.ndarray = np.full((sum(map(len, sets)), width), -1, dtype=np.int32)

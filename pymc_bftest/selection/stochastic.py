@@ -1,11 +1,12 @@
 """The posterior from the sampler, run until its Monte Carlo error meets the target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
@@ -13,10 +14,18 @@ from pymc_bftest.estimators.resampling import systematic
 from pymc_bftest.progress import progress
 from pymc_bftest.selection import surrogate
 from pymc_bftest.selection.budget import Budget
-from pymc_bftest.selection.estimates import TINY, Corrections, all_and_all_but_one, jackknife
+from pymc_bftest.selection.estimates import (
+    TINY,
+    Corrections,
+    RareSide,
+    all_and_all_but_one,
+    jackknife,
+)
 from pymc_bftest.selection.found import Found, Leaders
+from pymc_bftest.selection.rare_sides import flipped, unmeasured_error, weigh_rare_sides
 from pymc_bftest.selection.sampler import CHAINS, HORIZON, Sampler, Stage
 from pymc_bftest.selection.space import distinct, stacked
+from pymc_bftest.selection.unreached import unreached_interactions
 from pymc_bftest.selection.weighing import Weigher
 
 #: The most models that are kept to stand for the posterior.
@@ -25,7 +34,11 @@ KEPT = 2**15
 NEGLIGIBLE = 2e-4
 #: The chains cannot be relied on to visit what is rarer than this.
 RESOLUTION = float(special.logit(0.999))
+#: So a term less probable than that may have as much again in models that no chain met.
+UNVISITED_ERROR = 0.5
 WORK_A_SECOND = 4e9
+
+type Estimates = tuple[FloatArray, FloatArray, FloatArray]
 
 
 @dataclass(frozen=True)
@@ -66,14 +79,17 @@ class Epoch:
             stacked([self.leaders, other.leaders])[-512:],
         )
 
-    def log_odds(self, sampler: Sampler) -> FloatArray:
+    def left_to_scans(self, sampler: Sampler) -> NDArray[np.bool_]:
+        share = self.sums[:, 0].sum(axis=0) / self.sums[:, :2, 0].sum()
+        return (np.maximum(share, sampler.scanned) < NEGLIGIBLE) & (sampler.offered < 1)
+
+    def log_odds(self, sampler: Sampler, rare: Sequence[RareSide] = ()) -> FloatArray:
         """Rows as in `all_and_all_but_one`."""
         inside, outside = (all_and_all_but_one(self.sums[:, side]) for side in (0, 1))
         time = inside[:, :1] + outside[:, :1]
-        rare = np.maximum(inside[0] / time[0], sampler.scanned) < NEGLIGIBLE
-        inside = np.where(rare & (sampler.offered < 1), sampler.scanned * time, inside)
+        inside = np.where(self.left_to_scans(sampler), sampler.scanned * time, inside)
         log_odds = np.log(inside + TINY) - np.log(outside + TINY)
-        return log_odds + self.corrections.log_odds_shift() if self.corrections else log_odds
+        return log_odds + self.corrections.log_odds_shift(rare) if self.corrections else log_odds
 
 
 def sample(weigher: Weigher, budget: Budget, rng: np.random.Generator) -> Found:
@@ -85,9 +101,8 @@ def sample(weigher: Weigher, budget: Budget, rng: np.random.Generator) -> Found:
         )
         if not tuned:
             sampler.warm_up()
-        run, jumps = _run(sampler, weigher, budget, rng, advance)
-    log_odds = run.log_odds(sampler)
-    inclusion, error = special.expit(log_odds[0]), jackknife(special.expit(log_odds))
+        run, (log_odds, log_odds_error, error), jumps = _run(sampler, weigher, budget, rng, advance)
+    inclusion = special.expit(log_odds)
     first, same = distinct(run.models)
     shares = special.softmax(run.log_weights)
     models, weights = run.models[first], np.bincount(same, shares)
@@ -112,8 +127,8 @@ def sample(weigher: Weigher, budget: Budget, rng: np.random.Generator) -> Found:
         coefficients = marginal.coefficients(slopes, means[-1] / (CHAINS * run.rounds * HORIZON))
         checks = budget.checks(error)
     return Found(
-        log_odds=log_odds[0],
-        log_odds_error=jackknife(log_odds),
+        log_odds=log_odds,
+        log_odds_error=log_odds_error,
         error=error,
         resolution=RESOLUTION,
         coefficients=coefficients,
@@ -128,17 +143,44 @@ def sample(weigher: Weigher, budget: Budget, rng: np.random.Generator) -> Found:
     )
 
 
+def _estimates(
+    run: Epoch, last: Stage, rare: Sequence[RareSide], sampler: Sampler, rng: np.random.Generator
+) -> Estimates:
+    """Each term's log odds, their standard error, and that of its probability."""
+    rows, space = run.log_odds(sampler, rare), sampler.space
+    log_odds, spread, error = rows[0].copy(), jackknife(rows), jackknife(special.expit(rows))
+    # The spread between the chains does not show what they all take from one source.
+    shared = sampler.scan_error() * run.left_to_scans(sampler)
+    terms, odds, errors = unreached_interactions(last.models, sampler.scanner, rng)
+    if run.corrections:
+        odds = odds + run.corrections.log_odds_shift(rare)[0, terms]
+    better = (errors < spread[terms]) | (odds > log_odds[terms] + 4 * spread[terms] + errors)
+    terms, odds, errors = terms[better], odds[better], errors[better]
+    if len(terms):
+        # The parents gain what the chains missed. No chain has confirmed it, so it is error too.
+        missed = special.expit(odds) - special.expit(log_odds[terms])
+        gained = np.logaddexp(log_odds, np.log(np.maximum(missed @ space.needs[terms], TINY)))
+        shared, log_odds = np.hypot(shared, gained - log_odds + max(missed.max(), 0)), gained
+        log_odds[terms], spread[terms], error[terms], shared[terms] = odds, 0.0, 0.0, errors
+    if run.corrections:
+        shared = np.hypot(shared, unmeasured_error(run.corrections, rare))
+    shared = np.hypot(shared, UNVISITED_ERROR * (log_odds < -RESOLUTION))
+    variance = special.expit(log_odds) * special.expit(-log_odds)
+    return log_odds, np.hypot(spread, shared), np.hypot(error, variance * shared)
+
+
 def _run(
     sampler: Sampler,
     weigher: Weigher,
     budget: Budget,
     rng: np.random.Generator,
     advance: Callable[[float], None],
-) -> tuple[Epoch, int]:
+) -> tuple[Epoch, Estimates, int]:
     """Add stages until the budget ends. The first tenth of a long run is dropped as warm-up."""
     # However small the errors look, rare models need this long to show.
     least = int(np.clip(np.ceil(0.2 / budget.target_error**2 / (CHAINS * HORIZON)), 2, 200))
     epochs: list[Epoch] = []
+    rare: list[RareSide] | None = None
     rounds, done, jumps, seconds, shown = min(least, 4), 0, 0, 0.0, 0.0
     while True:
         stage = sampler.run(rounds)
@@ -150,10 +192,20 @@ def _run(
         while sum(part.rounds for part in epochs[1:]) >= 0.9 * done:
             del epochs[0]
         run = reduce(add, epochs)
-        worst = float(jackknife(special.expit(run.log_odds(sampler))).max())
+        if rare is None and run.corrections and done >= least:
+            on_side = flipped(stage.models, sampler.scanner, rng)
+            rare = weigh_rare_sides(
+                run.corrections, run.log_odds(sampler)[0], on_side, weigher, rng
+            )
+        worst = float(jackknife(special.expit(run.log_odds(sampler, rare or []))).max())
         worst = max(worst, run.corrections.largest_share if run.corrections else 0.0)
         if (done >= least or seconds > budget.max_seconds) and budget.ends(worst, seconds):
-            return run, jumps
+            estimates = _estimates(run, stage, rare or [], sampler, rng)
+            worst = max(worst, float(estimates[2].max()))
+            if budget.ends(worst, seconds):
+                return run, estimates, jumps
+            unsure = np.flatnonzero(estimates[2] > budget.target_error)
+            sampler.hurry(sampler.space.with_parents(unsure))
         needed = max(done * (worst / budget.target_error) ** 2 * 1.1, least)
         advance(max(done / needed - shown, 0.0))
         shown = max(shown, done / needed)
