@@ -1,7 +1,6 @@
 """Turns what users pass into clean values, or refuses by name."""
 
 from collections.abc import Collection
-from itertools import combinations
 from numbers import Integral, Real
 from typing import Any
 
@@ -52,25 +51,6 @@ def as_floats(name: str, values: Any) -> FloatArray:
             f"{first}. Nothing is dropped for you: remove or impute them."
         )
     return array
-
-
-def require_aligned(indexes: dict[str, pd.Index]) -> None:
-    """Values are matched by position, so no label may stand at two different positions."""
-    for (name, index), (other_name, other) in combinations(indexes.items(), 2):
-        if len(index) != len(other) or index.equals(other):
-            continue
-        first, second = (each.to_flat_index().astype(object) for each in (index, other))
-        # Rows that were numbered afresh contradict nothing, unless the other shuffles the numbers.
-        numbered = any(each.equals(pd.RangeIndex(len(each))) for each in (index, other))
-        if numbered and not (first.isin(second).all() or second.isin(first).all()):
-            continue
-        if (moved := (first != second) & (first.isin(second) | second.isin(first))).any():
-            at = moved.argmax()
-            raise InputError(
-                f"{name} and {other_name} have labels in different orders: position {at} is "
-                f"{first[at]!r} in one and {second[at]!r} in the other. Match them by label with "
-                ".reindex() or .loc[], or by position with .to_numpy()."
-            )
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> None:

@@ -1,11 +1,12 @@
 """The general form: one function that makes data, and one that tests them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from pymc_bftest.design.rates import Theory
 from pymc_bftest.design.studies import OneAtATime, Study, UsageError, small_batches
@@ -78,8 +79,9 @@ def first_rows(data: Any, n: int, total: int) -> Any:
     if isinstance(data, tuple):
         parts = [first_rows(part, n, total) for part in data]
         return data._make(parts) if hasattr(data, "_make") else tuple(parts)
-    rows = np.shape(data)[0] if hasattr(data, "shape") and np.ndim(data) else None
-    rows = len(data) if isinstance(data, list) else rows
+    # Not every library's columns have a shape, but all have a length.
+    sized = isinstance(data, Sized) and not isinstance(data, str) and getattr(data, "ndim", 1) > 0
+    rows = data.shape[0] if sparse.issparse(data) else len(data) if sized else None
     if rows != total:
         got = f"a {type(data).__name__}" if rows is None else f"{rows:,} rows"
         raise UsageError(

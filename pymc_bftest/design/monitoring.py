@@ -1,11 +1,12 @@
 """The Bayes factor of real data, as they arrive."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.design import wording
@@ -18,6 +19,7 @@ from pymc_bftest.progress import progress
 from pymc_bftest.results import Hypothesis, Result
 from pymc_bftest.results.numbers import from_log
 from pymc_bftest.results.rendering import Block, Heading
+from pymc_bftest.tabular import labelled
 
 MOST_DEFAULT_LOOKS = 1000
 
@@ -140,6 +142,11 @@ def running_bayes_factor(
         raise InputError("Give a test and its data, as in running_bayes_factor(bft.ttest, x, y).")
     # A tuple of numbers is one sample; any other tuple holds several.
     data = tuple(list(d) if isinstance(d, tuple) and all(map(np.isscalar, d)) else d for d in data)
+    # Each part reaches the test in its own type, unless it is lazy and so has no rows yet.
+    data = tuple(
+        d if isinstance(d, Sized) and not isinstance(d, xr.Dataset) else labelled("data", d)
+        for d in data
+    )
     thresholds, total = read_thresholds(threshold), _rows(data)
     looks = _looks(n, total)
     # The last look comes first and may raise: a fault in the call shows there.

@@ -16,6 +16,7 @@ from pymc_bftest.selection import select
 from pymc_bftest.selection.api import default_model_prior
 from pymc_bftest.selection.design import FAMILIES
 from pymc_bftest.selection.slabs import JZS, GPrior, Independent, read_slab
+from pymc_bftest.tabular import labelled
 
 MOST_ENTRIES = 200_000_000
 KEYWORDS = ("slab", "model_prior", "intercept_prior", "method", "target_error", "max_seconds")
@@ -240,7 +241,7 @@ def _coefficients(design: VariableSelection, truth: Any, regime: str, n: int) ->
 
 
 def _standardised(X: Any) -> FloatArray:
-    matrix = as_floats("X", X)
+    matrix = as_floats("X", labelled("X", X))
     if matrix.ndim != 2 or not matrix.size or not np.ptp(matrix, axis=0).all():
         raise InputError("X must be a table of numeric predictors, none of them constant.")
     return (matrix - matrix.mean(axis=0)) / matrix.std(axis=0)

@@ -15,6 +15,7 @@ from pymc_bftest.hypotheses.likelihoods import INTERPOLATION_ERROR, CorrelationL
 from pymc_bftest.hypotheses.ranges import Interval, read_ranges
 from pymc_bftest.hypotheses.slabs import BetaSlab
 from pymc_bftest.results import BayesFactor
+from pymc_bftest.tabular import in_one_layout
 
 
 def correlation_test(
@@ -47,6 +48,7 @@ def correlation_test(
     >>> round(result.statistics["r"], 3), round(result.bf, 2)
     (0.901, 5.32)
     """
+    x, y = in_one_layout(x=x, y=y)
     labels = inputs.labels(x=inputs.columns_of(x, axis), y=inputs.columns_of(y, axis))
     first, second = inputs.pairs(x, y, axis, least=3)
     r = (_standardised("x", first) * _standardised("y", second)).mean(axis=-1)
@@ -101,6 +103,7 @@ def correlation_test_from_stats(
     >>> round(bft.correlation_test_from_stats(-0.856, 64, alternative="greater").bf, 7)
     0.0185712
     """
+    r, n, scale = inputs.by_test(r=r, n=n, scale=scale)
     labels = inputs.labels(r=r, n=n, scale=scale)
     r, n = inputs.numbers("r", r), inputs.counts("n", n, least=3)
     scale = inputs.positive("scale", scale)

@@ -1,13 +1,15 @@
 """Checks on the data and summary figures that the default tests take."""
 
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_bftest.arguments import FloatArray, as_floats, require_aligned
+from pymc_bftest.arguments import FloatArray, as_floats
 from pymc_bftest.errors import InputError
+from pymc_bftest.tabular import has_labels, in_one_layout, labelled, require_aligned
 
 #: Spread below this share of the values' size is rounding noise.
 ROUNDING = 1e-14
@@ -15,7 +17,7 @@ ROUNDING = 1e-14
 
 def numbers(name: str, values: Any) -> FloatArray:
     """`as_floats`, but a table of one column is that column, and a bad column is named."""
-    values = _as_column(values)
+    values = _as_column(labelled(name, values))
     try:
         return as_floats(name, values)
     except InputError:
@@ -81,6 +83,14 @@ def pairs(x: Any, y: Any, axis: int, *, least: int) -> tuple[FloatArray, FloatAr
     return first, second
 
 
+def by_test(**figures: Any) -> list[Any]:
+    """Figures with one value for each test. A dict of numbers names its tests."""
+    for name, values in figures.items():
+        if isinstance(values, Mapping) and all(map(np.isscalar, values.values())):
+            figures[name] = pd.Series(values)
+    return in_one_layout(**figures)
+
+
 def columns_of(data: Any, axis: int) -> pd.Series | None:
     """Stands in `labels` for the tests that a table of observations holds."""
     if isinstance(data, pd.DataFrame) and data.shape[1] > 1 and axis in (-2, -1, 0, 1):
@@ -96,7 +106,7 @@ def labels(**figures: Any) -> tuple[Any, ...]:
     require_aligned({name: v.index for name, v in held.items() if v.ndim == 2})
     if not held or any(v.ndim == 2 for v in held.values()):
         return ()
-    index = max((v.index for v in held.values()), key=len)
+    index = max((v.index for v in held.values()), key=lambda each: (len(each), has_labels(each)))
     return () if index.equals(pd.RangeIndex(len(index))) else tuple(index)
 
 

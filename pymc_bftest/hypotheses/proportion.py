@@ -61,6 +61,7 @@ def proportion_test(
     >>> round(bft.proportion_test(15, 20).bf, 4)
     3.2206
     """
+    successes, n, null = inputs.by_test(successes=successes, n=n, null=null)
     tests = inputs.columns_of(successes, axis) if n is None else successes
     labels = inputs.labels(successes=tests, n=n, null=null)
     if n is None:

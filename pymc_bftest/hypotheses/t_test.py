@@ -16,6 +16,7 @@ from pymc_bftest.hypotheses.likelihoods import INTERPOLATION_ERROR, TLikelihood
 from pymc_bftest.hypotheses.ranges import Interval, Range, read_ranges
 from pymc_bftest.hypotheses.slabs import ScaledSlab, cauchy, read_slab
 from pymc_bftest.results import BayesFactor
+from pymc_bftest.tabular import in_one_layout
 
 DEFAULT_SCALE = 2**-0.5
 JEFFREYS = "Jeffreys' prior, proportional to 1/sigma"
@@ -61,6 +62,8 @@ def ttest(
     >>> round(bft.ttest(extra_sleep).bf, 4)
     17.2589
     """
+    x, y = in_one_layout(x=x, y=y)
+    null, scale = inputs.by_test(null=null, scale=scale)
     tests = {"x": inputs.columns_of(x, axis), "y": inputs.columns_of(y, axis)}
     labels, null = inputs.labels(**tests, null=null, scale=scale), inputs.numbers("null", null)
     if flag("paired", paired) and y is None:
@@ -119,6 +122,7 @@ def ttest_from_stats(
     >>> bft.ttest_from_stats([0.5, 50], [20, 10_000]).log_bf.round(3).tolist()
     [-1.347, 1110.928]
     """
+    t, n1, n2, scale = inputs.by_test(t=t, n1=n1, n2=n2, scale=scale)
     labels = inputs.labels(t=t, n1=n1, n2=n2, scale=scale)
     n1 = inputs.counts("n1", n1, least=2 if n2 is None else 1)
     n2 = None if n2 is None else inputs.counts("n2", n2, least=1)

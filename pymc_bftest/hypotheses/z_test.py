@@ -12,7 +12,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.line_integral import LineIntegral
 from pymc_bftest.estimators.standard_laws import log_moment_constant
 from pymc_bftest.hypotheses.default_test import DefaultTest, Function, Likelihood
-from pymc_bftest.hypotheses.inputs import common_shape, counts, labels, numbers, positive
+from pymc_bftest.hypotheses.inputs import by_test, common_shape, counts, labels, numbers, positive
 from pymc_bftest.hypotheses.ranges import Interval, read_ranges
 from pymc_bftest.hypotheses.slabs import ScaledSlab, moment, read_slab
 from pymc_bftest.results import BayesFactor
@@ -67,6 +67,7 @@ def ztest(
     >>> round(result.bf, 2), round(result.statistics["slab_mean"], 4)
     (429.77, 0.7692)
     """
+    estimate, se, null, n = by_test(estimate=estimate, se=se, null=null, n=n)
     names = labels(estimate=estimate, se=se, null=null, n=n)
     estimate, se, null = numbers("estimate", estimate), positive("se", se), numbers("null", null)
     common_shape(estimate=estimate, se=se, null=null)

@@ -11,7 +11,7 @@ from typing import ClassVar
 import pandas as pd
 import xarray as xr
 
-from pymc_bftest.results import storage
+from pymc_bftest.results import checksums, storage
 from pymc_bftest.results.checks import Check, verdict
 from pymc_bftest.results.rendering import Block, Heading, Report, as_html, as_markdown, as_text
 
@@ -76,6 +76,8 @@ class Result(storage.Record, ABC):
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         """Write the saved form to a file, which `from_netcdf` restores."""
         self.to_datatree().to_netcdf(path, engine="h5netcdf")
+        if isinstance(path, str | PathLike):
+            checksums.seal(path)
 
     def _printed(self) -> list[Block]:
         return [*self._overview(), list(self.notes), verdict(self.checks)]

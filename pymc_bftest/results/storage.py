@@ -14,8 +14,10 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bftest.errors import InputError
+from pymc_bftest.results import checksums
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+DAMAGED = "It is damaged or was edited: restore a copy, or compute and save it again."
 
 #: Field metadata for live objects, such as draws, which the saved form omits. Give them a default.
 NOT_SAVED = {"saved": False}
@@ -43,11 +45,12 @@ class Record:
 
 def store(record: Record, group: str) -> xr.DataTree:
     writer = _Writer()
-    layout = writer.encode(record, group, name=None)
+    layout = json.dumps(writer.encode(record, group, name=None))
     writer.groups.setdefault(group, xr.Dataset()).attrs = {
         "format_version": FORMAT_VERSION,
         "result_type": type(record).__name__,
-        "layout": json.dumps(layout),
+        "layout": layout,
+        "checksums": checksums.of_groups(layout, writer.groups),
     }
     return xr.DataTree.from_dict(writer.groups)
 
@@ -70,18 +73,29 @@ def find_result(tree: xr.DataTree, group: str | None) -> str:
 
 
 def restore(tree: xr.DataTree, group: str) -> Any:
+    """Format 1 differs only in lacking checksums, and fields that have defaults."""
     attrs = tree[group].attrs
-    if attrs["format_version"] > FORMAT_VERSION or attrs["result_type"] not in Record._types:
-        raise InputError(
-            f"This {attrs['result_type']} (format {attrs['format_version']}) was saved by a newer "
-            "pymc_bftest. Upgrade the package to open it."
-        )
     try:
-        return _decode(json.loads(attrs["layout"]), tree)
+        if attrs["format_version"] > FORMAT_VERSION or attrs["result_type"] not in Record._types:
+            raise InputError(
+                f"This {attrs['result_type']} (format {attrs['format_version']}) was saved by a "
+                "newer pymc_bftest. Upgrade the package to open it."
+            )
+        checked = attrs["format_version"] > 1 or "checksums" in attrs
+        if checked and (parts := checksums.changed(attrs["checksums"], attrs["layout"], tree)):
+            raise InputError(f"The saved result has changed in {', '.join(parts[:5])}. {DAMAGED}")
+        result = _decode(json.loads(attrs["layout"]), tree)
+    except InputError:
+        raise
     except KeyError as error:
         raise InputError(
             f"The saved result lacks {error}. Save and load every group of result.to_datatree()."
         ) from error
+    except (TypeError, ValueError, AttributeError, IndexError, RecursionError) as error:
+        raise InputError(f"The saved result cannot be read ({error}). {DAMAGED}") from error
+    if type(result).__name__ != attrs["result_type"]:
+        raise InputError(f"The saved result is no {attrs['result_type']}. {DAMAGED}")
+    return result
 
 
 class _Writer:

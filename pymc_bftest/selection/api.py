@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pymc_bftest.arguments import (
@@ -10,17 +11,18 @@ from pymc_bftest.arguments import (
     flag,
     one_of,
     positive_number,
-    require_aligned,
     whole_number,
 )
 from pymc_bftest.errors import InputError
 from pymc_bftest.model_priors import BetaBinomial, ModelPrior
 from pymc_bftest.results.checks import ON_FAILURE, OnFailure
 from pymc_bftest.selection.design import FAMILIES, Design, build_design
-from pymc_bftest.selection.encoding import Formula, Table, as_table
+from pymc_bftest.selection.encoding import Table
+from pymc_bftest.selection.formula import Formula
 from pymc_bftest.selection.problem import METHODS, Problem, Settings, SubsetPrior
 from pymc_bftest.selection.result import Selection
 from pymc_bftest.selection.slabs import JZS, Independent, read_slab
+from pymc_bftest.tabular import as_table, existing, labelled, require_same_rows
 
 _OTHER_NAMES = {"normal": "gaussian", "binomial": "logistic", "bernoulli": "logistic"}
 
@@ -164,26 +166,30 @@ def _read_data(
 ) -> tuple[Design, list[str]]:
     if (y is None) == (data is None) or (data is not None and not isinstance(X, str)):
         raise InputError('Call select(X, y), select("y ~ a + b", data) or select(model).')
-    table = (
-        as_table(X, "X") if not isinstance(X, str) else as_table(data if y is None else y, "data")
-    )
-    given = {"data": table} if isinstance(X, str) else {"X": X, "y": y}
-    require_aligned(
-        {k: v.index for k, v in (given | by_row).items() if isinstance(v, pd.Series | pd.DataFrame)}
-    )
+    by_row = {name: labelled(name, values) for name, values in by_row.items()}
     if not isinstance(X, str):
-        encoder = Table.of(table)
+        table, y = as_table("X", X), labelled("y", y)
+        require_same_rows(X=table, y=y, **by_row)
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else y
-        if isinstance(y, pd.Series) and y.name in table and y.equals(table[y.name]):
+        if isinstance(y, pd.Series) and y.name in table and np.array_equal(y, table[y.name]):
             raise InputError(f"The outcome {y.name!r} is also a column of X. Drop it from X.")
+        encoder = Table.of(table)
         return build_design(
             encoder.columns(table), encoder, y, family=family, include=include, **by_row
         )
+    table = as_table("data", data if y is None else y)
+    require_same_rows(data=table, **by_row)
     named = {name: label for name, label in by_row.items() if isinstance(label, str)}
     for name, label in named.items():
         if label not in table:
-            raise InputError(f"{name} names the column {label!r}, which the data lack.")
+            raise InputError(
+                f"{name} names the column {label!r}, which the data lack. "
+                + existing(label, table.columns)
+            )
         by_row[name] = table[label]
     formula = Formula.of(X, table, not_predictors=list(named.values()))
     columns, outcome = formula.columns(), formula.outcome()
-    return build_design(columns, formula, outcome, family=family, include=include, **by_row)
+    design, notes = build_design(
+        columns, formula, outcome, family=family, include=include, **by_row
+    )
+    return design, formula.coding.notes + notes

@@ -10,9 +10,12 @@ import pandas as pd
 from pymc_bftest.arguments import FloatArray, IntArray, as_floats
 from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.results import Record
-from pymc_bftest.selection.encoding import Columns, Formula, Table, factor_levels, listed
+from pymc_bftest.selection.encoding import Columns, Table
+from pymc_bftest.selection.factors import Levels, factor_levels, refuse_misspelt_levels
+from pymc_bftest.selection.formula import Formula
 from pymc_bftest.selection.noise import KnownNoise, UnknownNoise
 from pymc_bftest.selection.quadratic import factorise
+from pymc_bftest.tabular import listed
 
 FAMILIES = ("gaussian", "logistic", "poisson")
 MOST_COLUMNS = 1_000_000
@@ -97,9 +100,33 @@ class Design(Record):
         order = self.columns.to_numpy().argsort()
         return order + 1 if self.has_intercept else order[order >= self.fixed]
 
-    def standardised(self, X: Any) -> FloatArray:
-        """``Z`` for new data."""
-        matrix = self.encoder.columns(X).matrix
+    @property
+    def levels(self) -> Levels:
+        """Of each factor among the predictors."""
+        encoder = self.encoder
+        if isinstance(encoder, Table):
+            return encoder.levels
+        if encoder.coded_levels is None:  # format 1 holds only those of whole columns
+            return {name: found for name, found in encoder.levels.items() if name != self.outcome}
+        return encoder.coded_levels
+
+    def new_rows(self, X: Any) -> tuple[FloatArray, pd.Index]:
+        """``Z`` for new data, and the labels of their rows."""
+        if isinstance(self.encoder, Formula) and self.encoder.in_written_order:
+            self._require_same_coding(self.encoder)
+        columns = self.encoder.columns(X)
+        return self._standardised(columns.matrix), columns.rows
+
+    def _require_same_coding(self, formula: Formula) -> None:
+        matrix = formula.columns().matrix
+        same = matrix.shape[1] == len(self.columns)
+        if not (same and np.allclose(self._standardised(matrix), self.Z, atol=1e-6)):
+            raise InputError(
+                f"The formula {formula.formula!r} was read in another way when this result was "
+                "saved. To predict new rows, run select again."
+            )
+
+    def _standardised(self, matrix: FloatArray) -> FloatArray:
         if self.has_intercept:
             Z = _transposed(matrix, self.columns.to_numpy(), 1)
         elif np.ptp(self.Z[: self.fixed], axis=1).any():
@@ -125,6 +152,10 @@ def term_positions(name: str, wanted: Any, terms: pd.Index, by_number: IntArray)
         if pd.api.types.is_hashable(label) and not isinstance(label, bool | np.bool_):
             if label in terms:
                 return int(terms.get_loc(label))
+            if isinstance(label, str) and ":" in label:  # a:b is b:a
+                for place, term in enumerate(terms):
+                    if sorted(str(term).split(":")) == sorted(map(str.strip, label.split(":"))):
+                        return place
             numbered = isinstance(label, int | np.integer) and terms.dtype.kind not in "iu"
             if numbered and 0 <= label < len(terms):
                 return int(by_number[label])
@@ -229,6 +260,7 @@ def read_outcome(
         column = pd.Series(values)
         levels = factor_levels(column.to_frame("y")).get("y")
         if levels is not None and set(levels) != {0, 1} and not column.isna().any():
+            refuse_misspelt_levels({name: levels}, column.to_frame(name))
             if len(levels) != 2:
                 raise InputError(f"{name!r} must have two levels, not {listed(levels)}.")
             notes.append(f"The models are for the probability that {name!r} is {levels[1]!r}.")

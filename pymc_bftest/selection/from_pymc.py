@@ -21,11 +21,12 @@ from pymc_bftest.graph.linear import affine_form
 from pymc_bftest.graph.prepare import as_pymc_model
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.selection.design import Design, read_outcome
-from pymc_bftest.selection.encoding import Table, listed
+from pymc_bftest.selection.encoding import Table
 from pymc_bftest.selection.laplace import ColumnPriors
 from pymc_bftest.selection.problem import Problem, Settings
 from pymc_bftest.selection.pymc_priors import coefficient_prior, noise_prior, refusal, subset_prior
 from pymc_bftest.selection.quadratic import factorise
+from pymc_bftest.tabular import listed
 
 _FAMILIES = {"Normal": "gaussian", "Bernoulli": "logistic", "Binomial": "logistic"}
 _FAMILIES |= {"Poisson": "poisson"}

@@ -15,6 +15,7 @@ from pymc_bftest.selection.design import Design, vector
 from pymc_bftest.selection.found import Found
 from pymc_bftest.selection.problem import Problem
 from pymc_bftest.selection.weighing import Weigher
+from pymc_bftest.tabular import has_labels, labelled, require_same_rows
 
 MOST_VALUES = 200_000_000
 _INVERSE_LINKS = {"gaussian": np.positive, "logistic": special.expit, "poisson": np.exp}
@@ -87,8 +88,11 @@ class Draws:
         self, X: Any, means: FloatArray, *, prob: float, observed: bool, weights: Any, offset: Any
     ) -> pd.DataFrame:
         design, rng = self.problem.design, np.random.default_rng([self.problem.settings.seed, 2])
-        Z = design.Z if X is None else design.standardised(X)
-        n = Z.shape[1]
+        Z, labels = (design.Z, pd.RangeIndex(design.n)) if X is None else design.new_rows(X)
+        n, index = len(labels), labels if has_labels(labels) else None
+        weights, offset = labelled("weights", weights), labelled("offset", offset)
+        if X is not None:
+            require_same_rows(X=pd.DataFrame(index=labels), weights=weights, offset=offset)
         offset = _for_rows("offset", offset, design.offset, X, n, needed=True, neutral=0.0)
         needed = observed and design.family == "gaussian"
         given = weights is not None
@@ -110,7 +114,6 @@ class Draws:
             table[rows, 1:] = np.column_stack([values.std(axis=1), *ends])
         if design.family == "gaussian":  # linear, so the averaged coefficients give it exactly
             table[:, 0] = means @ Z + offset
-        index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(table, columns=["mean", "sd", "lower", "upper"], index=index)
 
     def _observations(

@@ -16,7 +16,6 @@ from pymc_bftest.selection.budget import Budget
 from pymc_bftest.selection.conjugate import Conjugate
 from pymc_bftest.selection.conjugate_moment import ConjugateMoment
 from pymc_bftest.selection.design import Design
-from pymc_bftest.selection.encoding import listed
 from pymc_bftest.selection.exhaustive import visit_all
 from pymc_bftest.selection.found import Found
 from pymc_bftest.selection.laplace import ColumnPriors, Laplace
@@ -26,6 +25,7 @@ from pymc_bftest.selection.slabs import JZS, GMixture, GPrior, Independent, Slab
 from pymc_bftest.selection.space import Space
 from pymc_bftest.selection.stochastic import sample
 from pymc_bftest.selection.weighing import Weigher
+from pymc_bftest.tabular import listed
 
 METHODS = ("auto", "enumerate", "sample")
 #: "auto" visits every model if that takes about this long or less.

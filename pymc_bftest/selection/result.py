@@ -152,6 +152,11 @@ class Selection(Result):
         ).rename_axis("rank")
 
     @property
+    def levels(self) -> dict[Hashable, list[Any]]:
+        """The levels of each factor. Unless the formula chooses, the first is the reference."""
+        return {name: list(found) for name, found in self.problem.design.levels.items()}
+
+    @property
     def best_model(self) -> list[Hashable]:
         """The terms of the highest-probability model."""
         return self._named(self.found.leaders.models[0])

@@ -12,10 +12,10 @@ from pymc_bftest.errors import InputError
 from pymc_bftest.graph.editing import ModelEditor
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.selection.design import Design
-from pymc_bftest.selection.encoding import listed
 from pymc_bftest.selection.problem import Problem
 from pymc_bftest.selection.quadratic import factorise
 from pymc_bftest.selection.slabs import JZS, GPrior, HyperG, Independent
+from pymc_bftest.tabular import listed
 
 #: The standard deviation of what stands in for a flat prior, in the outcome's own spread.
 WIDE = 10.0

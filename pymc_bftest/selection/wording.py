@@ -8,11 +8,14 @@ import pandas as pd
 
 from pymc_bftest.results.numbers import counted
 from pymc_bftest.results.rendering import Block, Heading
+from pymc_bftest.tabular import listed
 
 if TYPE_CHECKING:
     from pymc_bftest.selection.result import Selection
 
 MOST_ROWS = 25
+MOST_FACTORS = 10
+MOST_LEVELS = 12
 SCOPE = (
     "Inclusion probabilities are conditional on this list of candidates, the slab and the model "
     "prior. They concentrate on the true terms if the effects stay fixed as n grows, or, in a "
@@ -29,6 +32,14 @@ def _terms(terms: Sequence[Hashable]) -> str:
 def _leading(selection: "Selection") -> pd.DataFrame:
     table = selection.summary()
     return table if len(table) <= MOST_ROWS else table.nlargest(MOST_ROWS, "inclusion")
+
+
+def _levels(selection: "Selection", shown: slice, most: int) -> list[str]:
+    def saved(level: object) -> object:
+        return level if isinstance(level, int | float) else str(level)
+
+    factors = list(selection.levels.items())[shown]
+    return [f"Levels of {name}: {listed(map(saved, found), most)}." for name, found in factors]
 
 
 def overview(selection: "Selection") -> list[Block]:
@@ -56,6 +67,8 @@ def overview(selection: "Selection") -> list[Block]:
         f"{counted(hidden, 'less probable term')} are in summary()." if hidden else "",
         "log_bf is for inclusion over exclusion; coef is averaged over models. An excluded term "
         "may have an effect too small to detect: see detection_limits().",
+        *_levels(selection, slice(MOST_FACTORS), MOST_LEVELS),
+        "The other factors' levels are in levels." if len(selection.levels) > MOST_FACTORS else "",
         f"Median-probability model: {_terms(selection.median_model)}.",
         f"Highest-probability model ({best['probability']:.3g}): {_terms(best['terms'])}.",
         f"Slab: {problem.slab.describe(design.total_weight)}.",
@@ -86,6 +99,8 @@ def particulars(selection: "Selection") -> list[Block]:
         limits = limits.iloc[
             np.argsort(-np.abs(limits["coef"] / limits["beta_min"]).to_numpy())[:MOST_ROWS]
         ]
+    counts = list(map(len, selection.levels.values()))
+    abridged = len(counts) > MOST_FACTORS or max(counts, default=0) > MOST_LEVELS
     groups = selection.signal_groups().head(10)
     groups["terms"] = groups["terms"].map(_terms)
     return [
@@ -95,6 +110,8 @@ def particulars(selection: "Selection") -> list[Block]:
         limits,
         Heading("Correlated terms that share a signal") if len(groups) else "",
         groups,
+        Heading("Factors") if abridged else "",
+        _levels(selection, slice(1000), 300) if abridged else "",
         Heading("Method"),
         [*priors, method],
         Heading("Scope"),

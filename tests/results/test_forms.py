@@ -74,7 +74,7 @@ def test_a_result_sits_beside_draws(results, tmp_path):
         bft.from_datatree(tree)
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("format_*/*.nc")), ids=str)
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("format_*/**/*.nc")), ids=str)
 def test_files_of_every_format_still_open(path):
     result = bft.from_netcdf(path)
     assert type(result).__name__ == path.stem
