@@ -17,10 +17,11 @@ type Levels = dict[Hashable, list[Any]]
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 #: Digits with any marks for decimals and thousands, and any sign, bound, bracket or currency.
 _TYPED_NUMBER = re.compile(
-    r"[-+−–<>≤≥=~(']*(?:[a-z]{0,2}¤|usd|eur|gbp|chf)?[-+−–(]?[.,]?\d[\d.,'’_·٫٬]*(?:e[-+−]?\d+)?"
-    r"(?:[%‰¤]|usd|eur|gbp|chf)?[-)]?"
+    r"[-+<>\u2264\u2265=~(']*(?:[a-z]{0,2}¤|usd|eur|gbp|chf)?[-+(]?"
+    r"[.,]?\d[\d.,'_·\u066b\u066c]*(?:e[-+]?\d+)?(?:[%‰¤]|usd|eur|gbp|chf)?[-)]?"
 )
-_ACCENTS = re.compile("[\u0300-\u036f]")
+_DASHES = re.compile(r"[\u2010-\u2015\u2212]")
+_ACCENTS = re.compile(r"[\u0300-\u036f]")
 
 
 def factor_levels(table: pd.DataFrame) -> Levels:
@@ -48,6 +49,7 @@ def _is_declared(column: pd.Series) -> bool:
 def _bare(level: Any) -> str:
     """A level without its case, spaces, invisible characters, accents and Unicode form."""
     text = _ACCENTS.sub("", unicodedata.normalize("NFKD", str(level))).casefold()
+    text = _DASHES.sub("-", text).replace("’", "'")
     return "".join(c for c in text if unicodedata.category(c) not in ("Zs", "Zl", "Zp", "Cf", "Cc"))
 
 
