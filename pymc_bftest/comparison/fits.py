@@ -9,9 +9,10 @@ import joblib
 
 from pymc_bftest.arguments import RandomSeed, as_generator
 from pymc_bftest.comparison.marginal_likelihood import Job, Options
-from pymc_bftest.errors import BFTestError, DataMismatchError, ImproperPriorError, InputError
+from pymc_bftest.comparison.same_data import Compared, check_same_data
+from pymc_bftest.errors import BFTestError, ImproperPriorError, InputError
 from pymc_bftest.graph.prepare import as_pymc_model, is_model
-from pymc_bftest.results import Check, Evidence, Observations
+from pymc_bftest.results import Check, Evidence
 from pymc_bftest.results.numbers import quoted
 
 
@@ -49,7 +50,8 @@ def comparable_evidences(
     if assume_same_data:
         notes.append("The user declared that the models describe the same data.")
     else:
-        notes += _same_data({name: each.observations for name, each in described.items()})
+        sides = [Compared(k, v.observations, v.likelihood, v.model) for k, v in described.items()]
+        notes += check_same_data(sides)
 
     run = joblib.Parallel(n_jobs=min(cores, max(len(jobs), 1)))
     results = run(joblib.delayed(in_model)(name, Job.run, job) for name, job in jobs.items())
@@ -104,51 +106,6 @@ def in_model(name: str, function: Any, *arguments: Any) -> Any:
     except BFTestError as refusal:
         refusal.args = (f"In model '{name}': {refusal}",)
         raise
-
-
-def _same_data(observations: Mapping[str, Observations]) -> list[str]:
-    (first, reference), *others = observations.items()
-    notes = []
-    for name, other in others:
-        if any(not each.size and each.potential_digests for each in (reference, other)):
-            if _possible_outcomes(reference) & _possible_outcomes(other):
-                notes.append(
-                    f"A Potential does not say what its outcome is. '{first}' and '{name}' hold at "
-                    "least one array of data in common."
-                )
-                continue
-            cause = f"'{first}' and '{name}' share no array of data. Fit both to the same rows."
-        elif other.size != reference.size:
-            cause = (
-                f"'{first}' has {reference.size} observed values {reference.sizes} and '{name}' "
-                f"has {other.size} {other.sizes}. Fit both to the same rows, in the same form (not "
-                "counts in one and trials in the other)."
-            )
-        elif other.digest != reference.digest:
-            cause = (
-                f"'{first}' {list(reference.sizes)} and '{name}' {list(other.sizes)} observe "
-                "different values. Model the same outcome on the same scale: LogNormal for y, not "
-                "Normal for log y."
-            )
-        elif other.n_discrete != reference.n_discrete:
-            cause = (
-                f"'{first}' gives {reference.n_discrete} of the values a probability and '{name}' "
-                f"gives {other.n_discrete}; the rest get a density, which depends on the units. "
-                "Make both likelihoods discrete, or both continuous."
-            )
-        else:
-            if other.ordered_digest != reference.ordered_digest:
-                notes.append(f"'{first}' and '{name}' observe the same values in different orders.")
-            continue
-        raise DataMismatchError(
-            f"The models' data differ: {cause} If you have accounted for the difference, as with a "
-            "Jacobian in a likelihood Potential, pass assume_same_data=True."
-        )
-    return notes
-
-
-def _possible_outcomes(observations: Observations) -> set[str]:
-    return {observations.digest} if observations.size else set(observations.potential_digests)
 
 
 def same_improper_priors(described: Mapping[str, Any]) -> list[str]:

@@ -43,6 +43,20 @@ class Observations(Record):
         How many values have a probability mass, as opposed to a density.
     potential_digests : tuple of str
         A hash of each array in the likelihood Potentials. Any of them may be the outcome.
+    variable_digests : tuple of str
+        A hash of each variable's values, in their order.
+    distinctive : bool
+        Whether another variable could not well hold the same values, as it could ranks.
+    meanings : dict
+        For numbers of trials, given totals, atoms and censoring: how many values have one, and a
+        hash of those pairs.
+    with_potentials : Observations or None
+        These data together with those that the likelihood Potentials pass to PyMC's densities.
+    n_undecided : int
+        How many values, from Potentials, may have either a probability or a density.
+    unread_arrays, unread_outcomes : tuple of str
+        Hashes of the arrays in hand-written Potentials, and of those that can be their outcome.
+        The first is None in a result from version 0.1.0, which has none of these last fields.
     """
 
     sizes: dict[str, int]
@@ -50,6 +64,13 @@ class Observations(Record):
     ordered_digest: str
     n_discrete: int
     potential_digests: tuple[str, ...] = ()
+    variable_digests: tuple[str, ...] = ()
+    distinctive: bool = False
+    meanings: dict[str, tuple[int, str]] = field(default_factory=dict)
+    with_potentials: "Observations | None" = None
+    n_undecided: int = 0
+    unread_arrays: tuple[str, ...] | None = None
+    unread_outcomes: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
