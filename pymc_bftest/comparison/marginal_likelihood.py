@@ -157,7 +157,7 @@ class Job:
             )
             routes = Routes(prepared.density, prepared.draws, self._sample, self._rng, goal)
             with np.errstate(all="ignore"):  # far tails overflow, and the checks see to that
-                estimate = getattr(routes, options.method)()
+                estimate = routes.run(options.method)
         if math.isnan(estimate.log_value) or estimate.log_value == math.inf:
             raise DiagnosticError(
                 f"The model's log density is {estimate.log_value}. Check the data and the "

@@ -28,6 +28,8 @@ def moment_closed_form(problem: Problem, rng: np.random.Generator) -> float | No
     powers = problem.cells.moment_powers(problem.kept[free])
     if powers is None or powers[1].sum() > MOST_SQUARES or len(problem.fixed) > MOST_INDICATORS:
         return None
+    if problem.target.stepped:  # the probes below could all miss a gap
+        return None
     centres, orders = powers
 
     def orders_at(points: FloatArray) -> FloatArray:
@@ -41,6 +43,8 @@ def moment_closed_form(problem: Problem, rng: np.random.Generator) -> float | No
     root = np.diag(problem.starts.std(axis=0) / 10)[:, free]
     peaks = ascend(normal, problem.in_every_pattern(problem.starts[0]), root)
     peaks = peaks[np.isfinite(peaks.heights)]  # a model prior can rule patterns out
+    if not len(peaks):
+        return None
     peaks = _centred(without_powers, peaks)
     for z in 2 * rng.standard_normal((4, len(free), 1)):
         drop = without_powers(peaks.points + (peaks.roots @ z)[..., 0]) - peaks.heights

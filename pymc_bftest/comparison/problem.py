@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,10 +14,13 @@ from pymc_bftest.estimators.chains import Chains
 from pymc_bftest.estimators.estimate import Estimate
 from pymc_bftest.estimators.modes import Landscape
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.estimators.visits import Visits
 from pymc_bftest.graph.coordinates import Coordinates
 from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.discontinuities import Discontinuities, irregular_columns
 from pymc_bftest.graph.draws import Draws
 from pymc_bftest.graph.reduction import Reduction
+from pymc_bftest.graph.referee import Verdict, affordable_points, referee
 from pymc_bftest.graph.relabelling import Relabellings
 from pymc_bftest.results.numbers import quoted
 
@@ -30,7 +34,9 @@ class Problem:
         cells: Cells,
         prior: Callable[[], FloatArray],
         reduction: Reduction | None,
+        steps: Discontinuities,
     ) -> None:
+        self._steps = steps
         self.density, self.cells, self.reduction, self._prior = density, cells, reduction, prior
         self._coordinates = coordinates = Coordinates(density, reduction, lambda: prior()[0])
         self.kept, self.embed, self.project = (
@@ -42,8 +48,31 @@ class Problem:
         self.n_free = len(self.kept) - len(self.fixed)
         self._stand_ins = cells.stand_ins(self.kept)
 
-    @cached_property
+    @property
     def target(self) -> Target:
+        return self._visits.target
+
+    def refereed(self, rng: np.random.Generator) -> Verdict:
+        """Check the density against PyMC's at points where ``target`` has been evaluated."""
+        size = affordable_points(self.density)
+        points, weights = self._visits.sample(size)
+        if not len(self.kept) or not len(points):
+            count = min(size, 16) if self.reduction else 1
+            points, weights = np.zeros((count, len(self.kept))), np.full(count, 1 / count)
+        with suppress(np.linalg.LinAlgError):
+            if (full := self._coordinates.typical(points, rng)) is not None:
+                return referee(self.density, full, weights)
+        # Values from the prior show a fault in our evaluation, but not what rounding costs.
+        full = rng.choice(self._prior(), size)
+        full[:, self.kept] = self.embed(np.resize(points, (size, len(self.kept))))[:, self.kept]
+        return referee(self.density, full)
+
+    @cached_property
+    def _visits(self) -> Visits:
+        stepped = not self._steps.names.isdisjoint(self.names)
+        return Visits(replace(self._with_stand_ins(), stepped=stepped))
+
+    def _with_stand_ins(self) -> Target:
         base = self._coordinates.target
         if (extra := self._stand_ins) is None:
             return base
@@ -63,7 +92,7 @@ class Problem:
 
     @cached_property
     def starts(self) -> FloatArray:
-        return self.project(self._prior())
+        return self.project(np.vstack([self._prior(), self._steps.points]))
 
     def hessian(self, point: FloatArray) -> FloatArray:
         """Exact, for a problem without a reduction."""
@@ -77,9 +106,10 @@ class Problem:
 
     @cached_property
     def landscape(self) -> Landscape:
-        cells = self.cells
+        cells, irregular = self.cells, irregular_columns(self.density, self._steps)
+        irregular = np.flatnonzero(np.isin(self.kept, irregular))
         if not cells:
-            return Landscape(neighbours=self._relabellings.neighbours)
+            return Landscape(neighbours=self._relabellings.neighbours, irregular=irregular)
 
         def neighbours(points: FloatArray) -> tuple[FloatArray, IntArray]:
             mirrored, origins = cells.mirrored(self.embed(points))
@@ -90,6 +120,7 @@ class Problem:
             label=lambda points: cells.label(self.embed(points)),
             variants=self.in_every_pattern if len(self.fixed) else None,
             neighbours=neighbours,
+            irregular=irregular,
             advice=cells.advice,
         )
 

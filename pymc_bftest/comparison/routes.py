@@ -12,19 +12,28 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.comparison import patterns
 from pymc_bftest.comparison.cells import Cells
 from pymc_bftest.comparison.problem import Problem
-from pymc_bftest.errors import DiagnosticError, LimitError, UnsupportedModelError
+from pymc_bftest.errors import (
+    BFTestError,
+    DiagnosticError,
+    DrawsError,
+    LimitError,
+    UnsupportedModelError,
+)
 from pymc_bftest.estimators import quadrature
+from pymc_bftest.estimators.chains import Chains
 from pymc_bftest.estimators.estimate import ROUGH_ERROR, Estimate, Goal
 from pymc_bftest.estimators.integrate import integrate, integrate_with_draws
 from pymc_bftest.estimators.laplace import laplace
 from pymc_bftest.estimators.modes import find_modes
 from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.discontinuities import Discontinuities, find_discontinuities
 from pymc_bftest.graph.draws import Draws
-from pymc_bftest.graph.gaussian import collapse_gaussian
+from pymc_bftest.graph.gaussian import GaussianReduction, collapse_gaussian
 from pymc_bftest.graph.groups import integrate_groups, sum_discrete
 from pymc_bftest.graph.prepare import moved_draws
 from pymc_bftest.graph.prior_draws import prior_points
 from pymc_bftest.graph.reduction import Reduction
+from pymc_bftest.graph.referee import Verdict
 from pymc_bftest.graph.uncentring import uncentred, with_learned_scale
 from pymc_bftest.results.checks import failures
 from pymc_bftest.results.numbers import quoted
@@ -49,6 +58,10 @@ MOST_FOR_LAPLACE = 2_000
 type Sampler = Callable[[bool], Draws]
 
 
+class _DensityReplacedError(Exception):
+    """The density has changed in place to a truer form."""
+
+
 class Routes:
     """One method for each value of ``method``. ``notes`` gathers what a reader should be told."""
 
@@ -68,11 +81,17 @@ class Routes:
         #: Laplace's highest mode.
         self.mode: FloatArray | None = None
 
+    def run(self, method: str) -> Estimate:
+        """Work done on a density that the referee then replaces is done again."""
+        while True:
+            with suppress(_DensityReplacedError):
+                return getattr(self, method)()
+
     def analytic(self) -> Estimate:
         if not self._density.dim:
             return self._exact(self._problem(None))
         try:
-            reduction = collapse_gaussian(self._density, keep=self._cells.needed)
+            reduction = self._gaussian_reduction()
             obstacle = reduction.obstacle
         except UnsupportedModelError as refusal:
             reduction, obstacle = None, str(refusal)
@@ -104,18 +123,21 @@ class Routes:
         problem = self._problem(None)
         _limit(problem, MOST_FOR_LAPLACE, "Laplace's approximation")
         patterns.require_enumerable(problem, self._goal)
-        modes = find_modes(
-            problem.target, self._likely(problem), problem.starts, problem.landscape, self._goal
-        )
-        estimate = laplace(
-            problem.target, problem.hessian, modes, problem.landscape.label, self._rng, self._goal
-        )
-        self.mode = modes.peaks.points[0]
-        return estimate
+        target, landscape = problem.target, problem.landscape
+
+        def at_the_modes() -> Estimate:
+            modes = find_modes(target, self._likely(problem), problem.starts, landscape, self._goal)
+            estimate = laplace(
+                target, problem.hessian, modes, problem.starts, landscape, self._rng, self._goal
+            )
+            self.mode = modes.peaks.points[0]
+            return estimate
+
+        return self._refereed(problem, at_the_modes)
 
     def bridge(self) -> Estimate:
         if other := self._uncentred(None):
-            return other.bridge()
+            return other.run("bridge")
         problem = self._problem(self._discrete_sum())
         if not problem.n_free:
             return self._exact(problem)
@@ -124,7 +146,7 @@ class Routes:
     def auto(self) -> Estimate:
         problem = self._problem(self._best_reduction() if self._density.dim else None)
         if other := self._uncentred(problem):
-            return other.auto()
+            return other.run("auto")
         if not problem.n_free and patterns.enumerable(problem, self._goal):
             return self._exact(problem)
         if estimate := self._with_moments(problem):
@@ -204,25 +226,51 @@ class Routes:
                 )
         return best
 
+    def _refereed(self, problem: Problem, attempt: Callable[[], Estimate]) -> Estimate:
+        """The attempt's answer or refusal stands only if the density was PyMC's where it looked."""
+        try:
+            estimate = attempt()
+        except (DiagnosticError, DrawsError, LimitError):
+            self._verdict(problem)
+            raise
+        verdict = self._verdict(problem)
+        if estimate.passed and verdict.checks:  # no other route would fare better
+            raise UnsupportedModelError(verdict.checks[0].advice)
+        return estimate.widened(verdict.rounding).checked(*verdict.checks)
+
+    def _verdict(self, problem: Problem) -> Verdict:
+        if (verdict := problem.refereed(self._rng.spawn(1)[0])).replaced:
+            raise _DensityReplacedError
+        return verdict
+
     def _exact(self, problem: Problem) -> Estimate:
         patterns.require_enumerable(problem, self._goal)
-        if len(problem.fixed):
-            how = f"Sum over {2 ** len(problem.fixed):,} inclusion patterns"
-            return problem.exactly(patterns.exact_sum(problem), how)
-        how = "Closed form" if problem.reduction else "The likelihood itself, as nothing is free"
-        return problem.exactly(float(problem.target.log_density(np.empty((1, 0)))[0]), how)
+
+        def exactly() -> Estimate:
+            if len(problem.fixed):
+                how = f"Sum over {2 ** len(problem.fixed):,} inclusion patterns"
+                return problem.exactly(patterns.exact_sum(problem), how)
+            nothing_free = "The likelihood itself, as nothing is free"
+            value = float(problem.target.log_density(np.empty((1, 0)))[0])
+            return problem.exactly(value, "Closed form" if problem.reduction else nothing_free)
+
+        return self._refereed(problem, exactly)
 
     def _with_moments(self, problem: Problem) -> Estimate | None:
         if not self._cells:
             return None
         from pymc_bftest.comparison.moment_form import moment_closed_form  # it imports numba
 
-        value = moment_closed_form(problem, self._rng)
-        return None if value is None else problem.exactly(value, "Closed form for moment priors")
+        if (value := moment_closed_form(problem, self._rng)) is None:
+            return None
+        return self._refereed(
+            problem, partial(problem.exactly, value, "Closed form for moment priors")
+        )
 
     def _without_draws(self, problem: Problem) -> Estimate:
         chains = None if self._draws is None else problem.chains(self._draws, self._rng)
-        estimate = integrate(
+        attempt = partial(
+            integrate,
             problem.target,
             problem.starts,
             self._rng,
@@ -230,31 +278,39 @@ class Routes:
             landscape=problem.landscape,
             chains=chains,
         )
-        return problem.completed(estimate)
+        return problem.completed(self._refereed(problem, attempt))
 
     def _with_draws(self, problem: Problem, draws: Draws) -> Estimate:
         chains = problem.chains(draws, self._rng)
         chains.require_length()
+        return problem.completed(self._refereed(problem, partial(self._bridged, problem, chains)))
+
+    def _bridged(self, problem: Problem, chains: Chains) -> Estimate:
         if not patterns.enumerable(problem, self._goal):
-            return problem.completed(patterns.from_visited(problem, chains, self._rng, self._goal))
+            return patterns.from_visited(problem, chains, self._rng, self._goal)
         target, chains, landscape, words = problem.with_one_labelling(chains)
         estimate = integrate_with_draws(
             target, chains, problem.starts, self._rng, self._goal, landscape=landscape
         )
-        return problem.completed(replace(estimate, description=estimate.description + words))
+        return replace(estimate, description=estimate.description + words)
+
+    def _gaussian_reduction(self) -> GaussianReduction:
+        return collapse_gaussian(self._density, keep=[*self._cells.needed, *self._steps.names])
 
     def _best_reduction(self) -> Reduction | None:
         """The one that leaves the fewest parameters, if it is worth the gradients that it costs."""
         found: list[Reduction] = []
         if not self._other_discrete:
-            with suppress(UnsupportedModelError, LimitError):
-                found.append(collapse_gaussian(self._density, keep=self._cells.needed))
+            with suppress(Exception):  # a reduction only saves time, so no failure of one is final
+                found.append(self._gaussian_reduction())
         if not found or len(found[0].kept) > FEW_GROUP_LEVEL + len(self._cells.indicator_columns):
             points, posterior = self._typical_points
             tolerance = min(self._goal.target_error or 1, 2 * ROUGH_ERROR) / 4
-            groups = integrate_groups(
-                self._density, points, posterior=posterior, tolerance=tolerance
-            )
+            groups, keep = None, self._steps.names
+            with suppress(Exception):
+                groups = integrate_groups(
+                    self._density, points, posterior=posterior, tolerance=tolerance, keep=keep
+                )
             if groups and set(self._cells.needed) <= set(self._density.names_of(groups.kept)):
                 found.append(groups)
         if self._other_discrete:  # the groups include them, or are None
@@ -269,10 +325,21 @@ class Routes:
         if not self._other_discrete:
             return None
         points, posterior = self._typical_points
-        return sum_discrete(self._density, points, posterior=posterior)
+        try:
+            return sum_discrete(self._density, points, posterior=posterior)
+        except BFTestError:
+            raise
+        except Exception:
+            if self._density.fall_back(list(self._density.terms)):
+                raise _DensityReplacedError from None
+            raise
 
     def _problem(self, reduction: Reduction | None) -> Problem:
-        return Problem(self._density, self._cells, lambda: self._prior, reduction)
+        return Problem(self._density, self._cells, lambda: self._prior, reduction, self._steps)
+
+    @cached_property
+    def _steps(self) -> Discontinuities:
+        return find_discontinuities(self._density, lambda: self._prior)
 
     def _likely(self, problem: Problem) -> FloatArray:
         if self._draws is None:

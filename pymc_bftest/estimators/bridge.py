@@ -43,6 +43,10 @@ USUAL_MISSED_MASS = 0.004
 MISSED_MASS_ERROR = 4.0
 #: The error, in nats, for each unit share of divergent draws.
 DIVERGENCE_ERROR = 0.1
+#: The tail of the weights is at most this many points, each above the next multiple of their mean.
+TAIL_POINTS, LEAST_TAIL_WEIGHT = 100, 5.0
+#: Where chains missed a neck, the true error was 0.2 to 3.2 times the tail's unconfirmed mass.
+UNVISITED_TAIL_ERROR = 1.5
 
 
 def bridge(target: Target, chains: Chains, rng: np.random.Generator, goal: Goal) -> Estimate:
@@ -77,6 +81,7 @@ def bridge(target: Target, chains: Chains, rng: np.random.Generator, goal: Goal)
     inflation = 1 + 10 * np.clip(r_hat - SETTLED_R_HAT, 0, 0.1)
     estimate = weights.refine([fold.tally for fold in folds], lambda: _pool(folds, chains), goal)
     estimate = replace(estimate, error=float(estimate.error * inflation))
+    estimate = estimate.widened(UNVISITED_TAIL_ERROR * _unvisited_tail(folds, estimate.log_value))
     return estimate if box is None else _with_missed_mass(estimate, folds, chains)
 
 
@@ -223,6 +228,22 @@ def _pool(folds: list[Fold], chains: Chains) -> Estimate:
             "proposal": tallies[0].first - log_value,
         },
     )
+
+
+def _unvisited_tail(folds: list[Fold], log_value: float) -> float:
+    """The mass that the largest weights hold, less the part that the draws confirm.
+
+    The draws are meant to measure what the proposals seldom reach. Chains that stop short of a
+    narrow neck miss the same part, often without one divergence, and the estimate is then too low.
+    """
+    size = sum(fold.tally.size for fold in folds)
+    capped = [np.minimum(fold.tally.largest, fold.solve()[3]) for fold in folds]
+    largest = np.exp(np.sort(np.concatenate(capped))[-TAIL_POINTS:] - log_value)
+    level = max(largest[:1].sum(), LEAST_TAIL_WEIGHT)
+    if not len(tail := largest[largest > level]):
+        return 0.0
+    visited = np.mean([(fold.at_draws > log_value + math.log(level)).mean() for fold in folds])
+    return float((tail - level).sum() / size * max(1 - visited * size / tail.sum(), 0))
 
 
 def _with_missed_mass(estimate: Estimate, folds: list[Fold], chains: Chains) -> Estimate:

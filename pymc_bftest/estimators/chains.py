@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
@@ -18,6 +19,7 @@ SETTLED_R_HAT = 1.01
 LEAST_ESS = 50
 LEAST_DRAWS = 200
 LARGEST_DIVERGENT_SHARE = 0.02
+CHUNK_ELEMENTS = 2**16
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,10 @@ class Chains:
 
     @cached_property
     def r_hats(self) -> FloatArray:
-        """Split R-hat of each coordinate, in one pass: ArviZ's takes a millisecond for each."""
-        half = self.points.shape[1] // 2
-        halves = np.concatenate([self.points[:, :half], self.points[:, half : 2 * half]])
-        within, between = (
-            halves.var(axis=1, ddof=1).mean(axis=0),
-            halves.mean(axis=1).var(axis=0, ddof=1),
-        )
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.nan_to_num(
-                np.sqrt((half - 1) / half + between / within), nan=np.inf, posinf=np.inf
-            )
+        """Each coordinate's `rank_r_hat`."""
+        step = max(1, CHUNK_ELEMENTS // self.size)
+        parts = (self.points[..., i : i + step] for i in range(0, self.points.shape[2], step))
+        return np.concatenate([np.empty(0), *(rank_r_hat(np.moveaxis(p, 2, 0)) for p in parts)])
 
     @cached_property
     def ess(self) -> float:
@@ -91,6 +86,37 @@ class Chains:
             limit = int(LARGEST_DIVERGENT_SHARE * self.size)
             checks.append(Check.at_most("divergences", self.divergences, limit, advice))
         return checks
+
+
+def rank_r_hat(draws: FloatArray) -> FloatArray:
+    """ArviZ's R-hat (Vehtari et al., 2021) of (coordinate, chain, draw) values; inf if constant.
+
+    It is the larger of two split R-hats on normal scores: of the values, and of their distances
+    from the median. ArviZ's own takes 0.4 s to import and 2 ms for each coordinate.
+    """
+    half = draws.shape[2] // 2
+    halves = np.concatenate([draws[..., :half], draws[..., draws.shape[2] - half :]], axis=1)
+    pooled = halves.reshape(len(halves), -1)
+    found = np.zeros(len(pooled))
+    for values in (pooled, np.abs(pooled - np.median(pooled, axis=1, keepdims=True))):
+        scores = _normal_scores(values).reshape(halves.shape)
+        within, between = scores.var(2, ddof=1).mean(1), scores.mean(2).var(1, ddof=1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found = np.fmax(found, np.sqrt((half - 1) / half + between / within))
+    return np.where(found > 0, found, np.inf)
+
+
+def _normal_scores(values: FloatArray) -> FloatArray:
+    """Blom's scores of each row's ranks. Tied values share their mean rank."""
+    order, size = np.argsort(values, axis=1), values.shape[1]
+    places, ordered = np.arange(size), np.take_along_axis(values, order, axis=1)
+    new = np.diff(ordered, prepend=-np.inf, append=np.inf) != 0
+    first = np.maximum.accumulate(np.where(new[:, :-1], places, 0), axis=1)
+    last = np.minimum.accumulate(np.where(new[:, 1:], places, size)[:, ::-1], axis=1)[:, ::-1]
+    by_doubled_place = special.ndtri((np.arange(2 * size - 1) / 2 + 5 / 8) / (size + 1 / 4))
+    scores = np.empty(values.shape)
+    np.put_along_axis(scores, order, by_doubled_place[first + last], axis=1)
+    return scores
 
 
 def effective_size(series: FloatArray) -> float:

@@ -46,6 +46,7 @@ class Folding:
             log_density=self._log_density,
             gradient=self._gradient if original.gradient else None,
             cost=original.cost + 200 + free * original.dim + crowd * free * (4 + free / 8),
+            stepped=original.stepped,
         )
 
     def fold(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:

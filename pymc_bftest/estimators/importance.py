@@ -15,8 +15,10 @@ from pymc_bftest.estimators.folding import Folding
 from pymc_bftest.estimators.modes import Modes
 from pymc_bftest.estimators.proposals import Proposal, profile_proposal
 from pymc_bftest.estimators.proposals.layers import Blend
+from pymc_bftest.estimators.proposals.linear import gaussian
 from pymc_bftest.estimators.proposals.tails import Sinh
 from pymc_bftest.estimators.quadrature import quadrature
+from pymc_bftest.estimators.scan import MarginalMap
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.estimators.weights import Tally
 from pymc_bftest.results.checks import Check
@@ -37,15 +39,18 @@ def from_modes(
     target: Target, modes: Modes, label: Labeller, rng: np.random.Generator, goal: Goal
 ) -> Estimate:
     """By quadrature where that settles, and otherwise by importance sampling."""
-    on_grid = quadrature(target, modes, goal)
+    on_grid = quadrature(target, modes, rng, goal)
     if on_grid is not None and on_grid.error < UNSETTLED * goal.error:
         return on_grid
     sampled = importance(target, modes, label, rng, replace(goal, repair=on_grid is None))
     if on_grid is None:
         return sampled
-    # At a cliff the grids converge slowly. Sampling may then refine their answer, within its error.
-    agree = abs(sampled.log_value - on_grid.log_value) < 2 * on_grid.error
-    return sampled if agree and sampled.passed and 4 * sampled.error < on_grid.error else on_grid
+    if not sampled.passed:
+        return on_grid
+    # At a kink the grids converge slowly, and sampling may do better.
+    best = min(sampled, on_grid, key=lambda estimate: estimate.error)
+    gap = abs(sampled.log_value - on_grid.log_value)
+    return best.widened(gap) if gap > 4 * math.hypot(sampled.error, on_grid.error) else best
 
 
 def importance(
@@ -82,11 +87,35 @@ def from_afar(
     """
     proposal, reference = adapt(target, [_wide(starts.T)], rng, goal, rough=True)
     reserve = _wide(proposal.push(rng.standard_normal((target.dim, 4000)))[0])
-    reached = np.vstack([modes.peaks.points, modes.strays])
-    high = reached[
-        _high(target, reached, target.log_density(reached).max(initial=-np.inf), target.dim)
-    ]
+    high = _high_ends(target, modes)
     return _sample(target, Blend(proposal, reserve, RESERVE_SHARE), reference, high, 1, rng, goal)
+
+
+def from_scores(
+    target: Target,
+    marginals: MarginalMap,
+    correlation: FloatArray,
+    modes: Modes,
+    rng: np.random.Generator,
+    goal: Goal,
+) -> Estimate:
+    """For a density with spikes, gaps or steps along its axes, which ``marginals`` spreads out."""
+    scores = marginals.target(target)
+    starts = [
+        Proposal(target.dim, layers)
+        for layers in ([], gaussian(np.zeros(target.dim), np.linalg.cholesky(correlation)))
+    ]
+    proposal, reference = adapt(scores, starts, rng, goal, rough=True)
+    reserve = Proposal(target.dim, [])
+    high = marginals.inverse(_high_ends(target, modes))
+    return _sample(scores, Blend(proposal, reserve, RESERVE_SHARE), reference, high, 1, rng, goal)
+
+
+def _high_ends(target: Target, modes: Modes) -> FloatArray:
+    """The high points at which climbs ended, on a peak or not."""
+    reached = np.vstack([modes.peaks.points, modes.strays])
+    top = target.log_density(reached).max(initial=-np.inf)
+    return reached[_high(target, reached, top, target.dim)]
 
 
 def _sample(

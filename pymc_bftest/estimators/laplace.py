@@ -9,10 +9,9 @@ from scipy import linalg, special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError
-from pymc_bftest.estimators.ascent import Labeller
 from pymc_bftest.estimators.estimate import Estimate, Goal
-from pymc_bftest.estimators.importance import from_modes
-from pymc_bftest.estimators.modes import Modes
+from pymc_bftest.estimators.integrate import around_modes
+from pymc_bftest.estimators.modes import Landscape, Modes
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.numbers import counted
 
@@ -28,13 +27,19 @@ def laplace(
     target: Target,
     hessian: Hessian,
     modes: Modes,
-    label: Labeller,
+    starts: FloatArray,
+    landscape: Landscape,
     rng: np.random.Generator,
     goal: Goal,
 ) -> Estimate:
     """The sum over modes. The error is a bound: the measured gap plus three standard errors."""
     rough = replace(goal, target_error=None, default_error=min(GAP_ERROR, goal.error * 10))
-    reference = from_modes(target, modes, label, rng, rough)
+    reference = around_modes(target, modes, starts, landscape, rng, rough)
+    if not len(modes):
+        raise DiagnosticError(
+            "The posterior has no regular peak, so Laplace's approximation does not exist. Use "
+            'method="auto".'
+        )
     log_masses = modes.log_masses
     for index, point in enumerate(modes.peaks.points[:MOST_EXACT]):
         log_masses[index] = _log_mass(target, hessian, point, modes.free)

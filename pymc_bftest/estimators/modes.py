@@ -48,6 +48,8 @@ class Landscape:
         Maps one point to a start in each cell that must be tried.
     neighbours : callable
         Maps modes to starts near other modes, and to the row that each came from.
+    irregular : ndarray
+        Columns whose prior is a mixture or has steps, and so may have a narrow spike.
     advice : str
         The way out if there are too many modes.
     """
@@ -56,6 +58,7 @@ class Landscape:
     label: Labeller = one_cell
     variants: Callable[[FloatArray], FloatArray] | None = None
     neighbours: Callable[[FloatArray], tuple[FloatArray, IntArray]] | None = None
+    irregular: IntArray = field(default_factory=lambda: np.empty(0, dtype=np.intp))
     advice: str = "Remove the symmetry or periodicity that causes them, for instance by ordering."
 
     @property

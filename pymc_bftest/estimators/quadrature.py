@@ -1,18 +1,23 @@
 """The trapezoid rule around one mode, which converges exponentially on a smooth density.
 
 The grid is stretched so that tails need few nodes, and grows outwards from the mode until the
-density is negligible, so it follows any connected shape.
+density is negligible, so it follows any connected shape. Grids can agree with one another and all miss
+what lies between their nodes, so the last one is run again at random shifts (Cranley and Patterson,
+1976), each of which is unbiased whatever the density. A density that is known to have steps is left
+to importance sampling.
 """
 
 import math
 
 import numpy as np
 from scipy import special
+from scipy.stats import qmc
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.estimate import REPAIR_FACTOR, ROUGH_ERROR, Estimate, Goal
 from pymc_bftest.estimators.modes import Modes
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.estimators.weights import power_of_two
 
 MOST_DIMENSIONS = 4
 #: The spacing, in standard deviations, starts here and shrinks by the next factor.
@@ -25,11 +30,17 @@ MOST_NODES = 130_000
 EVEN_RANGE = 3.0
 #: Nodes this many nats below the tolerance end the grid's growth.
 MARGIN = 4.0
+#: The shifted grids get this share of the budget, and this many nodes at most.
+SHIFTED_SHARE, MOST_SHIFTED = 1 / 30, 2**14
 _BITS = 15
 
 
-def quadrature(target: Target, modes: Modes, goal: Goal) -> Estimate | None:
-    """The error is the change from the last grid but one. None if the grids do not settle."""
+def quadrature(
+    target: Target, modes: Modes, rng: np.random.Generator, goal: Goal
+) -> Estimate | None:
+    """None if the grids do not settle, or if shifting the last one changes its answer."""
+    if target.stepped:
+        return None
     if len(modes) != 1 or len(modes.free) != target.dim or target.dim > MOST_DIMENSIONS:
         return None
     tolerance = goal.error / 10
@@ -47,9 +58,12 @@ def quadrature(target: Target, modes: Modes, goal: Goal) -> Estimate | None:
         error *= 3
     if not error <= (goal.target_error or ROUGH_ERROR):
         return None
+    gaps = grids.shifted_integrals(rng) - values[-1]
+    if not np.abs(gaps).max() <= 3 * max(error, tolerance):
+        return None
     return Estimate(
         log_value=values[-1],
-        error=math.hypot(error, tolerance / 20),
+        error=math.hypot(max(error, abs(gaps.mean())), tolerance / 20),
         method="quadrature",
         description=f"Quadrature on {grids.size:,} nodes",
         checks=modes.checks,
@@ -74,6 +88,8 @@ class _Grids:
         strays = modes.standardised(0, modes.strays) / EVEN_RANGE
         #: Where the last grid found mass, and every other point that is known to be high.
         self._seeds = np.vstack([np.zeros(target.dim), EVEN_RANGE * np.arcsinh(strays)])
+        #: The last grid's nodes that hold mass, in whole steps, and its step.
+        self._nodes, self._step = np.empty((0, target.dim), np.int64), 0.0
         self.size = 0
 
     def allow(self, budgets: float) -> None:
@@ -102,8 +118,26 @@ class _Grids:
             heights = np.append(heights, latest)
             frontier = nodes[latest > heights.max() - self._depth]
             kept.append(frontier)
-        self._seeds, self.size = np.vstack(kept) * step, len(heights)
-        return float(special.logsumexp(heights) + dim * math.log(step) + self._modes.log_volumes[0])
+        self._nodes, self._step, self.size = np.vstack(kept), step, len(heights)
+        self._seeds = self._nodes * step
+        return float(self._total(heights))
+
+    def shifted_integrals(self, rng: np.random.Generator) -> FloatArray:
+        """The last grid's, at shifts that are random and together fill its cells evenly.
+
+        Each copy is sheared too, so that its nodes do not line up along the axes.
+        """
+        dim, affordable = self._target.dim, SHIFTED_SHARE * self._goal.work / self._target.cost
+        count = power_of_two(min(affordable, max(MOST_SHIFTED, 2 * self.size)) / self.size)
+        shears = np.tril(rng.random((count, dim, dim)), -1)
+        shears[1::2] = shears[1::2].mT
+        shifts = qmc.Sobol(dim, rng=rng).random(count)[:, None] + self._nodes @ shears
+        heights = self._heights(((self._nodes + shifts % 1 - 0.5) * self._step).reshape(-1, dim))
+        return self._total(heights.reshape(count, -1))
+
+    def _total(self, heights: FloatArray) -> FloatArray:
+        volume = self._target.dim * math.log(self._step) + self._modes.log_volumes[0]
+        return special.logsumexp(heights, axis=-1) + volume
 
     def _heights(self, t: FloatArray) -> FloatArray:
         if not len(t):

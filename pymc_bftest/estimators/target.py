@@ -20,9 +20,12 @@ class Target:
     cost : float
         The work for one point, counted in array elements computed (about a nanosecond each).
         Budgets are counted in this unit, not in seconds, so that a seed fixes the answer.
+    stepped : bool
+        Whether the density is known to have a step, a gap or an edge somewhere.
     """
 
     dim: int
     log_density: Callable[[FloatArray], FloatArray]
     cost: float
     gradient: Callable[[FloatArray], FloatArray] | None = None
+    stepped: bool = False

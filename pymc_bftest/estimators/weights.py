@@ -152,9 +152,9 @@ def standard_error(replicate_means: FloatArray) -> float:
 
 
 def rare_weight_error(tally: Tally, log_integral: float, log_cap: float = math.inf) -> float:
-    """What one more weight like the largest would add, and what NaN densities may hide."""
+    """What one more weight like the largest would add, and what NaN or a narrow gap may hide."""
     largest = math.exp(min(min(tally.largest.max(initial=-np.inf), log_cap) - log_integral, 300))
-    return math.hypot(max(largest - 3, 0), tally.n_undefined) / tally.size
+    return math.hypot(max(largest - 3, 0), tally.n_undefined, tally.target.stepped) / tally.size
 
 
 def undefined_check(tallies: Sequence[Tally]) -> list[Check]:

@@ -11,11 +11,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike, NDArray
-from pytensor.gradient import NullTypeGradError, grad
+from pytensor.gradient import grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, applys_between
-from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
 from pytensor.tensor.variable import TensorVariable
@@ -23,6 +22,7 @@ from pytensor.tensor.variable import TensorVariable
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.graph.batched import BatchedFunction
+from pymc_bftest.graph.batched.pointwise import PointwiseOp, rewritten
 from pymc_bftest.graph.plain import as_tensors, like, plain_twin
 from pymc_bftest.graph.shapes import value_shapes
 
@@ -47,10 +47,16 @@ class Block:
 
 
 class ModelDensity:
-    """PyMC's log density with its Jacobians. Points are rows of an array of shape (n, dim)."""
+    """PyMC's log density with its Jacobians. Points are rows of an array of shape (n, dim).
+
+    It starts as PyMC writes it, which is quick to read and shows the model's structure. Whoever
+    integrates it must have it checked by `referee`, which calls `fall_back` if that is not enough.
+    """
 
     def __init__(self, model: pm.Model) -> None:
         self.model = model
+        #: The terms that have PyTensor's rewrites.
+        self.rewritten: frozenset[str] = frozenset()
         values = [model.rvs_to_values[rv] for rv in model.free_RVs]
         self._plain = {v: plain_twin(v) for v in values if not isinstance(v, TensorVariable)}
         self.blocks: list[Block] = []
@@ -73,8 +79,22 @@ class ModelDensity:
         """The sum of other terms, over the same columns."""
         other = ModelDensity.__new__(ModelDensity)
         other.model, other.blocks, other.dim = self.model, self.blocks, self.dim
-        other._plain, other.terms = self._plain, dict(terms)
+        other._plain, other.terms, other.rewritten = self._plain, dict(terms), self.rewritten
         return other
+
+    def fall_back(self, names: Collection[str]) -> bool:
+        """Evaluate these terms in a slower way that is closer to PyMC's. False if there is none.
+
+        The first way has PyTensor's rewrites, and the second leaves everything to PyTensor.
+        """
+        first = [name for name in names if name not in self.rewritten]
+        changed = dict(zip(first, rewritten([self.terms[name] for name in first]), strict=True))
+        for name in self.rewritten.intersection(names):
+            if not _is_pointwise(self.terms[name]):
+                changed[name] = (op := PointwiseOp(self.terms[name]))(*op.inputs)
+        self.rewritten = self.rewritten.union(first)
+        self.__dict__ = self.with_terms(self.terms | changed).__dict__  # drops all that was cached
+        return bool(changed)
 
     def parents_of(self, expressions: Sequence[Variable]) -> list[str]:
         """The free variables that ``expressions`` are, or are computed from directly."""
@@ -120,14 +140,17 @@ class ModelDensity:
     def _can_build(self, derivative: str) -> bool:
         try:
             return bool(getattr(self, derivative))
-        except (NotImplementedError, NullTypeGradError, MethodNotDefined):
+        except Exception:  # operations without a derivative raise all sorts
             return False
+
+    @cached_property
+    def cost(self) -> float:
+        return self._log_density.cost
 
     @cached_property
     def target(self) -> Target:
         gradient = self.gradient if self.differentiable else None
-        cost = self._log_density.cost
-        return Target(dim=self.dim, log_density=self.log_density, gradient=gradient, cost=cost)
+        return Target(dim=self.dim, log_density=self.log_density, gradient=gradient, cost=self.cost)
 
     def constrain(self, points: FloatArray) -> dict[str, NDArray[Any]]:
         """Each free variable on its own scale."""
@@ -209,13 +232,18 @@ class ModelDensity:
             action="ignore", category=FutureWarning
         ):  # from PyMC's own ops
             slopes = iter(grad(scalar, continuous, disconnected_inputs="ignore"))
-        return [pt.zeros(b.shape) if b.discrete else next(slopes) for b in self.blocks]
+        graphs = [pt.zeros(b.shape) if b.discrete else next(slopes) for b in self.blocks]
+        return rewritten(graphs) if self.rewritten else graphs
 
     def _lowered(self, graphs: Sequence[Variable]) -> list[TensorVariable]:
         if self._plain:
             given = {value: like(value, twin) for value, twin in self._plain.items()}
             graphs = graph_replace(list(graphs), given, strict=False)
         return as_tensors(graphs)
+
+
+def _is_pointwise(term: TensorVariable) -> bool:
+    return term.owner is not None and isinstance(term.owner.op, PointwiseOp)
 
 
 class PointFunction:

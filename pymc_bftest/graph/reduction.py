@@ -1,8 +1,11 @@
 """A model with some of its variables integrated out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from pymc_bftest.arguments import IntArray
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
 
 
@@ -19,9 +22,13 @@ class Reduction:
         A clause for the result, such as "'a' (85 values) integrated out exactly".
     error : float
         A bound on the numerical error of the inner integral, in nats.
+    typical : callable or None
+        Maps kept points and a generator to the density's points, with the other columns drawn
+        from about where their mass lies given the kept ones.
     """
 
     kept: IntArray
     target: Target
     description: str
     error: float = 0.0
+    typical: Callable[[FloatArray, np.random.Generator], FloatArray] | None = None

@@ -9,7 +9,6 @@ from pymc_bftest.estimators.groups.frames import Frames, GroupDensity, settle, s
 from pymc_bftest.estimators.groups.hierarchy import Hierarchy
 from pymc_bftest.estimators.groups.rules import ORDERS, rule
 from pymc_bftest.estimators.groups.trials import Trials
-from pymc_bftest.estimators.target import Target
 
 FINE_TOLERANCE = 1e-5
 # What the finest rule must reach for the quadrature to be offered at all.
@@ -26,7 +25,7 @@ TRIAL_BUDGET = 1.5e9
 
 
 @dataclass(frozen=True)
-class _Marginal:
+class GroupMarginal:
     """The density of the shared parameters. Points at which the rule is rough get finer ones."""
 
     hierarchy: Hierarchy
@@ -42,6 +41,14 @@ class _Marginal:
     def cost(self) -> float:
         size = self.hierarchy.size
         return self.hierarchy.work(len(rule(size, self.level).nodes) + 2 * len(stencil(size)))
+
+    def draw_groups(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
+        """From the normal fit to each group at each point, with shape (n, groups, size)."""
+        start = self.start[np.zeros(len(points), dtype=np.intp)]
+        frames = settle(self.hierarchy.condition(points)[1], start)
+        return (
+            frames.centre + (frames.root @ rng.standard_normal((*frames.centre.shape, 1)))[..., 0]
+        )
 
     def _chunk(self, points: FloatArray) -> FloatArray:
         shared, density = self.hierarchy.condition(points)
@@ -81,7 +88,7 @@ def by_quadrature(
     *,
     posterior: bool,
     tolerance: float,
-) -> tuple[Target, float] | None:
+) -> tuple[GroupMarginal, float] | None:
     """The marginal density of the shared parameters and its error, or None if no rule will do.
 
     Parameters
@@ -95,7 +102,7 @@ def by_quadrature(
     """
     rng = np.random.default_rng(0)  # The rule is a property of the model, not of the user's seed.
     centre = np.median(effects, axis=0)[None]
-    rough = _Marginal(hierarchy, Frames.unit(centre if posterior else 0 * centre), level=0)
+    rough = GroupMarginal(hierarchy, Frames.unit(centre if posterior else 0 * centre), level=0)
     count = int(np.clip(3e7 // rough.cost, 4, 24)) if hierarchy.dim else 1
     if posterior or not hierarchy.dim:
         trials = points[rng.integers(len(points), size=count)]
@@ -110,7 +117,7 @@ def by_quadrature(
 
 
 def _search_bulk(
-    marginal: _Marginal, draws: FloatArray, count: int, rng: np.random.Generator
+    marginal: GroupMarginal, draws: FloatArray, count: int, rng: np.random.Generator
 ) -> FloatArray | None:
     """Points spread a little more widely than a normal fit to the posterior."""
     dim = marginal.hierarchy.dim
@@ -130,8 +137,8 @@ def _search_bulk(
 
 
 def _choose_rule(
-    marginal: _Marginal, points: FloatArray, guesses: FloatArray, tolerance: float
-) -> tuple[Target, float] | None:
+    marginal: GroupMarginal, points: FloatArray, guesses: FloatArray, tolerance: float
+) -> tuple[GroupMarginal, float] | None:
     """Take the coarsest rule that two finer ones confirm, and that misses no other mode."""
     hierarchy = marginal.hierarchy
     shared, density = hierarchy.condition(points)
@@ -153,7 +160,7 @@ def _choose_rule(
             roughness = max(3 * trials.integrals(level).roughness[usable].sum(axis=1).max(), wanted)
             floor = np.median((shared + trials.total(level))[usable])
             chosen = replace(chosen, roughness=roughness, floor=floor)
-            return Target(dim=hierarchy.dim, log_density=chosen, cost=chosen.cost), float(error)
+            return chosen, float(error)
     return None
 
 

@@ -34,18 +34,20 @@ from pymc_bftest.graph.audit.validity import (
 )
 from pymc_bftest.graph.audit.weighted_mass import integrated_mass
 from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.prior_draws import PriorSampler
+from pymc_bftest.graph.prior_draws import PriorSampler, prior_points
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.graph.views import prior_only
 from pymc_bftest.results import Correction
 
 #: The search for invalid parameters: its first and largest number of draws, and its budget.
 FIRST_SEARCH, LARGEST_SEARCH, SEARCH_WORK = 16, 2**14, 1.5e7
+#: With 32 draws, the last of these reaches about 5 standard deviations of a normal prior.
+STRETCHES = (1.5, 2.0, 3.0, 4.0)
 #: A declared density of up to this many values is integrated, and must be this close, in nats.
 LARGEST_CHECKED, MASS_TOLERANCE = 4, 1e-4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Doubt:
     name: str
     condition: Condition
@@ -221,8 +223,10 @@ class Audit:
             return []
         restrictions = []
         failures = self._failure_rates(density, doubts, by_transforms, rng)
+        unseen = [doubt for doubt, rate in zip(doubts, failures, strict=True) if not rate]
+        rare = _failing_in_the_tails(density, unseen, rng.spawn(1)[0])
         for doubt, rate in zip(doubts, failures, strict=True):
-            if rate:
+            if rate or doubt in rare:
                 restrictions.append(self._invalid(doubt, rate))
                 self._broken.append(doubt.condition)
         return restrictions
@@ -275,6 +279,26 @@ class Audit:
         return Restriction(
             name=doubt.name, reason=reason, log_weight=log_indicator(condition.holds)
         )
+
+
+def _failing_in_the_tails(
+    density: ModelDensity, doubts: list[_Doubt], rng: np.random.Generator
+) -> list[_Doubt]:
+    """Those that fail at prior draws stretched away from their centre.
+
+    Such a region is too rare for the draws themselves, but it has mass, which must be measured.
+    """
+    doubts = [doubt for doubt in doubts if random_parents([doubt.condition.holds])]
+    if not doubts:
+        return []
+    conditions = [doubt.condition.holds for doubt in doubts]
+    function = density.function(conditions)
+    size = int(np.clip(SEARCH_WORK / 4 / function.cost, 2 * FIRST_SEARCH, 512))
+    points = prior_points(density, size, rng)
+    centre = np.median(points, axis=0)
+    stretched = centre + (points - centre) * np.resize(STRETCHES, (size, 1))
+    held = function(np.where(density.discrete, points, stretched))
+    return [doubt for doubt, holds in zip(doubts, held, strict=True) if not holds.all()]
 
 
 def _is_listed(law: Law) -> bool:

@@ -12,6 +12,7 @@ from pymc_bftest.graph.audit.laws import read_law
 from pymc_bftest.graph.batched import constant_values
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import Draws, statistic
+from pymc_bftest.graph.referee import referee
 
 N_COMPARED = 32
 #: Samplers agree with us to about 1e-14, but an ill-conditioned covariance loses many digits.
@@ -31,11 +32,15 @@ def check_provenance(density: ModelDensity, draws: Draws, rng: np.random.Generat
         return
     flat = draws.points.reshape(-1, density.dim)
     rows = _spread(len(flat), N_COMPARED)
-    ours = density.log_density(flat[rows])
-    gaps = _gaps(ours, statistic(draws.idata, "lp", "logp"), rows)
-    tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.abs(np.nan_to_num(ours, neginf=0))
-    if gaps is not None and (np.abs(gaps) <= tolerance).all():
-        return
+    while True:
+        ours = density.log_density(flat[rows])
+        gaps = _gaps(ours, statistic(draws.idata, "lp", "logp"), rows)
+        tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.abs(np.nan_to_num(ours, neginf=0))
+        if gaps is not None and (np.abs(gaps) <= tolerance).all():
+            return
+        # The fault may be ours, so the draws are blamed only once PyTensor agrees with us.
+        if not referee(density, flat[rows]).replaced:
+            break
     _check_data(density.model, draws.idata)
     if not np.isfinite(ours).all():
         raise DrawsError(

@@ -14,6 +14,7 @@ from scipy import sparse, special
 
 from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import MIXTURES, Law, is_random, read_law
+from pymc_bftest.graph.ops import class_name, has_complex_values
 
 
 @dataclass(frozen=True)
@@ -222,11 +223,13 @@ def _apply(node: Apply, inputs: list[Range]) -> Range:
     op = getattr(node.op, "core_op", node.op)
     if getattr(node.outputs[0].type, "dtype", "") == "bool":
         return Range(0, 1)
+    if not class_name(op) or has_complex_values(node):
+        return Range(0) if _is_elementwise(node.outputs[0], "Abs") else Range()
     if isinstance(op, Elemwise):
         if is_a(op.scalar_op, "Cast"):
             whole = not node.outputs[0].type.dtype.startswith("float")
             return _rising(np.trunc)(*inputs) if whole else _union(*inputs)
-        return _RULES.get(type(op.scalar_op).__name__, lambda *_: Range())(*inputs)
+        return _RULES.get(class_name(op.scalar_op), lambda *_: Range())(*inputs)
     if is_a(op, *REARRANGING):
         return _union(inputs[0])
     if is_a(op, "Join", "MakeVector") and inputs:

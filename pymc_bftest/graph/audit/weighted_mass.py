@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
@@ -13,10 +13,13 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import BFTestError
 from pymc_bftest.estimators.estimate import Estimate, Goal
 from pymc_bftest.estimators.integrate import integrate
+from pymc_bftest.estimators.modes import Landscape
 from pymc_bftest.graph.audit.circular import cut_open, likely_point
 from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.discontinuities import find_discontinuities, irregular_columns
 from pymc_bftest.graph.groups import sum_discrete
 from pymc_bftest.graph.prior_draws import PriorSampler, prior_points
+from pymc_bftest.graph.reduction import Reduction
 
 REPLICATES = 16
 FIRST_SIZE = 256
@@ -98,14 +101,17 @@ def integrated_mass(
 def _integral(
     density: ModelDensity, starts: FloatArray, rng: np.random.Generator, goal: Goal
 ) -> Estimate:
-    if not any(block.discrete for block in density.blocks):
-        return integrate(density.target, starts, rng, goal)
-    summed = sum_discrete(density, starts, posterior=False)
-    starts = starts[:, summed.kept]
-    if len(summed.kept):
-        return integrate(summed.target, starts, rng, goal).widened(summed.error)
-    total = float(summed.target.log_density(starts[:1])[0])
-    return Estimate(log_value=total, error=summed.error, method="analytic", description="A sum")
+    steps = find_discontinuities(density, lambda: starts)
+    whole = Reduction(kept=np.arange(density.dim), target=density.target, description="")
+    summed = sum_discrete(density, starts, posterior=False) if density.discrete.any() else whole
+    starts = np.vstack([starts, steps.points])[:, summed.kept]
+    if not len(summed.kept):
+        total = float(summed.target.log_density(starts[:1])[0])
+        return Estimate(log_value=total, error=summed.error, method="analytic", description="A sum")
+    target = replace(summed.target, stepped=bool(steps.names))
+    irregular = np.flatnonzero(np.isin(summed.kept, irregular_columns(density, steps)))
+    landscape = Landscape(irregular=irregular)
+    return integrate(target, starts, rng, goal, landscape=landscape).widened(summed.error)
 
 
 def escaping_variables(prior: pm.Model, rng: np.random.Generator) -> list[str]:

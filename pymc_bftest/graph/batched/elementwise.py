@@ -11,6 +11,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.graph.batched.program import Traced, broadcast, with_batch_axis
+from pymc_bftest.graph.ops import class_name
 
 
 def _softplus(x: FloatArray) -> FloatArray:
@@ -71,14 +72,18 @@ COSTS = {
     "LogAddExp": 25,
     "GammaLn": 25,
 }
+WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64, "c": np.complex128}
 BOUNDS = {"Sigmoid": (0.0, 1.0), "Exp": (0.0, math.inf), "Erfc": (0.0, 2.0), "Erf": (-1.0, 1.0)}
 COMPARISONS = {"GE": operator.ge, "LE": operator.le, "GT": operator.gt, "LT": operator.lt}
 
 
 def function_of(scalar_op: Any) -> Callable[..., Any] | None:
-    if (name := type(scalar_op).__name__) in FUNCTIONS:
-        return FUNCTIONS[name]
-    if not (specification := getattr(scalar_op, "nfunc_spec", None)):
+    return FUNCTIONS.get(class_name(scalar_op)) or numpy_function_of(scalar_op)
+
+
+def numpy_function_of(scalar_op: Any) -> Callable[..., Any] | None:
+    """The function that PyTensor names for one of its own scalar operations, if any."""
+    if not class_name(scalar_op) or not (specification := getattr(scalar_op, "nfunc_spec", None)):
         return None
     module, _, function = specification[0].rpartition(".")
     return getattr(special if module.endswith("special") else np, function, None)
@@ -86,7 +91,7 @@ def function_of(scalar_op: Any) -> Callable[..., Any] | None:
 
 def cast(value: Any, dtype: Any) -> Any:
     """To the widest type of its kind: NumPy would take the log of an int8 in half precision."""
-    wide = {"f": np.float64, "i": np.int64, "u": np.int64}.get(np.dtype(dtype).kind, dtype)
+    wide = WIDEST.get(np.dtype(dtype).kind, dtype)
     if value.dtype == wide:
         return value
     return (

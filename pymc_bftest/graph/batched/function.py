@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -12,13 +12,13 @@ from pytensor.graph.basic import Variable
 from threadpoolctl import ThreadpoolController
 
 from pymc_bftest.graph.batched.elementwise import cast
-from pymc_bftest.graph.batched.pointwise import CompiledLoop
+from pymc_bftest.graph.batched.pointwise import PointwiseFunction
 from pymc_bftest.graph.batched.program import (
     Program,
-    ShapeVariesError,
     placeholder,
     with_batch_axis,
 )
+from pymc_bftest.graph.batched.rounding import perturbed
 from pymc_bftest.graph.batched.tracing import Tracer
 
 #: Python's lock is held between NumPy calls, so more threads than this would only wait.
@@ -40,7 +40,7 @@ class BatchedFunction:
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.inputs, self.outputs = list(inputs), list(outputs)
-        self._programs: dict[Any, Program | CompiledLoop] = {}
+        self._programs: dict[Any, Program | PointwiseFunction] = {}
 
     @property
     def cost(self) -> float:
@@ -50,28 +50,39 @@ class BatchedFunction:
         return next(reversed(self._programs.values())).cost
 
     def __call__(self, *arrays: ArrayLike) -> list[NDArray[Any]]:
+        batches, shapes = self._batches(arrays)
+        with np.errstate(all="ignore"):
+            if not isinstance(self._programs.get(shapes), PointwiseFunction):
+                # Whatever our own evaluation cannot do, PyTensor's may, so no failure is final.
+                with suppress(Exception):
+                    if shapes not in self._programs:
+                        self._programs[shapes] = self._trace(batches)
+                    return _run(self._programs[shapes], batches)
+                self._programs[shapes] = PointwiseFunction(self.inputs, self.outputs)
+            return _run(self._programs[shapes], batches)
+
+    def with_rounding_errors(self, *arrays: ArrayLike) -> Iterator[list[NDArray[Any]]]:
+        """The outputs as they might be in exact arithmetic. Call the function itself first."""
+        batches, shapes = self._batches(arrays)
+        if isinstance(program := self._programs[shapes], Program):
+            for sign in (1, -1):
+                yield _run(perturbed(program, sign), batches)
+
+    def _batches(self, arrays: Sequence[ArrayLike]) -> tuple[list[NDArray[Any]], tuple[Any, ...]]:
         batches = [
             cast(np.asarray(array), variable.type.dtype)
             for array, variable in zip(arrays, self.inputs, strict=True)
         ]
-        shapes = tuple(batch.shape[1:] for batch in batches)
-        with np.errstate(all="ignore"):
-            try:
-                if shapes not in self._programs:
-                    self._programs[shapes] = self._trace(batches)
-                return _run(self._programs[shapes], batches)
-            except ShapeVariesError:
-                self._programs[shapes] = CompiledLoop(self.inputs, self.outputs)
-                return _run(self._programs[shapes], batches)
+        return batches, tuple(batch.shape[1:] for batch in batches)
 
     def _trace(self, batches: list[NDArray[Any]]) -> Program:
         examples = [b[0] if len(b) else np.ones(b.shape[1:], b.dtype) for b in batches]
-        inputs = [placeholder(np.array(example)) for example in examples]
-        outputs = Tracer().trace(self.outputs, dict(zip(self.inputs, inputs, strict=True)))
-        return Program(inputs, [with_batch_axis(output) for output in outputs])
+        inputs, tracer = [placeholder(np.array(example)) for example in examples], Tracer()
+        outputs = tracer.trace(self.outputs, dict(zip(self.inputs, inputs, strict=True)))
+        return Program(inputs, [with_batch_axis(output) for output in outputs], tracer.looped)
 
 
-def _run(program: Program | CompiledLoop, batches: list[NDArray[Any]]) -> list[NDArray[Any]]:
+def _run(program: Program | PointwiseFunction, batches: list[NDArray[Any]]) -> list[NDArray[Any]]:
     size = len(batches[0]) if batches else 1
     if size == 0:
         one_point = _run(program, [np.ones((1, *b.shape[1:]), b.dtype) for b in batches])

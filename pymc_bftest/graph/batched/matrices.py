@@ -1,6 +1,7 @@
 """Rules for linear algebra. Each covers the plain operation and its stacked (Blockwise) form."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import linalg, sparse
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.graph.batched.program import Traced, reshape, with_batch_axis
 from pymc_bftest.graph.batched.rules import rule
+from pymc_bftest.graph.ops import class_name, has_complex_values
 
 #: Up to this order, a Python loop over a matrix's rows beats one LAPACK call for each point.
 SMALL_MATRIX = 12
@@ -17,7 +19,8 @@ SMALL_MATRIX = 12
 BLAS_SPEED = 12
 
 #: The operations below, which also take stacks of matrices.
-STACKABLE = {"Dot", "Cholesky", "SolveTriangular", "CholeskySolve", "Solve", "MatrixInverse", "Det"}
+STACKABLE = {"Dot", "Cholesky", "SolveTriangular", "CholeskySolve", "Solve", "MatrixInverse"}
+STACKABLE |= {"Det", "SLogDet"}
 
 
 @rule("Dot")
@@ -66,24 +69,43 @@ def _inverse(node: Apply, a: Traced) -> Any:
 
 @rule("Det")
 def _determinant(node: Apply, a: Traced) -> Any:
-    return _stacked(np.linalg.det, a)
+    determinant = _stacked(np.linalg.det, a)
+    determinant.kind = "Det"
+    return determinant
+
+
+@rule("SLogDet")
+def _log_determinant(node: Apply, a: Traced) -> Any:
+    return [_stacked(lambda stack, i=i: np.linalg.slogdet(stack)[i], a) for i in range(2)]
 
 
 @rule("Solve", "SolveTriangular", "CholeskySolve")
 def _solve(node: Apply, a: Any, b: Any) -> Any:
     op = _core(node)
-    if getattr(op, "unit_diagonal", False):
+    structure = getattr(op, "assume_a", "gen")
+    if getattr(op, "unit_diagonal", False) or has_complex_values(node):
+        return None
+    if structure not in ("gen", "sym", "her", "pos"):
         return None
     columns = reshape(b, (*b.shape, 1)) if op.b_ndim == 1 else b
-    if type(op).__name__ == "Solve":
-        solution = _stacked(np.linalg.solve, a, columns)
-    elif type(op).__name__ == "SolveTriangular":
+    if class_name(op) == "Solve":
+        solution = _stacked(partial(_solve_stack, structure, op.lower), a, columns)
+    elif class_name(op) == "SolveTriangular":
         solution = _substitute(a, columns, lower=op.lower)
     else:
         flipped = Traced(np.swapaxes, a, -2, -3) if isinstance(a, Traced) else a.swapaxes(-1, -2)
         below, above = (a, flipped) if op.lower else (flipped, a)
         solution = _substitute(above, _substitute(below, columns, lower=True), lower=False)
     return reshape(solution, solution.shape[:-1]) if op.b_ndim == 1 else solution
+
+
+def _solve_stack(structure: str, lower: bool, a: FloatArray, b: FloatArray) -> FloatArray:
+    if structure != "gen":  # LAPACK then reads one triangle only
+        half = a if lower else a.mT
+        a = np.tril(half) + np.tril(half, -1).mT
+    if structure == "pos":
+        np.linalg.cholesky(a)  # raises unless it is positive definite
+    return np.linalg.solve(a, b)
 
 
 def _substitute(a: Any, b: Any, *, lower: bool) -> Traced:

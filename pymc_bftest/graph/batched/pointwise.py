@@ -1,18 +1,35 @@
 """Evaluation one point at a time, for operations and graphs that have no batched form."""
 
 import threading
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from pymc.pytensorf import compile as compile_function
-from pytensor.graph.basic import Apply, Variable
+import pytensor
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.compile.mode import Mode, get_default_mode
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import dfs_rewriter
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import graph_inputs
+from pytensor.link.vm import VMLinker
+from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from pymc_bftest.graph.batched.program import ShapeVariesError, Traced
 
 #: The cost of one call from Python, in array elements.
 LOOP_COST = 10_000
+#: Python takes about as long over this many points as compiling does.
+COMPILE_AFTER = 3000
+#: Rewrites that change no value. In Python they slow a graph down, or look for a compiler.
+_FOR_SPEED_ONLY = ("fusion", "inplace", "BlasOpt", "cxx_only", "local_pow_to_nested_squaring")
 
 
 def performer(node: Apply) -> Callable[..., list[Any]]:
@@ -38,7 +55,7 @@ def as_value(value: Any) -> Any:
 
 
 def looped(node: Apply, values: Sequence[Any]) -> list[Traced]:
-    perform, one_at_a_time = performer(node), threading.Lock()
+    perform, one_at_a_time = _NanOnFailure(performer(node)), threading.Lock()
     traced = [i for i, value in enumerate(values) if isinstance(value, Traced)]
     shapes: list[tuple[int, ...]] = []
 
@@ -60,20 +77,102 @@ def looped(node: Apply, values: Sequence[Any]) -> list[Traced]:
     return [Traced(itemgetter(i), outputs) for i in range(len(node.outputs))]
 
 
-class CompiledLoop:
-    """Stands in for a `Program` when shapes inside the graph change from point to point."""
+class _NanOnFailure:
+    """Once a function has worked, a point at which it raises gets NaN, which the checks count.
 
-    chunk = 256
+    A solver or an operation of the user's may reject the extreme points that a search tries.
+    """
+
+    def __init__(self, function: Callable[..., list[Any]]) -> None:
+        self._function = function
+        self._last: list[Any] = []
+
+    def __call__(self, *values: Any) -> list[Any]:
+        try:
+            self._last = self._function(*values)
+        except Exception:
+            if not self._last or any(np.asarray(each).dtype.kind != "f" for each in self._last):
+                raise
+            return [np.full(np.shape(each), np.nan) for each in self._last]
+        return self._last
+
+
+class PointwiseFunction:
+    """PyTensor's own evaluation of a whole graph, with the interface of a `Program`.
+
+    It starts in Python, which is ready at once, and is compiled if it is used a lot.
+    """
+
+    chunk = 64
     releases_lock = False
     cost = float(LOOP_COST)
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        self._dtypes = [variable.type.dtype for variable in inputs]
-        self._function = compile_function(list(inputs), list(outputs), on_unused_input="ignore")
+        self._inputs, self._outputs = list(inputs), list(outputs)
+        self._interpreted = _NanOnFailure(in_python(inputs, outputs, rewrite=True))
+        self._compiled: Callable[..., list[Any]] | None = None
+        self._calls = 0
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        rows = [
-            self._function(*map(np.array, (array[..., point] for array in arrays), self._dtypes))
-            for point in range(arrays[0].shape[-1])
-        ]
+        points = range(arrays[0].shape[-1] if arrays else 1)
+        rows = [self.at(*(array[..., point] for array in arrays)) for point in points]
         return [np.stack(output, axis=-1) for output in zip(*rows, strict=True)]
+
+    def at(self, *values: Any) -> list[Any]:
+        """The outputs at one point."""
+        typed = [np.array(x, v.type.dtype) for x, v in zip(values, self._inputs, strict=True)]
+        self._calls += 1
+        with suppress(Exception):  # not every operation compiles, and Python can do them all
+            if self._calls == COMPILE_AFTER:
+                with warnings.catch_warnings(action="ignore"):
+                    self._compiled = _function(self._inputs, self._outputs, get_default_mode())
+            if self._compiled:
+                return self._compiled(*typed)
+        if self._calls == COMPILE_AFTER:
+            self._compiled = None
+        return self._interpreted(*typed)
+
+
+class PointwiseOp(Op):
+    """A graph as one operation, which PyTensor evaluates and none of our code looks into."""
+
+    def __init__(self, graph: Variable) -> None:
+        self.inputs = [v for v in graph_inputs([graph]) if not isinstance(v, Constant)]
+        twins = [variable.type() for variable in self.inputs]
+        inner = clone_replace(graph, dict(zip(self.inputs, twins, strict=True)))
+        self._function = PointwiseFunction(twins, [inner])
+        self.itypes, self.otypes = [twin.type for twin in twins], [graph.type]
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = np.array(self._function.at(*inputs)[0], self.otypes[0].dtype)
+
+
+def rewritten(graphs: Sequence[Variable]) -> list[Variable]:
+    """Copies with the rewrites on which PyMC's densities rely to stay finite in their tails."""
+    inputs = [v for v in graph_inputs(graphs) if not isinstance(v, Constant)]
+    copy = FunctionGraph(inputs, list(graphs), features=[ShapeFeature()], copy_inputs=False)
+    stages = ("canonicalize", "stabilize", "specialize")
+    with warnings.catch_warnings(action="ignore"):
+        return list(rewrite_graph(copy, include=stages, exclude=_FOR_SPEED_ONLY).outputs)
+
+
+def in_python(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], *, rewrite: bool
+) -> Callable[..., list[Any]]:
+    """A PyTensor function that needs no compiler. A failed parameter check gives -inf."""
+    query = RewriteDatabaseQuery(["fast_run" if rewrite else "minimum_compile"])
+    linker = VMLinker(use_cloop=False, c_thunks=False)
+    return _function(inputs, outputs, Mode(linker, query.excluding(*_FOR_SPEED_ONLY)))
+
+
+def _function(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Mode
+) -> Callable[..., list[Any]]:
+    # PyMC's own compile drops the checks inside the context of a model that has them off.
+    checks = dfs_rewriter(local_check_parameter_to_ninf_switch)
+    return pytensor.function(
+        list(inputs),
+        list(outputs),
+        mode=mode.register((checks, 0.1)),
+        on_unused_input="ignore",
+    )

@@ -1,5 +1,6 @@
 """A traced graph: a list of NumPy calls on arrays whose last axis is the batch."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -91,11 +92,13 @@ def batch_size(arrays: Sequence[NDArray[Any]]) -> int:
 
 
 class Program:
-    """The steps that lead from ``inputs`` to ``outputs``, and no others."""
+    """The steps that lead from ``inputs`` to ``outputs`` and to ``also``, and no others."""
 
-    def __init__(self, inputs: Sequence[Traced], outputs: Sequence[Any]) -> None:
+    def __init__(
+        self, inputs: Sequence[Traced], outputs: Sequence[Any], also: Sequence[Traced] = ()
+    ) -> None:
         self.outputs = outputs
-        steps = _in_order(inputs, outputs)
+        self.steps = steps = _in_order(inputs, [*outputs, *also])
         slots = {id(value): slot for slot, value in enumerate([*inputs, *steps])}
         self._memory: list[Any] = [None] * len(slots)
 
@@ -123,6 +126,13 @@ class Program:
         #: Whether the time goes into long NumPy calls, which other threads can overlap.
         self.releases_lock = largest >= THREADED_ARRAY
         self.cost = 1 + sum(step.cost + CALL_COST / self.chunk for step in steps)
+
+    def with_functions(self, function_of: Callable[[Traced], Callable[..., Any]]) -> "Program":
+        """A copy that computes each step by another function."""
+        other = copy.copy(self)
+        pairs = zip(self.steps, self._steps, strict=True)
+        other._steps = [(function_of(step), *rest) for step, (_, *rest) in pairs]  # type: ignore[misc]
+        return other
 
     def __call__(self, *arrays: NDArray[Any]) -> list[Any]:
         memory = self._memory.copy()

@@ -4,8 +4,8 @@ A rule takes a node and its inputs' values, at least one of them traced. It retu
 or None for a form that it does not cover, which is then computed one point at a time.
 """
 
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,18 @@ from pymc_bftest.graph.batched.program import (
     reshape,
     with_batch_axis,
 )
+from pymc_bftest.graph.ops import class_name, has_complex_values
 
 #: NumPy reduces so short an axis slowly when the batch is small, so its slices are combined.
 SHORT_AXIS = 4
 
+#: Operations whose output's shape depends on the values of their inputs from this position on.
+SIZED_BY = {"Nonzero": 0, "Unique": 0, "ARange": 0, "Eye": 0, "AllocEmpty": 0}
+SIZED_BY |= {"Alloc": 1, "Repeat": 1, "Reshape": 1, "Split": 1}
+
 type Rule = Callable[..., Any]
 
-#: By class name, which holds across the PyTensor versions that move classes between modules.
+#: By the name of one of PyTensor's or PyMC's classes.
 RULES: dict[str, Rule] = {}
 
 
@@ -44,9 +49,27 @@ def any_traced(values: Any) -> bool:
     return any(isinstance(value, Traced) for value in values)
 
 
+def shape_varies(node: Apply, values: Sequence[Any]) -> bool:
+    """Whether the shape of the node's outputs depends on the point."""
+    name = class_name(node.op)
+    if name in ("Subtensor", "AdvancedSubtensor"):
+        return any(map(_sizes_by_value, unflatten_index_variables(values[1:], node.op.idx_list)))
+    if name == "Scan":
+        return any_traced(values if node.op.info.as_while else values[:1])
+    return name in SIZED_BY and any_traced(values[SIZED_BY[name] :])
+
+
+def _sizes_by_value(entry: Any) -> bool:
+    if isinstance(entry, slice):
+        return any_traced([entry.start, entry.stop, entry.step])
+    return isinstance(entry, Traced) and entry.dtype == bool
+
+
 @rule("Elemwise")
 def elementwise_rule(node: Apply, *values: Any) -> Any:
-    kind, dtype = type(node.op.scalar_op).__name__, node.outputs[0].type.dtype
+    kind, dtype = class_name(node.op.scalar_op), node.outputs[0].type.dtype
+    if has_complex_values(node):
+        return _complex_elementwise(node, *values)
     if kind in ("Cast", "Identity"):
         return elementwise.cast(values[0], dtype)
     if kind == "Second":
@@ -58,10 +81,35 @@ def elementwise_rule(node: Apply, *values: Any) -> Any:
     return elementwise.cast(elementwise.apply(kind, *arguments, function=function), dtype)
 
 
+def _complex_elementwise(node: Apply, *values: Any) -> Any:
+    """NumPy's own functions only: our rewrites and faster versions assume real numbers."""
+    function = elementwise.numpy_function_of(node.op.scalar_op)
+    if function is None or not any_traced(values) or len(node.outputs) > 1:
+        return None
+    arrays = [with_batch_axis(elementwise.cast(value, value.dtype)) for value in values]
+    if isinstance(function, np.ufunc) and function.nin == 2:
+        return Traced(lambda *all_: reduce(function, all_), *arrays)
+    return Traced(function, *arrays)
+
+
 @rule("ScalarOp")
 def _scalar(node: Apply, *values: Any) -> Any:
     function = elementwise.function_of(node.op)
-    return function and Traced(function, *map(with_batch_axis, values))
+    if function is None or len(values) != getattr(function, "nin", len(values)):
+        return None
+    return Traced(function, *map(with_batch_axis, values))
+
+
+@rule("IfElse")
+def _if_else(node: Apply, condition: Any, *branches: Any) -> Any:
+    """Both branches are computed. If the one not taken raises, the caller goes point by point."""
+    count = len(node.outputs)
+    pairs = list(zip(branches[:count], branches[count:], strict=True))
+    if not isinstance(condition, Traced):
+        return [if_true if condition else if_false for if_true, if_false in pairs]
+    if any(if_true.shape != if_false.shape for if_true, if_false in pairs):
+        return None
+    return [elementwise.apply("Switch", reshape(condition, (1,) * a.ndim), a, b) for a, b in pairs]
 
 
 def on_failed_check(op: Any) -> float:
@@ -92,9 +140,17 @@ def reduce_rule(node: Apply, x: Any) -> Any:
     if not isinstance(function := elementwise.function_of(node.op.scalar_op), np.ufunc):
         return None
     x, axes = elementwise.cast(x, node.outputs[0].type.dtype), _axes(node.op, x)
-    if len(axes) == 1 and 1 < x.shape[axes[0]] <= SHORT_AXIS:
-        return Traced(lambda a: reduce(function, np.moveaxis(a, axes[0], 0)), x, cost=x.size / 2)
-    return Traced(lambda a: function.reduce(a, axis=axes), x, cost=x.size / 2) if axes else x
+    if not axes:
+        return x
+
+    def by_slices(array: Any) -> Any:
+        return reduce(function, np.moveaxis(array, axes[0], 0))
+
+    short = len(axes) == 1 and 1 < x.shape[axes[0]] <= SHORT_AXIS
+    kind = "Prod" if function is np.multiply else ""
+    return Traced(
+        by_slices if short else partial(function.reduce, axis=axes), x, kind=kind, cost=x.size / 2
+    )
 
 
 @rule("CumOp")
@@ -115,7 +171,7 @@ def _exponential_family(node: Apply, x: Traced) -> Any:
         return top + np.log(np.exp(a - top).sum(axis=axes, keepdims=True))
 
     total = Traced(log_total, x, cost=5 * x.size)
-    if (name := type(node.op).__name__) == "LogSumExp":
+    if (name := class_name(node.op)) == "LogSumExp":
         return reshape(total, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
     log_share = elementwise.apply("Sub", x, total)
     return log_share if name == "LogSoftmax" else Traced(np.exp, log_share, kind="Softmax")

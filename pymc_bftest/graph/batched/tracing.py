@@ -17,19 +17,26 @@ from pymc_bftest.graph.batched import matrices, rules, scans
 from pymc_bftest.graph.batched.pointwise import as_value, looped, performer
 from pymc_bftest.graph.batched.program import (
     Program,
+    ShapeVariesError,
     Traced,
     batch_size,
     placeholder,
     reshape,
     with_batch_axis,
 )
+from pymc_bftest.graph.ops import class_name, class_names
 
 #: Constants up to this size are compared by value when looking for repeated work.
 SMALL_CONSTANT = 8
 
 
 class Tracer:
-    def __init__(self) -> None:
+    """With ``allow_ragged``, a shape that depends on the point is taken at the example point."""
+
+    def __init__(self, *, allow_ragged: bool = False) -> None:
+        self._allow_ragged = allow_ragged
+        #: What was computed point by point. Only computing it shows whether its shape stays.
+        self.looped: list[Traced] = []
         # Holds the inputs too, so that the identities in the keys stay theirs.
         self._done: dict[Any, tuple[list[Any], list[Any]]] = {}
 
@@ -53,10 +60,12 @@ class Tracer:
     def evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
         """One operation's outputs. A subclass can watch or replace each step here."""
         op, constant = node.op, not rules.any_traced(inputs)
+        if not (constant or self._allow_ragged) and rules.shape_varies(node, inputs):
+            raise ShapeVariesError
         core = op.core_op if isinstance(op, Blockwise) else op
-        names = [cls.__name__ for cls in type(core).__mro__]
+        names = class_names(core)
         rule = next((rules.RULES[name] for name in names if name in rules.RULES), None)
-        if core is not op and names[0] not in matrices.STACKABLE:
+        if core is not op and class_name(core) not in matrices.STACKABLE:
             rule = self._blockwise
         if rule and (not constant or rule in rules.ALSO_FOR_CONSTANTS):
             result = rule(node, *inputs)
@@ -66,7 +75,10 @@ class Tracer:
             return self.trace(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
         if isinstance(op, Scan) and (unrolled := self._unroll(op, inputs)) is not None:
             return unrolled
-        return performer(node)(*inputs) if constant else looped(node, inputs)
+        if constant:
+            return performer(node)(*inputs)
+        self.looped += (outputs := looped(node, inputs))
+        return outputs
 
     def _blockwise(self, node: Apply, *values: Any) -> list[Any]:
         """Trace the core operation, and fold the stacking axes into the batch."""
@@ -84,7 +96,8 @@ class Tracer:
         for i in varying:
             example = values[i].example[..., 0] if isinstance(values[i], Traced) else values[i]
             given[i] = placeholder(np.asarray(example[(0,) * depth]))
-        results = self.trace(core.outputs, dict(zip(core.inputs, given, strict=True)))
+        inner = Tracer(allow_ragged=self._allow_ragged)
+        results = inner.trace(core.outputs, dict(zip(core.inputs, given, strict=True)))
         program = Program([given[i] for i in varying], [with_batch_axis(r) for r in results])
 
         def run(*arrays: Any) -> list[Any]:

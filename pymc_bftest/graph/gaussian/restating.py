@@ -13,13 +13,14 @@ from pytensor.tensor.variable import TensorVariable
 
 from pymc_bftest.graph.batched import constant_values
 from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.ops import class_name
 
 
 def restated_terms(density: ModelDensity) -> dict[str, TensorVariable]:
     """Other graphs for some of ``density.terms``, with the same sums."""
     model, graphs = density.model, {}
     for rv in model.basic_RVs:
-        rule = RULES.get(type(rv.owner.op).__name__)
+        rule = RULES.get(class_name(rv.owner.op))
         if rule is None or model.rvs_to_transforms.get(rv) is not None:
             continue
         mean, *others = rv.owner.op.dist_params(rv.owner)
@@ -39,7 +40,7 @@ def _peak(rv: Variable, deviation: TensorVariable) -> TensorVariable:
 
 
 def _by_precision(model: pm.Model, deviation: Any, cov: Any) -> Any:
-    if not cov.owner or type(getattr(cov.owner.op, "core_op", None)).__name__ != "MatrixInverse":
+    if not cov.owner or class_name(getattr(cov.owner.op, "core_op", None)) != "MatrixInverse":
         return None
     return pt.sqr(deviation[..., None, :] @ pt.linalg.cholesky(cov.owner.inputs[0])).sum()
 

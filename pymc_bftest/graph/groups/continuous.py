@@ -1,7 +1,8 @@
 """Finds groups of continuous variables that are independent given the rest, and integrates them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -12,8 +13,9 @@ from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.groups.conjugate import in_closed_form
 from pymc_bftest.estimators.groups.frames import GroupDensity
 from pymc_bftest.estimators.groups.hierarchy import Hierarchy
-from pymc_bftest.estimators.groups.quadrature import by_quadrature
+from pymc_bftest.estimators.groups.quadrature import GroupMarginal, by_quadrature
 from pymc_bftest.estimators.groups.rules import MAX_GROUP_SIZE
+from pymc_bftest.estimators.target import Target
 from pymc_bftest.graph.density import Block, ModelDensity
 from pymc_bftest.graph.groups.factors import Factors
 from pymc_bftest.graph.groups.reach import EntangledError
@@ -44,7 +46,12 @@ class _Grouping:
 
 
 def integrate_groups(
-    density: ModelDensity, points: FloatArray, *, posterior: bool = True, tolerance: float = 5e-3
+    density: ModelDensity,
+    points: FloatArray,
+    *,
+    posterior: bool = True,
+    tolerance: float = 5e-3,
+    keep: Collection[str] = (),
 ) -> Reduction | None:
     """The density with its conditionally independent groups integrated out.
 
@@ -56,13 +63,16 @@ def integrate_groups(
         Draws of shape (n, dim), from the posterior or else from the prior.
     tolerance : float
         The largest error of the quadrature worth having, in nats. Cheap models get 1e-5 regardless.
+    keep : collection of str
+        Variables that must stay. Among them must be all in which the density has a step, as both
+        the rules and the closed forms assume that a group's density is smooth.
 
     Returns
     -------
     Reduction or None
         None if there are no such groups, or they cannot be integrated accurately.
     """
-    candidates = [block for block in density.blocks if block.size > 1 and not block.discrete]
+    candidates = [b for b in density.blocks if b.size > 1 and not b.discrete and b.name not in keep]
     discrete = [block for block in density.blocks if block.discrete]
     points = points[np.isfinite(points).all(axis=1)]
     if not candidates or not len(points):
@@ -82,18 +92,26 @@ def integrate_groups(
         names = " and ".join(f"'{block.name}'" for block in grouping.blocks)
         subject = f"{names} ({sizes.sum()} values in {count} group{'s' * (count > 1)})"
         if (sizes == sizes[0]).all() and (target := in_closed_form(hierarchy, shared)):
-            error, description = 0.0, f"{subject} integrated out exactly"
+            error, typical, description = 0.0, None, f"{subject} integrated out exactly"
         elif sizes.max() > MAX_GROUP_SIZE or count < LEAST_GROUPS:
             continue
         elif found := by_quadrature(
             hierarchy, shared, model.effects(points), posterior=posterior, tolerance=tolerance
         ):
-            (target, error), description = found, f"{subject} integrated out by quadrature"
+            (marginal, error), description = found, f"{subject} integrated out by quadrature"
+            target = Target(dim=hierarchy.dim, log_density=marginal, cost=marginal.cost)
+            typical = partial(model.with_groups, marginal, points[0])
         else:
             return None
         description += "".join(f", '{block.name}' summed out" for block in discrete)
         if model.reproduces(points):
-            return Reduction(kept=model.kept, target=target, description=description, error=error)
+            return Reduction(
+                kept=model.kept,
+                target=target,
+                description=description,
+                error=error,
+                typical=typical,
+            )
     return None
 
 
@@ -175,6 +193,19 @@ class _GroupedModel:
         flat = np.zeros((len(points), self.padding.size))
         flat[:, self.place[self.columns]] = points[:, self.columns]
         return flat.reshape(-1, *self.shape)
+
+    def with_groups(
+        self,
+        marginal: GroupMarginal,
+        example: FloatArray,
+        kept: FloatArray,
+        rng: np.random.Generator,
+    ) -> FloatArray:
+        """The density's points. Their discrete columns, which nothing uses, are the example's."""
+        points = np.tile(example, (len(kept), 1))
+        groups = marginal.draw_groups(kept, rng).reshape(len(kept), -1)
+        points[:, self.kept], points[:, self.columns] = kept, groups[:, self.place[self.columns]]
+        return points
 
     def condition(self, points: FloatArray) -> tuple[FloatArray, GroupDensity]:
         def density(rows: IntArray, nodes: FloatArray) -> FloatArray:

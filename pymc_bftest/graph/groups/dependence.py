@@ -17,18 +17,16 @@ from scipy import sparse
 
 from pymc_bftest.graph.batched.pointwise import performer
 from pymc_bftest.graph.batched.program import Traced
-from pymc_bftest.graph.batched.rules import any_traced
+from pymc_bftest.graph.batched.rules import any_traced, shape_varies
 from pymc_bftest.graph.batched.tracing import Tracer
 from pymc_bftest.graph.groups.reach import Reach, union
+from pymc_bftest.graph.ops import class_name, class_names, operation_name
 
 type Reaches = list[Reach | None]
 # Takes a node, its inputs' values and reaches, and its first output's shape.
 type Rule = Callable[[Apply, list[Any], Reaches, tuple[int, ...]], Reach | Reaches | None]
 
 _RULES: dict[str, Rule] = {}
-# Operations whose output's shape depends on the values of their inputs from this position on.
-_SIZED_BY = {"Nonzero": 0, "Unique": 0, "ARange": 0, "Eye": 0, "AllocEmpty": 0, "Scan": 0}
-_SIZED_BY |= {"Alloc": 1, "Repeat": 1, "Reshape": 1, "Split": 1}
 
 
 class TracedGraph:
@@ -38,11 +36,13 @@ class TracedGraph:
         self.nodes = list(toposort(outputs, blockers=list(given)))
         variables = [*outputs, *(v for node in self.nodes for v in (*node.inputs, *node.outputs))]
         with np.errstate(all="ignore"):
-            self.values = dict(zip(variables, Tracer().trace(variables, given), strict=True))
+            traced = Tracer(allow_ragged=True).trace(variables, given)
+        self.values = dict(zip(variables, traced, strict=True))
         #: Variables downstream of a shape that changes from point to point.
         self.ragged: set[Variable] = set()
         for node in self.nodes:
-            if self.ragged.intersection(node.inputs) or self._shape_varies(node):
+            values = [self.values[variable] for variable in node.inputs]
+            if self.ragged.intersection(node.inputs) or shape_varies(node, values):
                 self.ragged.update(node.outputs)
 
     def follow(self, sources: Mapping[Variable, Reach | None]) -> dict[Variable, Reach]:
@@ -62,31 +62,10 @@ class TracedGraph:
         if not any_traced(outputs):
             return [None] * len(outputs)
         values = [self.values[variable] for variable in node.inputs]
-        rule = next((_RULES[name] for name in _names(node.op) if name in _RULES), None)
+        rule = next((_RULES[name] for name in class_names(node.op) if name in _RULES), None)
         if rule and (result := rule(node, values, reaches, outputs[0].shape)) is not None:
             return result if isinstance(result, list) else [result] * len(outputs)
         return [union([_everything(reaches)], output.shape) for output in outputs]
-
-    def _shape_varies(self, node: Apply) -> bool:
-        values = [self.values[variable] for variable in node.inputs]
-        name = type(node.op).__name__
-        if name in ("Subtensor", "AdvancedSubtensor"):
-            return any(
-                map(_sizes_by_value, unflatten_index_variables(values[1:], node.op.idx_list))
-            )
-        if name == "Scan":
-            return node.op.info.as_while or any_traced(values[:1])
-        return name in _SIZED_BY and any_traced(values[_SIZED_BY[name] :])
-
-
-def _sizes_by_value(entry: Any) -> bool:
-    if isinstance(entry, slice):
-        return any_traced([entry.start, entry.stop, entry.step])
-    return isinstance(entry, Traced) and entry.dtype == bool
-
-
-def _names(op: Any) -> list[str]:
-    return [cls.__name__ for cls in type(op).__mro__]
 
 
 def _everything(reaches: Reaches) -> Reach | None:
@@ -105,7 +84,7 @@ def _rule(*op_names: str) -> Callable[[Rule], Rule]:
 @_rule("Elemwise", "ScalarOp", "CheckAndRaise", "LogAddExp", "Alloc")
 @_rule("SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "TypeCastingOp", "DeepCopyOp")
 def _elementwise(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    kind = type(getattr(node.op, "scalar_op", None)).__name__
+    kind = operation_name(node.op)
     if kind == "Second":  # its first input only lends a shape
         return [union(reaches[1:], shape)]
     if kind == "Switch" and not isinstance(condition := values[0], Traced):
@@ -177,7 +156,7 @@ def _scatter(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> An
 
 @_rule("Join", "MakeVector")
 def _join(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    if type(node.op).__name__ == "MakeVector":
+    if class_name(node.op) == "MakeVector":
         axis = 0
     elif hasattr(node.op, "axis"):
         axis = node.op.axis
@@ -219,7 +198,7 @@ def _through(matrix: Any, reach: Reach) -> Reach:
 
 @_rule(Blockwise.__name__)
 def _stacked(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    if "Dot" in _names(node.op.core_op):
+    if "Dot" in class_names(node.op.core_op):
         return _dot(node, values, reaches, shape)
     if len(node.outputs) > 1:
         return None

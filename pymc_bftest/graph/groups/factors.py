@@ -17,6 +17,7 @@ from pymc_bftest.graph.batched.program import Traced, placeholder
 from pymc_bftest.graph.density import Block, ModelDensity
 from pymc_bftest.graph.groups.dependence import TracedGraph
 from pymc_bftest.graph.groups.reach import Reach
+from pymc_bftest.graph.ops import operation_name
 
 _RESHAPING = ("DimShuffle", "SpecifyShape", "Reshape", "ScalarFromTensor", "TensorFromScalar")
 
@@ -163,10 +164,7 @@ class Totals:
 
 
 def _kind(variable: Variable) -> str:
-    if variable.owner is None:
-        return ""
-    op = variable.owner.op
-    return type(op.scalar_op if type(op).__name__ == "Elemwise" else op).__name__
+    return operation_name(variable.owner.op) if variable.owner else ""
 
 
 def _separate_checks(

@@ -20,6 +20,7 @@ from pymc_bftest.graph.batched.rules import on_failed_check
 from pymc_bftest.graph.linear.recording import Recording, Role, Step, traced
 from pymc_bftest.graph.linear.slots import Slots, split_magnitude
 from pymc_bftest.graph.linear.terms import Terms, require_room, stacked, total
+from pymc_bftest.graph.ops import class_name
 
 #: An array of the other variables is looked into only if it, or an ancestor, is larger than this.
 SMALL_ARRAY = 64
@@ -163,7 +164,7 @@ class Expansion:
 
     def _elementwise(self, step: Step) -> Terms:
         """A function of the other variables. Known factors stay outside it where they can."""
-        name, function = type(step.op.scalar_op).__name__, function_of(step.op.scalar_op)
+        name, function = class_name(step.op.scalar_op), function_of(step.op.scalar_op)
         assert function is not None
         first, *others = map(self.terms, step.inputs)
         sizes, units = split_magnitude(first)
@@ -222,7 +223,7 @@ def _homogeneous_degree(name: str, others: Sequence[Any]) -> float | None:
 
 def _typed(function: Callable[..., Any], step: Step) -> Callable[..., Any]:
     """The table holds floats, and logical operations need their Booleans back."""
-    logical = type(step.op.scalar_op).__name__ in ("AND", "OR", "XOR", "Invert")
+    logical = class_name(step.op.scalar_op) in ("AND", "OR", "XOR", "Invert")
     dtypes = [variable.type.dtype if logical else float for variable in step.node.inputs]
     return lambda *arrays: function(*map(cast, arrays, dtypes))
 

@@ -14,6 +14,7 @@ from pymc_bftest.graph.batched.elementwise import cast
 from pymc_bftest.graph.batched.program import Traced, placeholder
 from pymc_bftest.graph.batched.tracing import Tracer
 from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.ops import class_name, has_complex_values, operation_name
 
 
 class Role(Enum):
@@ -130,8 +131,7 @@ def traced(values: Iterable[Any]) -> list[Traced]:
 
 def _classify(node: Apply, inputs: list[Any]) -> tuple[Role, list[Any], list[Any]]:
     op = getattr(node.op, "core_op", node.op)
-    elementwise = type(op).__name__ == "Elemwise"
-    name = type(op.scalar_op if elementwise else op).__name__
+    elementwise, name = class_name(op) == "Elemwise", operation_name(op)
     role, chosen = ROLES.get(name, (Role.ELEMENTWISE if elementwise else Role.OTHER, NONE))
     if name == "Pow" and not traced(inputs[1:]) and (inputs[1] == 2).all():
         role, chosen = Role.SQUARE, FIRST
@@ -152,6 +152,8 @@ def _classify(node: Apply, inputs: list[Any]) -> tuple[Role, list[Any], list[Any
         or (role is Role.CUMSUM and op.mode != "add")
         or (role is Role.ALL and node.outputs[0].type.ndim)
         or getattr(op, "ignore_duplicates", False)
+        or has_complex_values(node)
+        or not name
     ):
         return Role.OTHER, [], inputs
     return role, inputs[chosen], settings

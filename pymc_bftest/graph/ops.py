@@ -1,0 +1,46 @@
+"""Tells which of PyTensor's and PyMC's classes an object belongs to.
+
+Those classes move between modules from version to version, and some are private, so they are known
+by their name and their package. A class from anywhere else matches nothing, whatever its name.
+"""
+
+from functools import cache
+from typing import Any
+
+from pytensor.graph.basic import Apply
+
+_PACKAGES = ("pymc", "pytensor", "pymc_extras", "pymc_bart", "pymc_bftest")
+
+
+def _is_known(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _PACKAGES
+
+
+@cache
+def _known_bases(kind: type) -> tuple[str, ...]:
+    return tuple(base.__name__ for base in kind.__mro__ if _is_known(base))
+
+
+def is_a(thing: object, *class_names: str) -> bool:
+    """``isinstance`` for any of these classes."""
+    return any(name in class_names for name in _known_bases(type(thing)))
+
+
+def class_name(op: object) -> str:
+    """Empty for a user's own class."""
+    return type(op).__name__ if _is_known(type(op)) else ""
+
+
+def class_names(op: object) -> tuple[str, ...]:
+    """Its class and their bases. A user's subclass has none, as it may compute anything."""
+    return _known_bases(type(op)) if _is_known(type(op)) else ()
+
+
+def operation_name(op: Any) -> str:
+    """`class_name`, of the scalar operation if ``op`` is elementwise."""
+    return class_name(op.scalar_op if class_name(op) == "Elemwise" else op)
+
+
+def has_complex_values(node: Apply) -> bool:
+    types = (variable.type for variable in (*node.inputs, *node.outputs))
+    return any(getattr(each, "dtype", "").startswith("complex") for each in types)

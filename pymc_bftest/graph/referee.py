@@ -1,0 +1,152 @@
+"""Checks the batched density against PyTensor's own evaluation, and for digits lost to rounding."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.graph.batched import BatchedFunction
+from pymc_bftest.graph.batched.pointwise import in_python
+from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.results.checks import Check
+from pymc_bftest.results.numbers import quoted
+
+#: The work allowed for the test of rounding, and the least and most points that it gets.
+WORK, LEAST_POINTS, MOST_POINTS = 4e6, 8, 256
+#: Rounding that costs less than this, in nats, is ignored. More than the next is refused.
+NEGLIGIBLE_ROUNDING, LARGEST_ROUNDING = 1e-7, 0.05
+#: The points stand for the posterior only roughly.
+SAFETY_FACTOR = 3.0
+#: PyTensor computes with some constants in single precision, so terms agree only this well.
+ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE = 1e-4, 1e-6
+#: Up to this work for a point, PyTensor gets several points of each kind, not one.
+SMALL_MODEL = 2e4
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the referee found.
+
+    Attributes
+    ----------
+    replaced : bool
+        Whether the density was wrong and has been changed, so that work done with it is void.
+    rounding : float
+        How far rounding that PyMC's density has too may move a log integral.
+    terms : list of str
+        The variables in which that rounding arises.
+    """
+
+    replaced: bool
+    rounding: float
+    terms: list[str]
+
+    @property
+    def checks(self) -> list[Check]:
+        advice = (
+            f"Where the posterior lies, a probability or density in {quoted(self.terms)} rounds to "
+            "0 or 1, in PyMC as well. Write it on the log scale: logit_p=, pm.logcdf or "
+            "pm.math.logsumexp. Or look for a row of data that is far from the rest."
+        )
+        check = Check.at_most("error from rounding", self.rounding, LARGEST_ROUNDING, advice)
+        return [] if check.passed else [check]
+
+
+def affordable_points(density: ModelDensity) -> int:
+    return int(np.clip(WORK / density.cost, LEAST_POINTS, MOST_POINTS))
+
+
+def referee(
+    density: ModelDensity, points: FloatArray, weights: FloatArray | float = 0.0
+) -> Verdict:
+    """If ``density`` is not PyMC's at the points, it is changed in place to a slower, truer form.
+
+    The points should be typical of the posterior, with any near them where the density was zero.
+    The cost of rounding is averaged over them with ``weights``.
+    """
+    usable = np.isfinite(points).all(axis=1)
+    points, weights = points[usable], np.broadcast_to(weights, usable.shape)[usable]
+    if not len(points) or not density.terms:
+        return Verdict(False, 0.0, [])
+    with np.errstate(all="ignore"):
+        ours, losses, shares = _with_rounding_losses(density, points)
+        doubts = shares[:, None] * np.minimum(losses, 1)
+        count = 3 if density.cost < SMALL_MODEL else 1
+        worst = np.argsort(-doubts.sum(axis=1))[: 2 * count]
+        worst = worst[doubts[worst].sum(axis=1) > NEGLIGIBLE_ROUNDING]
+        typical = np.flatnonzero(shares == shares.max())
+        typical = typical[:: math.ceil(len(typical) / count)]
+        zero = np.flatnonzero(~np.isfinite(ours.sum(axis=1)))[:count]
+        rows = np.unique(np.concatenate([worst, typical, zero]))
+        # Once PyTensor's rewrites are in, it loses the same digits, but not in the same way.
+        is_rewritten = np.array([name in density.rewritten for name in density.terms])
+        slack = np.where(is_rewritten, 10 * losses[rows], 0.0)
+        # Without the rewrites PyTensor is ready sooner, and its word is enough for a stable form.
+        for rewrite in (True,) if len(worst) else (False, True):
+            wrong = _differing_terms(density, points[rows], ours[rows], slack, rewrite=rewrite)
+            if not wrong:
+                break
+    if wrong and density.fall_back(wrong):
+        return Verdict(True, 0.0, wrong)
+    costs = SAFETY_FACTOR * weights @ doubts
+    rounding = float(costs.sum())
+    names = [name for name, cost in zip(density.terms, costs, strict=True) if cost > rounding / 9]
+    return Verdict(False, rounding * (rounding > NEGLIGIBLE_ROUNDING), names)
+
+
+def _with_rounding_losses(
+    density: ModelDensity, points: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Each term at each point, how far rounding may have moved it, and each point's importance.
+
+    That importance is a generous guess at the share of the mass that lies as low as the point.
+    """
+    sums = [term.sum() for term in density.terms.values()]
+    function = BatchedFunction([block.value for block in density.blocks], sums)
+    ours = _table(function(*density.split(points)), len(points))
+    highest, losses = np.fmax(ours, -np.inf), np.zeros(ours.shape)
+    for outputs in function.with_rounding_errors(*density.split(points)):
+        # A nudge can also push a probability out of its range, which shows nothing.
+        usable = np.isfinite(other := _table(outputs, len(points)))
+        losses = np.where(
+            usable, np.fmax(losses, np.nan_to_num(abs(other - ours), nan=np.inf)), losses
+        )
+        highest = np.where(usable, np.fmax(highest, other), highest)
+    heights = np.nan_to_num(highest.sum(axis=1), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+    if not np.isfinite(heights).any():
+        return ours, losses, np.zeros(len(points))
+    bulk = np.quantile(heights[np.isfinite(heights)], 0.9, method="higher")
+    return ours, losses, np.exp(np.minimum(heights - bulk + 2 * math.sqrt(density.dim), 0))
+
+
+def _table(outputs: list[FloatArray], n_points: int) -> FloatArray:
+    return np.column_stack([np.broadcast_to(output, n_points) for output in outputs]).astype(float)
+
+
+def _differing_terms(
+    density: ModelDensity,
+    points: FloatArray,
+    ours: FloatArray,
+    slack: FloatArray,
+    *,
+    rewrite: bool,
+) -> list[str]:
+    inputs = [block.value for block in density.blocks]
+    function = in_python(inputs, list(density.terms.values()), rewrite=rewrite)
+    theirs, sizes = np.full(ours.shape, np.nan), np.zeros(ours.shape)
+    for row in range(len(points)):
+        parts = zip(density.split(points[[row]]), inputs, strict=True)
+        try:
+            terms = function(*(np.array(part[0], v.type.dtype) for part, v in parts))
+        except Exception:  # then PyMC has no density there
+            continue
+        theirs[row] = [np.sum(term, dtype=float) for term in terms]
+        sizes[row] = [np.abs(term).sum() for term in terms]
+    # Far below the mass, a density of exp(-1e300) and one of zero are the same.
+    totals = np.fmax(ours.sum(axis=1), theirs.sum(axis=1))
+    matters = totals > np.nanmax(totals, initial=-np.inf) - 50 - density.dim
+    tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.nan_to_num(sizes, posinf=0) + slack
+    gaps = np.nan_to_num(np.abs(np.fmax(ours, -np.inf) - np.fmax(theirs, -np.inf)), posinf=np.inf)
+    differs = (gaps > tolerance)[matters].any(axis=0)
+    return [name for name, bad in zip(density.terms, differs, strict=True) if bad]
