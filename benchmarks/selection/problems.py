@@ -79,3 +79,13 @@ def simulate(spec: Spec) -> Problem:
 def load(name: str) -> Problem:
     """Return the named entry of ``PROBLEMS``."""
     return simulate(PROBLEMS[name])
+
+
+def change_score(n: int, p: int, rho: float, seed: int) -> Problem:
+    """Two of p predictors are correlated ``rho``, and their change explains 80% of the outcome."""
+    rng = np.random.RandomState(seed)
+    X, beta = rng.standard_normal((n, p)), np.zeros(p)
+    before, after = rng.choice(p, 2, replace=False)
+    X[:, after] = rho * X[:, before] + np.sqrt(1 - rho**2) * X[:, after]
+    beta[[before, after]] = np.array([-np.sign(rho), 1]) / np.sqrt(2 - 2 * abs(rho))
+    return Problem(X=X, y=X @ beta + 0.5 * rng.standard_normal(n), beta=beta)

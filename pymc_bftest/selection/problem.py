@@ -1,6 +1,6 @@
 """Everything that defines a selection, and the choice of a search for it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +10,9 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.estimators.compiling import workers
 from pymc_bftest.model_priors import ModelPrior, log_choose
-from pymc_bftest.results import OnFailure, Record
+from pymc_bftest.results import Check, OnFailure, Record, enforce
 from pymc_bftest.results.storage import NOT_PICKLED
+from pymc_bftest.selection import dispersion
 from pymc_bftest.selection.budget import Budget
 from pymc_bftest.selection.conjugate import Conjugate
 from pymc_bftest.selection.conjugate_moment import ConjugateMoment
@@ -148,11 +149,24 @@ class Problem(Record):
             raise LimitError(
                 f"{name} has over {WIDEST_TERM} columns, the limit. Merge rare levels."
             )
+        design, counts = self.design, dispersion.has_counts(self.design)
+        checks: tuple[Check, ...] = ()
+        if counts and dispersion.full_model_can_judge(design):
+            counts, checks = False, dispersion.check_dispersion(design, np.arange(len(design.Z)))
+            if settings.on_failure == "raise":  # before a search that may be long
+                enforce(checks, "raise")
         search = visit_all if self._enumerates() else sample
         budget = Budget(settings.target_error, settings.max_seconds, settings.progressbar)
         with workers(settings.cores) as mapper:
             weigher = Weigher(self.marginal, space, mapper)
-            return search(weigher, budget, np.random.default_rng(settings.seed))
+            found = search(weigher, budget, np.random.default_rng(settings.seed))
+        if counts:
+            # Chains that disagree may each have explained the excess away by other noise.
+            settled = all(check.passed for check in found.checks)
+            best = found.leaders.models[0] if settled else np.flatnonzero(found.log_odds > 2)
+            columns = np.append(np.arange(design.fixed), space.columns_of(best[best >= 0]))
+            checks = dispersion.check_dispersion(design, columns)
+        return replace(found, checks=checks + found.checks)
 
     def _enumerates(self) -> bool:
         space, method, marginal = self.space, self.settings.method, self.marginal

@@ -27,7 +27,8 @@ class LeastSquares:
     ) -> None:
         self.columns, self.ridge, self.fixed = columns, ridge, fixed
         self.length = float(np.linalg.norm(outcome)) or 1.0
-        self.moments = columns @ (outcome / self.length)
+        self.outcome = outcome / self.length
+        self.moments = columns @ self.outcome
         self.held = columns @ columns.T if len(columns) <= MOST_COLUMNS_HELD else None
         rows = self.rows(np.arange(fixed))
         self.fixed_root = np.linalg.cholesky(rows[:, :fixed])

@@ -15,6 +15,7 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.estimators.compiling import Mapper
 from pymc_bftest.selection.kernels import jump
+from pymc_bftest.selection.partners import joint_additions
 from pymc_bftest.selection.quadratic import Quadratic
 from pymc_bftest.selection.scanning import MOST_MEMBERS_TRIED, Scanner
 from pymc_bftest.selection.space import Space, from_marks, stacked
@@ -30,6 +31,9 @@ SPARE_TERMS = 18
 LARGEST_MODEL = 500
 #: A chain that ends the warm-up this far below the best, in nats, is in a negligible mode.
 FAR_BEHIND = 10.0
+#: A model this far below the best, in nats, can still matter.
+CLOSE = 5.0
+MOST_JOINT_ADDITIONS = 10
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Sampler:
     ) -> None:
         self.quadratic, self.space, self.mapper = quadratic, space, mapper
         self.scanner = Scanner(quadratic, space)
-        self.rngs = rng.spawn(CHAINS)
+        self.rngs, self.hashing = rng.spawn(CHAINS), np.random.default_rng(rng.integers(2**63))
         self.members = [np.empty(0, dtype=np.intp)] * CHAINS
         self.offered, self.pace = np.ones(space.p), np.ones(space.p)
         #: The mean conditional probability, over the scans so far, of each term that was out.
@@ -67,20 +71,44 @@ class Sampler:
         self.hurried = np.zeros(space.p, dtype=bool)
 
     def warm_up(self) -> None:
-        """Climb from several starts, and then from any rivals of the best model."""
+        """Climb from several starts, and then from the best model's rivals and joint additions."""
         self._start()
         inclusion, best = self._climb(np.zeros(self.space.p))
-        for _ in range(3):
-            if not (rivals := self.scanner.rivals(best)):
+        for _ in range(MOST_JOINT_ADDITIONS):
+            for _ in range(3):
+                if not (rivals := self.scanner.rivals(best)):
+                    break
+                before, (inclusion, best) = best, self._climb_from(rivals, best, inclusion)
+                if np.array_equal(before, best):
+                    break
+            if not (grown := self._joint_additions(best)):
                 break
-            for chain in range(CHAINS // 2):
-                self.members[2 * chain] = rivals[chain % len(rivals)]
-            self.substitutes[np.concatenate([best, *rivals[: CHAINS // 2]])] = 1.0
-            before, (inclusion, best) = best, self._climb(inclusion)
+            before, (inclusion, best) = best, self._climb_from(grown, best, inclusion)
             if np.array_equal(before, best):
                 break
         self.scans = 0
         self.adapt(inclusion, swaps=True)
+
+    def _climb_from(
+        self, starts: list[IntArray], best: IntArray, inclusion: FloatArray
+    ) -> tuple[FloatArray, IntArray]:
+        for chain in range(CHAINS // 2):
+            self.members[2 * chain] = starts[chain % len(starts)]
+        self.substitutes[np.concatenate([best, *starts[: CHAINS // 2]])] = 1.0
+        return self._climb(inclusion)
+
+    def _joint_additions(self, best: IntArray) -> list[IntArray]:
+        """Those that improve on ``best``. The chains are also led to any that come close."""
+        models, gains = joint_additions(self.scanner, best, self.hashing)
+        close = [m for m, gain in zip(models, gains, strict=True) if gain > -CLOSE][: CHAINS // 2]
+        if not close:
+            return []
+        alone = next(self.scanner.log_odds([best]))
+        for model, gain in zip(close, gains, strict=False):
+            added = np.setdiff1d(model, best)
+            if len(added) > 1 and alone[added].max() < min(gain, 0) - 2:
+                self.hurry(added)
+        return close[: np.count_nonzero(gains > 0)]
 
     def _climb(self, inclusion: FloatArray) -> tuple[FloatArray, IntArray]:
         """Run until the chains stop improving. Gives rough inclusion, and the best model."""
