@@ -4,7 +4,9 @@ from functools import cache
 
 import numpy as np
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
+
+import pymc_bftest as bft
 
 SHAPE = (4, 1000)
 
@@ -23,6 +25,21 @@ def assert_within_error(result, truth, uncertainty=1e-9):
     """Four standard errors, as the suite makes many such comparisons."""
     allowed = result.error * (1 if result.error_is_bound else 4) + 4 * uncertainty
     assert abs(result.log_evidence - truth) <= allowed, (result, truth)
+
+
+def assert_evidence(truth, model, idata=None, *, largest_error=1e-3, **options):
+    """The evidence is within its error of ``truth``, which is good to 1e-5, and that is small."""
+    options = {"random_seed": 1, "progressbar": False, "sample_kwargs": {"cores": 1}} | options
+    result = bft.evidence(idata, model=model, **options)
+    assert_within_error(result, truth, uncertainty=1e-5)
+    assert result.error < largest_error, result
+    return result
+
+
+def on_grid(log_f, low, high, points=4001):
+    """The log integral, by the trapezoid rule."""
+    grid, step = np.linspace(low, high, points, retstep=True)
+    return special.logsumexp(log_f(grid), b=np.r_[0.5, np.ones(points - 2), 0.5] * step)
 
 
 def normal_slab_evidence(X, y, scale):

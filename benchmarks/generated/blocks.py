@@ -129,7 +129,7 @@ def hierarchy(rng):
 
 
 def change_point(rng):
-    """A shift from an unknown row on, written with a switch, with slices or on a continuous time."""
+    """A shift from an unknown row on, by a switch, by slices or in continuous time."""
     likelihood = rng.choice([NORMAL, *LIKELIHOODS[9:]])
     n, prior = int(rng.choice([12, 30])), real_prior(rng, 1.0, plain=True)
     rows, form = np.arange(n), rng.choice(["switch", "slices", "continuous"])

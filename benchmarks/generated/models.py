@@ -68,7 +68,9 @@ def score(seed: int) -> dict:
             progressbar=False,
         )
     except Exception as error:
-        outcome = "refused" if isinstance(error, bft.BFTestError) else "crashed"
+        # A failure that was only dressed as a refusal counts as a crash.
+        dressed = isinstance(error, bft.UnsupportedModelError) and error.__cause__ is not None
+        outcome = "refused" if isinstance(error, bft.BFTestError) and not dressed else "crashed"
         return row | {
             "outcome": outcome,
             "seconds": time.process_time() - start,

@@ -1,7 +1,8 @@
 """`evidence`: from a model, and perhaps its draws, to an audited log marginal likelihood."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number, recorded_seed
 from pymc_bftest.comparison.routes import Routes
 from pymc_bftest.comparison.sampling import CAREFUL_RUN, sample_posterior
-from pymc_bftest.errors import DiagnosticError, InputError
+from pymc_bftest.errors import BFTestError, DiagnosticError, InputError, UnsupportedModelError
 from pymc_bftest.estimators.estimate import DEFAULT_ERROR, Estimate, Goal
 from pymc_bftest.graph.draws import Draws
 from pymc_bftest.graph.prepare import Declarations, is_model, prepare
@@ -139,9 +140,10 @@ class Job:
         self._options, self._idata, self._seed = options, idata, random_seed
         self._rng = as_generator(random_seed)
         target_error = options.target_error or DEFAULT_ERROR
-        self.prepared = prepare(
-            model, idata, options.declarations, rng=self._rng, target_error=target_error
-        )
+        with _refusing_on_failure():
+            self.prepared = prepare(
+                model, idata, options.declarations, rng=self._rng, target_error=target_error
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # joblib's own pickler cannot take a PyMC model.
@@ -156,7 +158,8 @@ class Job:
                 target_error=self._own_share(from_priors), effort=options.effort, advance=advance
             )
             routes = Routes(prepared.density, prepared.draws, self._sample, self._rng, goal)
-            with np.errstate(all="ignore"):  # far tails overflow, and the checks see to that
+            # Far tails overflow, and the checks see to that.
+            with np.errstate(all="ignore"), _refusing_on_failure():
                 estimate = routes.run(options.method)
         if math.isnan(estimate.log_value) or estimate.log_value == math.inf:
             raise DiagnosticError(
@@ -244,6 +247,21 @@ class Job:
         else:
             advice = "Sample more draws, raise effort, or reparameterise the model."
         return [Check.at_most("error", estimate.error, limit, advice)]
+
+
+@contextmanager
+def _refusing_on_failure() -> Iterator[None]:
+    """For what is left once every slower way to read and evaluate the model has been tried."""
+    try:
+        yield
+    except BFTestError:
+        raise
+    except Exception as error:
+        raise UnsupportedModelError(
+            f"This model could not be read or evaluated ({type(error).__name__}: {error}). Check "
+            "it with model.debug(), and check any sample_kwargs. If both are sound, write its "
+            "unusual operations with standard ones, and please report this as a fault."
+        ) from error
 
 
 def _job_from(pickled: bytes) -> Job:

@@ -60,7 +60,7 @@ class Problem:
             count = min(size, 16) if self.reduction else 1
             points, weights = np.zeros((count, len(self.kept))), np.full(count, 1 / count)
         with suppress(np.linalg.LinAlgError):
-            if (full := self._coordinates.typical(points, rng)) is not None:
+            if (full := self._coordinates.full_points(points, rng)) is not None:
                 return referee(self.density, full, weights)
         # Values from the prior show a fault in our evaluation, but not what rounding costs.
         full = rng.choice(self._prior(), size)

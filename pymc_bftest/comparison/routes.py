@@ -33,7 +33,7 @@ from pymc_bftest.graph.groups import integrate_groups, sum_discrete
 from pymc_bftest.graph.prepare import moved_draws
 from pymc_bftest.graph.prior_draws import prior_points
 from pymc_bftest.graph.reduction import Reduction
-from pymc_bftest.graph.referee import Verdict
+from pymc_bftest.graph.referee import DensityReplacedError
 from pymc_bftest.graph.uncentring import uncentred, with_learned_scale
 from pymc_bftest.results.checks import failures
 from pymc_bftest.results.numbers import quoted
@@ -58,10 +58,6 @@ MOST_FOR_LAPLACE = 2_000
 type Sampler = Callable[[bool], Draws]
 
 
-class _DensityReplacedError(Exception):
-    """The density has changed in place to a truer form."""
-
-
 class Routes:
     """One method for each value of ``method``. ``notes`` gathers what a reader should be told."""
 
@@ -84,7 +80,7 @@ class Routes:
     def run(self, method: str) -> Estimate:
         """Work done on a density that the referee then replaces is done again."""
         while True:
-            with suppress(_DensityReplacedError):
+            with suppress(DensityReplacedError):
                 return getattr(self, method)()
 
     def analytic(self) -> Estimate:
@@ -231,17 +227,12 @@ class Routes:
         try:
             estimate = attempt()
         except (DiagnosticError, DrawsError, LimitError):
-            self._verdict(problem)
+            problem.refereed(self._rng.spawn(1)[0])
             raise
-        verdict = self._verdict(problem)
+        verdict = problem.refereed(self._rng.spawn(1)[0])
         if estimate.passed and verdict.checks:  # no other route would fare better
             raise UnsupportedModelError(verdict.checks[0].advice)
         return estimate.widened(verdict.rounding).checked(*verdict.checks)
-
-    def _verdict(self, problem: Problem) -> Verdict:
-        if (verdict := problem.refereed(self._rng.spawn(1)[0])).replaced:
-            raise _DensityReplacedError
-        return verdict
 
     def _exact(self, problem: Problem) -> Estimate:
         patterns.require_enumerable(problem, self._goal)
@@ -331,7 +322,7 @@ class Routes:
             raise
         except Exception:
             if self._density.fall_back(list(self._density.terms)):
-                raise _DensityReplacedError from None
+                raise DensityReplacedError from None
             raise
 
     def _problem(self, reduction: Reduction | None) -> Problem:

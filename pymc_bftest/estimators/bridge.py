@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError, DrawsError
 from pymc_bftest.estimators import proposals, weights
 from pymc_bftest.estimators.adaptation import SCARCE_POINTS, adapt, sample_at
@@ -24,6 +24,7 @@ from pymc_bftest.estimators.estimate import Estimate, Goal
 from pymc_bftest.estimators.folding import Folding
 from pymc_bftest.estimators.proposals import Proposal, Sample
 from pymc_bftest.estimators.proposals.layers import standard_normal
+from pymc_bftest.estimators.proposals.linear import rescale
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.estimators.weights import Tally
 from pymc_bftest.results.checks import Check
@@ -110,7 +111,24 @@ def bridge_over_modes(
     proposal, _ = adapt(
         target, _from_folded_draws(target, folded, log_density, rng, goal), rng, goal
     )
-    fold = Fold.start(target, proposal, folded.T, log_density.reshape(chains.points.shape[:2]), rng)
+    return _unaided(target, proposal, moved, rng, goal)
+
+
+def bridge_over_scores(
+    target: Target, chains: Chains, columns: IntArray, rng: np.random.Generator, goal: Goal
+) -> Estimate:
+    """``columns`` are normal scores, of which the draws may have left a wide range unvisited."""
+    chains = _affordable(chains, target, goal)
+    points = chains.flat.T.copy()
+    points[columns] = rng.standard_normal((len(columns), chains.size))
+    start = proposals.fit((rescale,), Sample(points, None))
+    return _unaided(target, adapt(target, [start], rng, goal, rough=True)[0], chains, rng, goal)
+
+
+def _unaided(
+    target: Target, proposal: Proposal, chains: Chains, rng: np.random.Generator, goal: Goal
+) -> Estimate:
+    fold = Fold.start(target, proposal, chains.flat.T, log_density_at(target, chains), rng)
 
     def summarise() -> Estimate:
         estimate = _pool([fold], chains)

@@ -11,7 +11,7 @@ from scipy import special, stats
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.estimators.ascent import cost_of_climb
-from pymc_bftest.estimators.bridge import bridge, bridge_over_modes
+from pymc_bftest.estimators.bridge import bridge, bridge_over_modes, bridge_over_scores
 from pymc_bftest.estimators.chains import LARGEST_R_HAT, Chains
 from pymc_bftest.estimators.estimate import REPAIR_FACTOR, Estimate, Goal
 from pymc_bftest.estimators.folding import Folding
@@ -28,6 +28,8 @@ SMALL_SHARE = 0.02
 LAPLACE_SLACK = 3.0
 #: Up to this dimension, a density whose peaks are no guide is approached from the prior.
 MOST_FROM_AFAR = 6
+#: Draws that skip no more than this share of a scanned line still lead proposals into that part.
+LARGEST_UNVISITED = 0.05
 #: Up to this dimension, unvisited modes are sought whatever the cost.
 ALWAYS_SEARCHED = 20
 #: Squared gradients this many times their median, at one draw in a hundred, show a narrow neck.
@@ -82,15 +84,15 @@ def around_modes(
         marginals = scan(everything).change_of_variables()
         return from_scores(target, marginals, correlation, modes, rng, goal)
 
+    is_cheap = _cost_of_line(target, starts) * target.dim < goal.work / 50
     routes: list[Callable[[], Estimate]] = [from_peaks]
     if len(irregular := landscape.irregular):
         lines = scan(_affordable(irregular, target, starts, goal))
         if lines.spikes() or lines.is_scattered():
             return from_marginals()  # any other route could miss that mass, and not know it
         routes.insert(1 if target.dim > MOST_FROM_AFAR else 0, from_marginals)
-    elif _cost_of_line(target, starts) * target.dim < goal.work / 50:
-        if _has_hidden_spike(scan(np.arange(target.dim)), modes):
-            return from_marginals()
+    elif is_cheap and _has_hidden_spike(scan(np.arange(target.dim)), modes):
+        return from_marginals()
     if target.dim <= MOST_FROM_AFAR:
         routes += (
             [] if landscape.has_cells else [partial(from_afar, target, starts, modes, rng, goal)]
@@ -152,7 +154,11 @@ def integrate_with_draws(
     goal, landscape = goal or Goal(), landscape or Landscape()
     if marginals := _spikes_spread_out(target, chains, starts, landscape, goal):
         scores = chains.moved_to(marginals.inverse(chains.flat), chains.names)
-        return _bridge_one_mode(marginals.target(target), scores, rng, goal)
+        levels = special.ndtr(np.sort(scores.flat[:, marginals.columns], axis=0))
+        unvisited = np.diff(levels, axis=0, prepend=0, append=1).max()
+        if unvisited < LARGEST_UNVISITED and all(check.passed for check in scores.checks()):
+            return _bridge_one_mode(marginals.target(target), scores, rng, goal)
+        return bridge_over_scores(marginals.target(target), scores, marginals.columns, rng, goal)
     stuck = chains.r_hats.max() > LARGEST_R_HAT
     narrowing = _diverges_at_a_neck(target, chains)
     # In high dimension a search is dear and the joint mode means little, so it needs a reason.

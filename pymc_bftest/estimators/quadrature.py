@@ -1,10 +1,10 @@
 """The trapezoid rule around one mode, which converges exponentially on a smooth density.
 
 The grid is stretched so that tails need few nodes, and grows outwards from the mode until the
-density is negligible, so it follows any connected shape. Grids can agree with one another and all miss
-what lies between their nodes, so the last one is run again at random shifts (Cranley and Patterson,
-1976), each of which is unbiased whatever the density. A density that is known to have steps is left
-to importance sampling.
+density is negligible, so it follows any connected shape. Grids can agree with one another and all
+miss what lies between their nodes, so the last one is run again at random shifts (Cranley and
+Patterson, 1976), each of which is unbiased whatever the density. A density that is known to have
+steps is left to importance sampling.
 """
 
 import math

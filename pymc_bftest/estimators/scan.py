@@ -152,7 +152,8 @@ class MarginalMap:
         """``base`` as a density of the scores, with the same integral."""
 
         def log_density(scores: FloatArray) -> FloatArray:
-            points, log_jacobian = self.forward(scores)
+            with np.errstate(over="ignore"):
+                points, log_jacobian = self.forward(scores)
             far = ~np.isfinite(log_jacobian)
             points[far] = 0
             return np.where(far, -np.inf, base.log_density(points) + log_jacobian)

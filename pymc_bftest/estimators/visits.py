@@ -1,4 +1,4 @@
-"""Remembers a few of the points at which an estimator evaluated a density, for checks afterwards."""
+"""Keeps a few of the points at which an estimator evaluated a density, for checks afterwards."""
 
 import math
 from collections import deque

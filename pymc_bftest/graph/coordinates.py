@@ -30,12 +30,11 @@ class Coordinates:
     def project(self, full: FloatArray) -> FloatArray:
         return full if self._reduction is None else self._chart.from_model(full[:, self.kept])
 
-    def typical(self, points: FloatArray, rng: np.random.Generator) -> FloatArray | None:
+    def full_points(self, points: FloatArray, rng: np.random.Generator) -> FloatArray | None:
         """Full points with likely values in the other columns; None if those are not known."""
         if self._reduction is None:
             return points
-        complete = getattr(self._reduction, "complete", self._reduction.typical)
-        return complete and complete(self._chart.to_model(points), rng)
+        return self._reduction.full_points(self._chart.to_model(points), rng)
 
     def embed(self, points: FloatArray) -> FloatArray:
         """Full points, with arbitrary values in the columns that are integrated out."""

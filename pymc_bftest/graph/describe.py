@@ -12,6 +12,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_bftest.graph.audit.families import LAW, SETTING, is_a
 from pymc_bftest.graph.audit.laws import Law, Parameter, constant, is_random
+from pymc_bftest.graph.ops import class_name
 
 #: A longer expression is shown as f(its variables).
 MAX_LENGTH = 60
@@ -90,7 +91,7 @@ class Describer:
             return self._written(*self._sources(variable))
         if not any(v in self._names or is_random(v) for v in walk([variable], self._sources)):
             return _numbers(constant(variable)), _ATOM
-        name = type(op).__name__
+        name = class_name(op)
         if name == "Mul" and (precision := _precision_behind(variable)) is not None:
             return f"1 / sqrt({self._operand(precision, 0)})", _OPERATORS["TrueDiv"][1]
         if "Subtensor" in name and "Inc" not in name:

@@ -44,6 +44,15 @@ class Discontinuities:
 def find_discontinuities(density: ModelDensity, prior: Callable[[], FloatArray]) -> Discontinuities:
     """``prior`` gives scattered points, and is called only if the graph leaves a doubt."""
     continuous = {block.value: block.name for block in density.blocks if not block.discrete}
+    try:
+        return _search(density, continuous, prior)
+    except Exception:  # a graph that cannot be read may have a step anywhere
+        return Discontinuities(frozenset(continuous.values()), np.empty((0, density.dim)))
+
+
+def _search(
+    density: ModelDensity, continuous: dict[Variable, str], prior: Callable[[], FloatArray]
+) -> Discontinuities:
     ranges, causes, sides = Ranges({}), [], [np.empty((0, density.dim))]
     for term in density.terms.values():
         varying, states = set(continuous), []

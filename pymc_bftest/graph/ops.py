@@ -4,7 +4,6 @@ Those classes move between modules from version to version, and some are private
 by their name and their package. A class from anywhere else matches nothing, whatever its name.
 """
 
-from functools import cache
 from typing import Any
 
 from pytensor.graph.basic import Apply
@@ -16,14 +15,14 @@ def _is_known(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in _PACKAGES
 
 
-@cache
-def _known_bases(kind: type) -> tuple[str, ...]:
-    return tuple(base.__name__ for base in kind.__mro__ if _is_known(base))
+def known_bases(thing: object) -> tuple[str, ...]:
+    """Its class and that class's bases, less any of a user's own."""
+    return tuple(kind.__name__ for kind in type(thing).__mro__ if _is_known(kind))
 
 
 def is_a(thing: object, *class_names: str) -> bool:
     """``isinstance`` for any of these classes."""
-    return any(name in class_names for name in _known_bases(type(thing)))
+    return any(kind.__name__ in class_names and _is_known(kind) for kind in type(thing).__mro__)
 
 
 def class_name(op: object) -> str:
@@ -32,8 +31,8 @@ def class_name(op: object) -> str:
 
 
 def class_names(op: object) -> tuple[str, ...]:
-    """Its class and their bases. A user's subclass has none, as it may compute anything."""
-    return _known_bases(type(op)) if _is_known(type(op)) else ()
+    """`known_bases`, but none for a user's subclass, which may compute anything."""
+    return known_bases(op) if _is_known(type(op)) else ()
 
 
 def operation_name(op: Any) -> str:

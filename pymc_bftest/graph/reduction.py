@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.graph.density import ModelDensity
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,3 +33,16 @@ class Reduction:
     description: str
     error: float = 0.0
     typical: Callable[[FloatArray, np.random.Generator], FloatArray] | None = None
+
+    def full_points(self, points: FloatArray, rng: np.random.Generator) -> FloatArray | None:
+        """The density's points for these kept ones; None if the other columns are not known."""
+        return self.typical(points, rng) if self.typical else None
+
+
+def unreduced(density: ModelDensity) -> Reduction:
+    return Reduction(
+        kept=np.arange(density.dim),
+        target=density.target,
+        description="",
+        typical=lambda points, rng: points,
+    )

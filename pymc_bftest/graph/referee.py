@@ -24,21 +24,22 @@ ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE = 1e-4, 1e-6
 SMALL_MODEL = 2e4
 
 
+class DensityReplacedError(Exception):
+    """The density was not PyMC's and has changed in place, so the work done with it is void."""
+
+
 @dataclass(frozen=True)
 class Verdict:
-    """What the referee found.
+    """What remains in doubt once a density has been found to be PyMC's.
 
     Attributes
     ----------
-    replaced : bool
-        Whether the density was wrong and has been changed, so that work done with it is void.
     rounding : float
         How far rounding that PyMC's density has too may move a log integral.
     terms : list of str
         The variables in which that rounding arises.
     """
 
-    replaced: bool
     rounding: float
     terms: list[str]
 
@@ -60,7 +61,7 @@ def affordable_points(density: ModelDensity) -> int:
 def referee(
     density: ModelDensity, points: FloatArray, weights: FloatArray | float = 0.0
 ) -> Verdict:
-    """If ``density`` is not PyMC's at the points, it is changed in place to a slower, truer form.
+    """Raises `DensityReplacedError` if ``density`` is not PyMC's at the points.
 
     The points should be typical of the posterior, with any near them where the density was zero.
     The cost of rounding is averaged over them with ``weights``.
@@ -68,7 +69,7 @@ def referee(
     usable = np.isfinite(points).all(axis=1)
     points, weights = points[usable], np.broadcast_to(weights, usable.shape)[usable]
     if not len(points) or not density.terms:
-        return Verdict(False, 0.0, [])
+        return Verdict(0.0, [])
     with np.errstate(all="ignore"):
         ours, losses, shares = _with_rounding_losses(density, points)
         doubts = shares[:, None] * np.minimum(losses, 1)
@@ -88,11 +89,11 @@ def referee(
             if not wrong:
                 break
     if wrong and density.fall_back(wrong):
-        return Verdict(True, 0.0, wrong)
+        raise DensityReplacedError
     costs = SAFETY_FACTOR * weights @ doubts
     rounding = float(costs.sum())
     names = [name for name, cost in zip(density.terms, costs, strict=True) if cost > rounding / 9]
-    return Verdict(False, rounding * (rounding > NEGLIGIBLE_ROUNDING), names)
+    return Verdict(rounding * (rounding > NEGLIGIBLE_ROUNDING), names)
 
 
 def _with_rounding_losses(
@@ -114,9 +115,9 @@ def _with_rounding_losses(
         )
         highest = np.where(usable, np.fmax(highest, other), highest)
     heights = np.nan_to_num(highest.sum(axis=1), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-    if not np.isfinite(heights).any():
-        return ours, losses, np.zeros(len(points))
-    bulk = np.quantile(heights[np.isfinite(heights)], 0.9, method="higher")
+    counted = np.isfinite(ours.sum(axis=1))
+    integrated = ours[counted].sum(axis=1) if counted.any() else heights[np.isfinite(heights)]
+    bulk = np.quantile(integrated, 0.9, method="higher") if len(integrated) else np.inf
     return ours, losses, np.exp(np.minimum(heights - bulk + 2 * math.sqrt(density.dim), 0))
 
 

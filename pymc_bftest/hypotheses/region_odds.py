@@ -15,7 +15,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.errors import DiagnosticError, InputError, LimitError, UnsupportedModelError
+from pymc_bftest.errors import DiagnosticError, InputError
 from pymc_bftest.estimators.chains import Chains
 from pymc_bftest.estimators.population import (
     MOST_DIMENSIONS,
@@ -24,18 +24,21 @@ from pymc_bftest.estimators.population import (
     populate,
 )
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.estimators.visits import Visits
 from pymc_bftest.estimators.weights import power_of_two
 from pymc_bftest.graph.audit.declarations import Declarations
 from pymc_bftest.graph.audit.laws import read_law
 from pymc_bftest.graph.audit.model_audit import Audit
 from pymc_bftest.graph.audit.statements import likelihood_of, priors_of
 from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.discontinuities import find_discontinuities
 from pymc_bftest.graph.gaussian import collapse_gaussian
 from pymc_bftest.graph.groups import integrate_groups
 from pymc_bftest.graph.observations import read_observations
 from pymc_bftest.graph.prior_draws import prior_points
 from pymc_bftest.graph.quantities import Quantities, Values
-from pymc_bftest.graph.reduction import Reduction
+from pymc_bftest.graph.reduction import Reduction, unreduced
+from pymc_bftest.graph.referee import DensityReplacedError, affordable_points, referee
 from pymc_bftest.graph.restricted_prior import RestrictedPrior
 from pymc_bftest.hypotheses.expressions import N_PROBES, Expression, Written
 from pymc_bftest.hypotheses.region_counts import Membership, Odds, from_chains, from_replicates
@@ -97,13 +100,18 @@ class Regions:
             for row, found in zip(inside, self._seen_in_prior, strict=True)
         ]
         counted = from_chains(inside, chains)
-        marginal = self._marginal(chains.flat if _is_rough(counted) else None)
-        return self._refined(counted, marginal, chains.flat, seeds, advance)
+        while True:
+            with suppress(DensityReplacedError):
+                marginal = self._marginal(chains.flat if _is_rough(counted) else None)
+                return self._refined(counted, marginal, chains.flat, seeds, advance)
 
     def posterior_odds_near(self, samples: tuple[Population, ...]) -> Odds | None:
         """Without draws, starting from the regions' samples under a similar prior."""
         seeds = [sample.resampled(2000, self._rng) for sample in samples]
-        return self._integrated(self._marginal(None), np.vstack(seeds), seeds, WORK, lambda _: None)
+        while True:
+            with suppress(DensityReplacedError):
+                marginal = self._marginal(None)
+                return self._integrated(marginal, np.vstack(seeds), seeds, WORK, lambda _: None)
 
     def prior_odds(self, posterior: FloatArray, advance: Advance) -> Odds:
         """Points of the ``posterior`` can lead to a region that the prior rarely visits."""
@@ -149,13 +157,16 @@ class Regions:
         Integrating over groups is dear, and is tried only if ``draws`` are given.
         """
         density = self.density
-        found = [Reduction(kept=np.arange(density.dim), target=density.target, description="")]
-        if density.dim > FEW_PARAMETERS:
-            with suppress(UnsupportedModelError, LimitError):
-                found.append(collapse_gaussian(density, keep=self.tested))
+        found = [unreduced(density)]
+        if density.dim <= FEW_PARAMETERS:
+            return found[0]
+        stepped = find_discontinuities(density, lambda: self._points).names
+        with suppress(Exception):  # a reduction only saves time, so no failure of one is final
+            found.append(collapse_gaussian(density, keep=[*self.tested, *stepped]))
         if draws is not None and len(found[-1].kept) > MOST_DIMENSIONS:
-            groups = integrate_groups(density, draws)
-            found += [groups] if groups and np.isin(self._focus, groups.kept).all() else []
+            with suppress(Exception):
+                groups = integrate_groups(density, draws, keep=stepped)
+                found += [groups] if groups and np.isin(self._focus, groups.kept).all() else []
         return min(found, key=lambda reduction: len(reduction.kept))
 
     def _refined(
@@ -198,25 +209,30 @@ class Regions:
         if not size or any(b.discrete and b.columns.start in kept for b in density.blocks):
             return None
 
-        def log_density(side: int, part: FloatArray) -> FloatArray:
+        def log_density(side: int, target: Target, part: FloatArray) -> FloatArray:
             values, inside = np.full(len(part), -np.inf), self._contain_points(part, kept)[side]
             if inside.any():
-                values[inside] = marginal.target.log_density(part[inside])
+                values[inside] = target.log_density(part[inside])
             advance(len(part))
             return values
 
-        focus, samples = np.flatnonzero(np.isin(kept, self._focus)), []
+        focus, samples, rounding = np.flatnonzero(np.isin(kept, self._focus)), [], 0.0
         for side, own in enumerate(seeds):
-            starts = draws[:, kept], own[:, kept]
-            if not (
-                sample := populate(partial(log_density, side), *starts, focus, size, self._rng)
-            ):
+            visits = Visits(marginal.target)
+            in_region = partial(log_density, side, visits.target)
+            sample = populate(in_region, draws[:, kept], own[:, kept], focus, size, self._rng)
+            # A region can lie far out, where the density has lost digits that it has at the draws.
+            points, weights = visits.sample(affordable_points(density))
+            if (full := marginal.full_points(points, self._rng.spawn(1)[0])) is not None:
+                verdict = referee(density, full, weights)
+                sample, rounding = None if verdict.checks else sample, rounding + verdict.rounding
+            if not sample:
                 return None
             samples.append(sample)
         how = f"by importance sampling with {size:,} points in each"
         return Odds(
             samples[0].log_mass - samples[1].log_mass,
-            math.hypot(samples[0].error, samples[1].error, 2 * marginal.error),
+            math.hypot(samples[0].error, samples[1].error, 2 * marginal.error, rounding),
             f"{how}, with {marginal.description}" if marginal.description else how,
             samples=lambda: self._completed(marginal, samples),
         )

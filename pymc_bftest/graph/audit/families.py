@@ -7,6 +7,8 @@ from typing import Any
 
 from pytensor.graph.op import Op
 
+from pymc_bftest.graph.ops import class_name, is_a
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -181,7 +183,6 @@ _COMPOSITE = {
 }
 
 _BUILT_IN = _CONTINUOUS | _DISCRETE | _MULTIVARIATE | _COMPOSITE
-_PACKAGES = ("pymc", "pytensor", "pymc_extras")
 _REGISTERED: dict[type, Family] = {}
 
 
@@ -198,13 +199,8 @@ def family_of(op: Op) -> Family | None:
     # CustomDist makes classes inside PyMC, under names that the user picks.
     if is_a(op, "CustomDistRV", "CustomSymbolicDistRV"):
         return None
-    return _BUILT_IN.get(kind.__name__) if kind.__module__.split(".")[0] in _PACKAGES else None
+    return _BUILT_IN.get(class_name(op))
 
 
 def is_registered(op: Op) -> bool:
     return type(op) in _REGISTERED
-
-
-def is_a(thing: object, *class_names: str) -> bool:
-    """``isinstance`` by name, for classes that are private or in packages that may be absent."""
-    return any(kind.__name__ in class_names for kind in type(thing).__mro__)

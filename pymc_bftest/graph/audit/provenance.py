@@ -1,5 +1,7 @@
 """Checks that draws come from this model and these data."""
 
+from contextlib import suppress
+
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -12,7 +14,7 @@ from pymc_bftest.graph.audit.laws import read_law
 from pymc_bftest.graph.batched import constant_values
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import Draws, statistic
-from pymc_bftest.graph.referee import referee
+from pymc_bftest.graph.referee import DensityReplacedError, referee
 
 N_COMPARED = 32
 #: Samplers agree with us to about 1e-14, but an ill-conditioned covariance loses many digits.
@@ -39,7 +41,8 @@ def check_provenance(density: ModelDensity, draws: Draws, rng: np.random.Generat
         if gaps is not None and (np.abs(gaps) <= tolerance).all():
             return
         # The fault may be ours, so the draws are blamed only once PyTensor agrees with us.
-        if not referee(density, flat[rows]).replaced:
+        with suppress(DensityReplacedError):
+            referee(density, flat[rows])
             break
     _check_data(density.model, draws.idata)
     if not np.isfinite(ours).all():

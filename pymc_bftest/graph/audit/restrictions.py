@@ -165,11 +165,11 @@ class Renormaliser:
         # Integration is far more precise where it works, and a short simulation checks it.
         sampler, rng = PriorSampler(self._density, self._ascending), self._rng
         best = simulated_mass(sampler, total, rng, target_error, effort=1 / 16)
-        if self_contained and prior.free_RVs and not _meets(best, target_error):
-            best = _better(best, self._integrated(prior, target_error))
+        if self_contained and prior.free_RVs and not (bounded and _meets(best, target_error)):
+            best = _better(best, self._integrated(prior, target_error), bounded=bounded)
         if not _meets(best, target_error):
             longer = simulated_mass(sampler, total, rng, target_error, effort=self._effort)
-            best = _better(longer, best)
+            best = _better(longer, best, bounded=bounded)
         if best is None:
             raise UnsupportedModelError(
                 f"The prior mass left by '{group.name}' could not be measured: it is too small, "
@@ -192,13 +192,17 @@ def _meets(mass: Mass | None, target_error: float) -> bool:
     return mass is not None and mass.error <= target_error
 
 
-def _better(simulated: Mass | None, integrated: Mass | None) -> Mass | None:
-    """Simulation cannot miss a mode, so it has the last word if the two disagree."""
+def _better(simulated: Mass | None, integrated: Mass | None, *, bounded: bool) -> Mass | None:
+    """If the two disagree, one has missed something.
+
+    Integration can miss a mode. Simulation can miss a narrow peak, unless the weight is bounded.
+    """
     if simulated is None or integrated is None:
         return simulated or integrated
-    gap = abs(simulated.log_value - integrated.log_value)
-    agree = gap < 4 * math.hypot(simulated.error, integrated.error)
-    return integrated if agree and integrated.error < simulated.error else simulated
+    gap = integrated.log_value - simulated.log_value
+    if abs(gap) < 4 * math.hypot(simulated.error, integrated.error):
+        return min(simulated, integrated, key=lambda mass: mass.error)
+    return integrated if gap > 0 and not bounded else simulated
 
 
 def _correction(name: str, reason: str, mass: Mass) -> Correction:

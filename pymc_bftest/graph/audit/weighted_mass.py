@@ -19,7 +19,7 @@ from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.discontinuities import find_discontinuities, irregular_columns
 from pymc_bftest.graph.groups import sum_discrete
 from pymc_bftest.graph.prior_draws import PriorSampler, prior_points
-from pymc_bftest.graph.reduction import Reduction
+from pymc_bftest.graph.reduction import unreduced
 
 REPLICATES = 16
 FIRST_SIZE = 256
@@ -102,8 +102,10 @@ def _integral(
     density: ModelDensity, starts: FloatArray, rng: np.random.Generator, goal: Goal
 ) -> Estimate:
     steps = find_discontinuities(density, lambda: starts)
-    whole = Reduction(kept=np.arange(density.dim), target=density.target, description="")
-    summed = sum_discrete(density, starts, posterior=False) if density.discrete.any() else whole
+    if density.discrete.any():
+        summed = sum_discrete(density, starts, posterior=False)
+    else:
+        summed = unreduced(density)
     starts = np.vstack([starts, steps.points])[:, summed.kept]
     if not len(summed.kept):
         total = float(summed.target.log_density(starts[:1])[0])

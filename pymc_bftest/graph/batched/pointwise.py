@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import pytensor
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode, get_default_mode
+from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import dfs_rewriter
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import graph_inputs
@@ -162,7 +164,14 @@ def in_python(
     """A PyTensor function that needs no compiler. A failed parameter check gives -inf."""
     query = RewriteDatabaseQuery(["fast_run" if rewrite else "minimum_compile"])
     linker = VMLinker(use_cloop=False, c_thunks=False)
-    return _function(inputs, outputs, Mode(linker, query.excluding(*_FOR_SPEED_ONLY)))
+    mode = Mode(linker, query.excluding(*_FOR_SPEED_ONLY))
+    return _function(inputs, outputs, mode.register((dfs_rewriter(_inline), 49)))
+
+
+@node_rewriter([OpFromGraph])
+def _inline(graph: FunctionGraph, node: Apply) -> list[Variable]:
+    """Left whole, such an operation compiles its inner graph."""
+    return inline_ofg_node(node)
 
 
 def _function(

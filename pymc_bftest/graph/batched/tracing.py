@@ -96,7 +96,7 @@ class Tracer:
         for i in varying:
             example = values[i].example[..., 0] if isinstance(values[i], Traced) else values[i]
             given[i] = placeholder(np.asarray(example[(0,) * depth]))
-        inner = Tracer(allow_ragged=self._allow_ragged)
+        inner = Tracer(allow_ragged=True)  # a stacked shape is traced, though it stays the same
         results = inner.trace(core.outputs, dict(zip(core.inputs, given, strict=True)))
         program = Program([given[i] for i in varying], [with_batch_axis(r) for r in results])
 

@@ -51,6 +51,9 @@ class GaussianReduction(Reduction):
     scale: ConjugateScale | None = None
     obstacle: str = ""
 
+    def full_points(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
+        return self.complete(points, rng)
+
     def complete(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
         """The density's points, with the missing columns drawn given these kept ones."""
         if self.scale:

@@ -16,6 +16,7 @@ from pymc_bftest.graph.batched import BatchedFunction
 from pymc_bftest.graph.batched.program import Traced, placeholder
 from pymc_bftest.graph.density import Block, ModelDensity
 from pymc_bftest.graph.groups.dependence import TracedGraph
+from pymc_bftest.graph.ops import known_bases
 
 # Joint values of other discrete variables over which a bound that depends on them is searched.
 MAX_SEARCH = 10**5
@@ -64,7 +65,7 @@ def supports_of(density: ModelDensity) -> dict[str, Support]:
 
 def _bounds(rv: Variable, name: str) -> tuple[Any, Any]:
     op, inputs = rv.owner.op, rv.owner.inputs
-    names = [cls.__name__ for cls in type(op).__mro__]
+    names = known_bases(op)
     if fixed := next((_FIXED_BOUNDS[kind] for kind in names if kind in _FIXED_BOUNDS), None):
         return fixed
     if known := next((_BOUNDS[kind] for kind in names if kind in _BOUNDS), None):
