@@ -83,7 +83,9 @@ def _all_steps_at_once(
     ]
     sequences = [sequence[:n] for sequence in op.outer_seqs(node.inputs)]
     arguments = [*sequences, *lagged, *op.outer_non_seqs(node.inputs)]
-    outputs = vectorize_graph(op.inner_outputs, dict(zip(op.inner_inputs, arguments, strict=True)))
+    # The body itself is frozen, and vectorising a shape in it needs a copy that can be cloned.
+    holes = [variable.type() for variable in op.inner_inputs]
+    outputs = vectorize_graph(list(op.fgraph.bind(holes)), dict(zip(holes, arguments, strict=True)))
     return histories, [
         output if output.ndim > inner.ndim else pt.alloc(output, n, *output.shape)
         for output, inner in zip(outputs, op.inner_outputs, strict=True)
