@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_bftest.arguments import IntArray, RandomSeed, as_generator, flag, whole_number
+from pymc_bftest.arguments import FloatArray, IntArray, RandomSeed, as_generator, flag, whole_number
 from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.comparison.sampling import sample_posterior
 from pymc_bftest.errors import InputError
@@ -16,6 +16,7 @@ from pymc_bftest.estimators.resampling import systematic
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import as_tree
 from pymc_bftest.graph.prepare import as_pymc_model, audited_draws
+from pymc_bftest.graph.quantities import Quantities
 from pymc_bftest.results import Check, Comparison, OnFailure, enforce
 
 CHAINS = 4
@@ -169,6 +170,16 @@ class _Member:
             .rename(place="draw")
             for tree in (as_tree(self._idata), audited.idata)
         )
+        self._report_intercepts(density, audited.points.reshape(-1, density.dim)[source])
+
+    def _report_intercepts(self, density: ModelDensity, points: FloatArray) -> None:
+        """As Bambi does, also in draws that it did not make."""
+        quantities = Quantities(self.model)
+        for name, alias in quantities.aliases.items():
+            values = quantities.evaluate(name, density.constrain(points))
+            like = self.posterior[name if name in self.posterior else alias].transpose("draw", ...)
+            self.posterior = self.posterior.assign({name: like.copy(data=values)})
+            self.posterior = self.posterior.drop_vars(alias, errors="ignore")
 
     def predict(self, rng: np.random.Generator) -> xr.DataTree:
         if not self.model.observed_RVs:

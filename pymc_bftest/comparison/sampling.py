@@ -8,6 +8,7 @@ import xarray as xr
 
 from pymc_bftest.arguments import whole_number
 from pymc_bftest.errors import DiagnosticError, InputError
+from pymc_bftest.graph.bambi import names_to_store
 
 #: For a second try, after a run has failed its checks.
 CAREFUL_RUN = {"draws": 2500, "tune": 2000, "target_accept": 0.95}
@@ -34,7 +35,7 @@ def sample_posterior(
     _check(settings)
     # The samplers swallow Ctrl-C and return what they have, or complain that they have nothing.
     try:
-        idata = pm.sample(model=model, **settings)
+        idata = pm.sample(model=model, var_names=names_to_store(model), **settings)
     except ValueError as error:
         if "Not enough samples" in str(error):
             raise KeyboardInterrupt from None

@@ -1,17 +1,22 @@
 """Bambi's models and fits. Bambi itself is never imported."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph.basic import Variable
 
 from pymc_bftest.graph.views import with_transforms
 
 NOTE = (
     "Bambi scales its default priors by the data and the formula, so a parameter that two models "
-    "share can have a different prior in each. The Intercept is at centred predictors."
+    "share can have a different prior in each. The Intercept's prior is at centred predictors."
 )
+#: Ends the name of the Deterministic that holds an intercept as Bambi reports it.
+_REPORTED = " at uncentred predictors"
 
 
 def is_bambi_model(model: object) -> bool:
@@ -30,7 +35,37 @@ def pymc_model_of(model: Any) -> pm.Model:
             model.build()
     view = with_transforms(model.backend.model, {})
     view._bambi_source = model
+    for name, intercept in _uncentred_intercepts(model):
+        pm.Deterministic(name + _REPORTED, intercept, view, view.named_vars_to_dims.get(name))
     return view
+
+
+def reported_intercepts(model: pm.Model) -> dict[str, str]:
+    """For each centred intercept, the Deterministic that a fit holds under its name.
+
+    They are in the graph so that copies of the model, such as a null model, have them too.
+    """
+    names = (variable.name for variable in model.deterministics)
+    return {name.removesuffix(_REPORTED): name for name in names if name.endswith(_REPORTED)}
+
+
+def names_to_store(model: pm.Model) -> list[str] | None:
+    """As in Bambi's own fits, all but the Deterministics over its rows. None means all."""
+    dims = model.named_vars_to_dims
+    by_row = [v for v in model.deterministics if "__obs__" in dims.get(v.name, ())]
+    return [v.name for v in model.unobserved_RVs if v not in by_row] if by_row else None
+
+
+def _uncentred_intercepts(source: Any) -> Iterator[tuple[str, Variable]]:
+    model = source.backend.model
+    for built in source.backend.distributional_components.values():
+        if (design := built.design_matrix_without_intercept) is None:
+            continue
+        terms = [built.component.intercept_term, *built.component.common_terms.values()]
+        intercept, *slopes = (model[term.alias or term.name] for term in terms)
+        # A response with several categories gives every term a last axis for them.
+        rows = [pt.atleast_Nd(slope, n=intercept.ndim + 1) for slope in slopes]
+        yield intercept.name, intercept - pt.dot(design.mean(axis=0), pt.concatenate(rows))
 
 
 def source_of(model: pm.Model) -> Any:

@@ -12,6 +12,7 @@ from pytensor.graph.replace import graph_replace
 
 from pymc_bftest.errors import InputError
 from pymc_bftest.graph.audit.laws import random_ancestors, random_parents
+from pymc_bftest.graph.bambi import reported_intercepts
 from pymc_bftest.graph.batched import BatchedFunction
 
 #: Arrays by name, each with a leading axis over draws.
@@ -19,9 +20,12 @@ type Values = Mapping[str, NDArray[Any]]
 
 
 class Quantities:
+    """Names mean what they do in the user's draws, which for Bambi's intercepts is ``aliases``."""
+
     def __init__(self, model: pm.Model) -> None:
-        self._model = model
-        self.names = [v.name for v in (*model.free_RVs, *model.deterministics)]
+        self._model, self.aliases = model, reported_intercepts(model)
+        names = (v.name for v in (*model.free_RVs, *model.deterministics))
+        self.names = [name for name in names if name not in self.aliases.values()]
         self._functions: dict[str, tuple[list[str], BatchedFunction]] = {}
 
     def require(self, name: Any) -> None:
@@ -34,6 +38,7 @@ class Quantities:
 
     def evaluate(self, name: str, free: Values) -> NDArray[Any]:
         self.require(name)
+        name = self.aliases.get(name, name)
         if self._model[name] in self._model.free_RVs:
             return free[name]
         if name not in self._functions:
@@ -44,11 +49,11 @@ class Quantities:
 
     def parents(self, names: Iterable[str]) -> list[str]:
         """The free variables that ``names`` are computed from, in the model's order."""
-        found = random_parents([self._model[name] for name in names])
+        found = random_parents([self._model[self.aliases.get(name, name)] for name in names])
         return [rv.name for rv in self._model.free_RVs if rv in found]
 
     def ancestors(self, names: Iterable[str]) -> list[str]:
-        """`parents`, with the free variables that their priors depend on."""
+        """The free variables behind the model's own ``names``, through their priors too."""
         found = random_ancestors([self._model[name] for name in names], ())
         return [rv.name for rv in self._model.free_RVs if rv in found]
 

@@ -7,6 +7,7 @@ So the density is normalised if, and only if, it comes from a filter of the obse
 from collections.abc import Iterator
 
 import numpy as np
+import pymc as pm
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors
@@ -17,14 +18,19 @@ from pymc_bftest.graph.audit.families import is_a
 _RESHAPES = ("DimShuffle", "SpecifyShape", "Reshape", "ViewOp", "SpecifyAssumptions")
 
 
-def filtered_data(rv: Variable) -> Variable | None:
-    """The series of which a filter gave this variable its log likelihood, if one did."""
+def log_likelihood(rv: Variable) -> Variable | None:
+    """That of the series in a state-space variable's graph; None for any other variable."""
+    if is_a(rv.owner.op, "StationaryVARRV"):  # the closed form for a pure autoregression
+        return pm.logp(rv, series_of(rv), warn_rvs=False)
+    return None if _filter_of(rv) is None else rv.owner.inputs[2]
+
+
+def series_of(rv: Variable) -> Variable:
+    """The data that a state-space variable was built for."""
     node = _filter_of(rv)
     if node is None:
-        return None
-    if is_a(node.op, "ConvergentKalmanOp"):
-        return node.inputs[0]
-    return node.op.outer_seqs(node.inputs)[0]
+        return rv.owner.inputs[4]
+    return node.op.outer_seqs(node.inputs)[0] if is_a(node.op, "Scan") else node.inputs[0]
 
 
 def missing_marks(rv: Variable) -> list[float]:

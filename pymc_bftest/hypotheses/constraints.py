@@ -57,6 +57,21 @@ def read_null(null: Any, quantities: Quantities, probes: Values) -> PointNull:
     return PointNull(statement, Equations(shapes, *_reduced(statement, *solved)))
 
 
+def as_reported(equations: Equations, quantities: Quantities, example: Values) -> Equations:
+    """The same equations in the variables as the user's draws hold them, which is a linear map."""
+    if not quantities.aliases.keys() & equations.shapes.keys():
+        return equations
+    size = len(equations.owners)
+    units = {k: np.zeros((size, *v.shape[1:])) for k, v in example.items()} | {
+        name: np.eye(size)[:, equations.owners == name].reshape(size, *shape)
+        for name, shape in equations.shapes.items()
+    }
+    images = np.hstack([quantities.evaluate(k, units).reshape(size, -1) for k in equations.shapes])
+    slopes = linalg.solve(images, equations.slopes.T).T
+    slopes[np.abs(slopes) < NEGLIGIBLE * np.abs(slopes).max(axis=1, keepdims=True)] = 0
+    return Equations(equations.shapes, *_reduced("the null", slopes, equations.values))
+
+
 def _conditions(
     null: Any, quantities: Quantities, probes: Values
 ) -> list[tuple[str, Expression, FloatArray]]:

@@ -17,7 +17,9 @@ from pymc_bftest.graph.audit.model_audit import Audit
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.null_model import Equations
 from pymc_bftest.graph.prepare import as_pymc_model, audited_draws
+from pymc_bftest.graph.quantities import Quantities, Values
 from pymc_bftest.graph.restricted_prior import RestrictedPrior
+from pymc_bftest.hypotheses.constraints import as_reported
 from pymc_bftest.hypotheses.default_test import DefaultTest
 from pymc_bftest.results import BayesFactor, Evidence
 
@@ -139,11 +141,14 @@ def _of_model(evidence: Evidence, equations: Equations, idata: Any) -> list[Curv
             f"The prior of '{equations.tested[0]}' cannot be drawn from. Use plot_compare."
         )
     points = audited_draws(density, idata, rng).points.reshape(-1, density.dim)
-    before, after = (
-        np.hstack([values[k].reshape(len(values[k]), -1) for k in equations.shapes])
-        @ equations.slopes.T
-        for values in (drawn, density.constrain(points))
-    )
+    quantities, posterior = Quantities(model), density.constrain(points)
+    equations = as_reported(equations, quantities, posterior)
+
+    def contrasts(values: Values) -> FloatArray:
+        variables = (quantities.evaluate(name, values) for name in equations.shapes)
+        return np.hstack([x.reshape(len(x), -1) for x in variables]) @ equations.slopes.T
+
+    before, after = contrasts(drawn), contrasts(posterior)
     names = [e for k, shape in equations.shapes.items() for e in element_labels(model, k, shape)]
     weights = np.exp(log_weights - log_weights.max())
     return [

@@ -252,3 +252,18 @@ def test_dims_custom_distributions():
         pmd.CustomDist("x", model["mu"], logp=lambda value, mu: -((value - mu) ** 2))
     with pytest.raises(bft.UnsupportedModelError, match=r"'x' is a pymc\.dims variable"):
         evidence(model)
+
+
+@pytest.mark.parametrize("declared", [[], ["mu"]])
+def test_bart_is_refused_by_name(declared):
+    bart = pytest.importorskip("pymc_bart")
+    x = np.linspace(0, 1, 20)
+    with pm.Model() as model:
+        pm.Normal("y", bart.BART("mu", x[:, None], x, m=3), pm.HalfNormal("s"), observed=x)
+    for call in (
+        lambda: bft.evidence(model, normalized=declared),
+        lambda: bft.region_test(model, "s > 1", normalized=declared),
+        lambda: bft.point_null(model, {"s": 1}, normalized=declared),
+    ):
+        with pytest.raises(bft.UnsupportedModelError, match="'mu' is a BART variable"):
+            call()

@@ -16,6 +16,7 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_bftest.graph.audit.families import LAW, Bound, Domain, Family, family_of, is_a
 from pymc_bftest.graph.batched import constant_values
+from pymc_bftest.graph.state_space import log_likelihood
 
 MIXTURES = ("Mixture", "Hurdle")
 
@@ -109,6 +110,8 @@ def read_law(rv: Variable) -> Law:
         return replace(read_law(inner[rv.index]), marginalised=(read_law(inner[0]),))
     if is_a(op, "CustomSymbolicDistRV") and op.inline_logprob:
         return _derived_law(rv, type(op).__name__, inlined(node)[rv.index], node.inputs)
+    if (log_density := log_likelihood(rv)) is not None:
+        return _state_space_law(rv, log_density)
     family = family_of(op)
     if family is None:
         inputs = (Parameter("a parameter", Domain("anything"), v) for v in _inputs(node))
@@ -119,6 +122,14 @@ def read_law(rv: Variable) -> Law:
     )
     components = tuple(read_law(p.value) for p in parameters if p.domain is LAW)
     return Law(rv, family.name, family, parameters, components)
+
+
+def _state_space_law(rv: Variable, log_density: Variable) -> Law:
+    """Its parameters are invalid where the filter meets a variance that is not positive."""
+    domain = Domain("positive, which under a stationary start needs stationary coefficients", 0)
+    sign = pt.switch(pt.isnan(log_density).any(), -1.0, 1.0)
+    family = Family("StateSpace")
+    return Law(rv, family.name, family, (Parameter("each prediction's variance", domain, sign),))
 
 
 def _inputs(node: Apply) -> list[Variable]:

@@ -1,7 +1,9 @@
 """Distributions whose density no constant can repair, or that nobody has vouched for."""
 
 from collections.abc import Collection
+from typing import Any
 
+import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -11,6 +13,7 @@ from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.audit.families import LAW, is_a
 from pymc_bftest.graph.audit.laws import MIXTURES, Law, constant, random_ancestors, random_parents
 from pymc_bftest.graph.shapes import shape_of
+from pymc_bftest.graph.state_space import series_of
 
 #: Operations that take a density to a density. Clipping, rounding and the like make atoms.
 _SMOOTH = (
@@ -35,6 +38,8 @@ def check_evaluation(model: pm.Model, laws: dict[Variable, Law]) -> None:
     for rv, law in laws.items():
         data = constant(model.rvs_to_values[rv]) if rv in model.observed_RVs else None
         _check_not_broadcast(rv, law, rv.type.shape if data is None else data.shape)
+        if law.kind == "StateSpace":
+            _check_series(rv, data)
     for rv in model.observed_RVs:
         if model.rvs_to_transforms[rv] is not None:
             raise UnsupportedModelError(
@@ -44,6 +49,12 @@ def check_evaluation(model: pm.Model, laws: dict[Variable, Law]) -> None:
 
 
 def _check_kind(rv: Variable, law: Law) -> None:
+    if any(_is_bart(part.rv) for part in law.parts()):
+        raise UnsupportedModelError(
+            f"'{rv.name}' is a BART variable. Its prior over trees lives in its sampler, and the "
+            "model's log density holds nothing of it, so no marginal likelihood can be computed. "
+            "Use a spline or a Gaussian process, or compare predictions with arviz.compare."
+        )
     if is_a(rv.owner.op, "MinibatchRandomVariable"):
         raise UnsupportedModelError(
             f"'{rv.name}' has total_size, which raises its likelihood to a power, so the model has "
@@ -64,6 +75,18 @@ def _check_kind(rv: Variable, law: Law) -> None:
             f"'{rv.name}' is in {rv.type.dtype}, whose rounding can move a log evidence by more "
             'than its error. Build and sample the model with pytensor.config.floatX = "float64".'
         )
+
+
+def _check_series(rv: Variable, data: Any) -> None:
+    if not np.array_equal(data, constant(series_of(rv))):
+        raise UnsupportedModelError(
+            f"'{rv.name}' takes its likelihood from a Kalman filter of other data than it "
+            "observes. Pass the data to build_statespace_graph, not to pm.observe."
+        )
+
+
+def _is_bart(rv: Variable) -> bool:
+    return any(kind.__module__.split(".")[0] == "pymc_bart" for kind in type(rv.owner.op).__mro__)
 
 
 def _check_not_broadcast(rv: Variable, law: Law, shape: tuple[int | None, ...]) -> None:
