@@ -226,8 +226,9 @@ class Routes:
         """The attempt's answer or refusal stands only if the density was PyMC's where it looked."""
         try:
             estimate = attempt()
-        except (DiagnosticError, DrawsError, LimitError):
-            problem.refereed(self._rng.spawn(1)[0])
+        except (DiagnosticError, DrawsError, LimitError) as refusal:
+            if checks := problem.refereed(self._rng.spawn(1)[0]).checks:
+                raise DiagnosticError(checks[0].advice) from refusal
             raise
         verdict = problem.refereed(self._rng.spawn(1)[0])
         if estimate.passed and verdict.checks:  # no other route would fare better

@@ -18,6 +18,8 @@ WORK, LEAST_POINTS, MOST_POINTS = 4e6, 8, 256
 NEGLIGIBLE_ROUNDING, LARGEST_ROUNDING = 1e-7, 0.05
 #: The points stand for the posterior only roughly.
 SAFETY_FACTOR = 3.0
+#: A point that seems this many nats above the bulk owes it to an overflow, far from any mass.
+CREDIBLE_HEIGHT = 100.0
 #: PyTensor computes with some constants in single precision, so terms agree only this well.
 ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE = 1e-4, 1e-6
 #: Up to this work for a point, PyTensor gets several points of each kind, not one.
@@ -71,7 +73,9 @@ def referee(
     if not len(points) or not density.terms:
         return Verdict(0.0, [])
     with np.errstate(all="ignore"):
-        ours, losses, shares = _with_rounding_losses(density, points)
+        ours, losses, heights = _with_rounding_losses(density, points)
+        # A generous guess at the share of the mass that lies as low as each point.
+        shares = np.exp(np.minimum(heights + 2 * math.sqrt(density.dim), 0))
         doubts = shares[:, None] * np.minimum(losses, 1)
         count = 3 if density.cost < SMALL_MODEL else 1
         worst = np.argsort(-doubts.sum(axis=1))[: 2 * count]
@@ -90,7 +94,7 @@ def referee(
                 break
     if wrong and density.fall_back(wrong):
         raise DensityReplacedError
-    costs = SAFETY_FACTOR * weights @ doubts
+    costs = SAFETY_FACTOR * (weights * (heights < CREDIBLE_HEIGHT)) @ doubts
     rounding = float(costs.sum())
     names = [name for name, cost in zip(density.terms, costs, strict=True) if cost > rounding / 9]
     return Verdict(rounding * (rounding > NEGLIGIBLE_ROUNDING), names)
@@ -99,9 +103,9 @@ def referee(
 def _with_rounding_losses(
     density: ModelDensity, points: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Each term at each point, how far rounding may have moved it, and each point's importance.
+    """Each term at each point, how far rounding may have moved it, and each point's height.
 
-    That importance is a generous guess at the share of the mass that lies as low as the point.
+    That height is the most that it could be without rounding, less the height of the bulk.
     """
     sums = [term.sum() for term in density.terms.values()]
     function = BatchedFunction([block.value for block in density.blocks], sums)
@@ -118,7 +122,7 @@ def _with_rounding_losses(
     counted = np.isfinite(ours.sum(axis=1))
     integrated = ours[counted].sum(axis=1) if counted.any() else heights[np.isfinite(heights)]
     bulk = np.quantile(integrated, 0.9, method="higher") if len(integrated) else np.inf
-    return ours, losses, np.exp(np.minimum(heights - bulk + 2 * math.sqrt(density.dim), 0))
+    return ours, losses, heights - bulk
 
 
 def _table(outputs: list[FloatArray], n_points: int) -> FloatArray:
@@ -144,10 +148,10 @@ def _differing_terms(
             continue
         theirs[row] = [np.sum(term, dtype=float) for term in terms]
         sizes[row] = [np.abs(term).sum() for term in terms]
+    ours, theirs = (np.where(np.isfinite(table), table, -np.inf) for table in (ours, theirs))
     # Far below the mass, a density of exp(-1e300) and one of zero are the same.
-    totals = np.fmax(ours.sum(axis=1), theirs.sum(axis=1))
-    matters = totals > np.nanmax(totals, initial=-np.inf) - 50 - density.dim
+    totals = np.maximum(ours.sum(axis=1), theirs.sum(axis=1))
+    matters = totals > totals.max(initial=-np.inf) - 50 - density.dim
     tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.nan_to_num(sizes, posinf=0) + slack
-    gaps = np.nan_to_num(np.abs(np.fmax(ours, -np.inf) - np.fmax(theirs, -np.inf)), posinf=np.inf)
-    differs = (gaps > tolerance)[matters].any(axis=0)
+    differs = (np.abs(ours - theirs) > tolerance)[matters].any(axis=0)
     return [name for name, bad in zip(density.terms, differs, strict=True) if bad]

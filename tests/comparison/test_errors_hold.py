@@ -41,6 +41,13 @@ def test_a_hole_in_a_conjugate_likelihood(shape):
     assert_evidence(truth, model, potentials={"hole": "likelihood"}, largest_error=0.01)
 
 
+def test_a_likelihood_whose_support_ends_at_a_parameter():
+    y = np.linspace(0, 3, 50)
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.Pareto("top", 2, 1), observed=y)
+    assert_evidence(np.log(2 / 52) - 52 * np.log(3), model)
+
+
 def test_a_narrow_window_that_a_prior_potential_raises():
     with pm.Model() as model:
         mu = pm.Normal("mu")
