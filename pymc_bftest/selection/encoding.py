@@ -28,12 +28,25 @@ class Columns:
 
 def refuse_missing(table: pd.DataFrame) -> None:
     missing = table.isna().to_numpy()
+    if len(table) > 1 and missing.all(axis=0).any():
+        empty = listed(table.columns[missing.all(axis=0)])
+        raise InputError(f"Every value is missing in {empty}. Remove that column, or fill it in.")
     if missing.any():
         raise InputError(
             f"Values are missing in {listed(table.columns[missing.any(axis=0)])}, the first in the "
             f"row at position {missing.any(axis=1).argmax()}. Nothing is dropped for you: remove "
             "those rows or impute them."
         )
+
+
+def refuse_saved_index(table: pd.DataFrame) -> None:
+    """pandas and polars give these names to the row numbers that DataFrame.to_csv() writes."""
+    for name in ("Unnamed: 0", ""):
+        if name in table and table[name].dtype.kind in "iu" and table[name].is_unique:
+            raise InputError(
+                f"The column {name!r} looks like the row numbers of a saved table. Remove it, or "
+                "if it is a predictor, give it a name."
+            )
 
 
 def finite(table: pd.DataFrame) -> FloatArray:
@@ -44,6 +57,8 @@ def finite(table: pd.DataFrame) -> FloatArray:
     )
     unusable = ~np.isfinite(matrix).all(axis=0)
     if unusable.any():
+        if len(table) > 1 and np.isnan(matrix).all(axis=0).any():
+            refuse_missing(table)
         raise InputError(
             f"{listed(table.columns[unusable])} has missing or infinite values. Nothing is dropped "
             "for you: remove those rows or impute them."
@@ -65,6 +80,7 @@ class Table(Record):
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Table":
+        refuse_saved_index(table)
         levels = factors.factor_levels(table)
         refuse_missing(table[list(levels)])
         factors.refuse_unusable_factors(levels, table)

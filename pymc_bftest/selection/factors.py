@@ -21,7 +21,10 @@ _TYPED_NUMBER = re.compile(
     r"[.,]?\d[\d.,'_·\u066b\u066c]*(?:e[-+]?\d+)?(?:[%‰¤]|usd|eur|gbp|chf)?[-)]?"
 )
 _DASHES = re.compile(r"[\u2010-\u2015\u2212]")
-_ACCENTS = re.compile(r"[\u0300-\u036f]")
+#: Accents, and a terminal's colour codes.
+_UNSEEN = re.compile(r"[\u0300-\u036f]|\x1b\[[\d;]*m")
+#: Quotes around a label, a stop after it, and what joins its words. "A-" and "A*" keep their signs.
+_STRAY = re.compile(r"""^["'“‘]+|["'“”.,;]+$|(?<=[^\W\d])[-_](?=[^\W\d])""")
 
 
 def factor_levels(table: pd.DataFrame) -> Levels:
@@ -47,10 +50,11 @@ def _is_declared(column: pd.Series) -> bool:
 
 
 def _bare(level: Any) -> str:
-    """A level without its case, spaces, invisible characters, accents and Unicode form."""
-    text = _ACCENTS.sub("", unicodedata.normalize("NFKD", str(level))).casefold()
+    """A level without its case, spaces, accents, Unicode form and stray punctuation."""
+    text = _UNSEEN.sub("", unicodedata.normalize("NFKD", str(level))).casefold()
     text = _DASHES.sub("-", text).replace("’", "'")
-    return "".join(c for c in text if unicodedata.category(c) not in ("Zs", "Zl", "Zp", "Cf", "Cc"))
+    text = "".join(c for c in text if unicodedata.category(c) not in ("Zs", "Zl", "Zp", "Cf", "Cc"))
+    return _STRAY.sub("", text) or text
 
 
 def refuse_misspelt_levels(levels: Mapping[Hashable, list[Any]], table: pd.DataFrame) -> None:
@@ -69,8 +73,9 @@ def refuse_misspelt_levels(levels: Mapping[Hashable, list[Any]], table: pd.DataF
         if alike := [group for group in spellings.values() if len(group) > 1]:
             groups = "; ".join(" and ".join(_distinctly(group[:4])) for group in alike[:4])
             raise InputError(
-                f"{name!r} has values that differ only by case, spaces, accents or Unicode form: "
-                f"{groups}. Spell them alike, as with .str.strip().str.lower(), {way_out}"
+                f"{name!r} has values that differ only by case, spaces, accents, punctuation or "
+                f"Unicode form: {groups}. Spell them alike, as with .str.strip().str.lower(), "
+                + way_out
             )
 
 

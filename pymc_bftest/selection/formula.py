@@ -16,7 +16,7 @@ from pymc_bftest.errors import BFTestError, InputError
 from pymc_bftest.results import Record
 from pymc_bftest.selection import factors, formula_terms
 from pymc_bftest.selection.aliasing import Aliases
-from pymc_bftest.selection.encoding import Columns, finite, refuse_missing
+from pymc_bftest.selection.encoding import Columns, finite, refuse_missing, refuse_saved_index
 from pymc_bftest.selection.formula_code import Rows
 from pymc_bftest.selection.formula_terms import Parsed, Term
 from pymc_bftest.tabular import as_table, listed, with_columns
@@ -57,6 +57,7 @@ class Formula(Record):
         used = parsed.columns_in(parsed.outcome + parsed.terms)
         data = table.loc[:, table.columns.isin(used)].reset_index(drop=True)
         refuse_missing(data)
+        refuse_saved_index(data)
         levels = factors.factor_levels(data)
         codes = (parsed.factors.get(factor) for term in parsed.terms for factor in term)
         bare = {code.columns[0] for code in codes if code and code.is_name}

@@ -1,6 +1,7 @@
 """Text columns as people type them."""
 
-import numpy as np
+import io
+
 import pandas as pd
 import pytest
 
@@ -22,7 +23,7 @@ ALSO_INSIDE_FUNCTIONS = [
 @pytest.mark.parametrize(
     "slip",
     ["Café au lait", "café au lait ", "café  au\u00a0lait", "cafe\u0301 au lait", "cafe au lait",
-     "\ufeffcafé au lait", "ｃafé au lait"],
+     "\ufeffcafé au lait", "ｃafé au lait", "café au lait.", "café-au-lait", '"café au lait"'],
 )  # fmt: skip
 def test_levels_that_may_be_slips_are_refused_unless_declared(call, slip):
     typed = [slip, slip, *["café au lait", "other"] * 19]
@@ -57,13 +58,26 @@ def test_numbers_typed_as_text(call, form, count):
 
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(
-    "levels", [["A+", "A-"], ["18-25", "26-40"], ["1st", "2nd"], ["T1", "T2"], ["0", "some"]]
+    "levels",
+    [["A", "A-"], ["A", "A*"], ["18-25", "26-40"], ["1st", "2nd"], ["T1", "T2"], ["0", "some"]],
 )
 def test_ordinary_labels_are_taken_and_listed(call, levels):
     found = call(levels * 20)
     assert found.levels == {"c": levels}
     for text in (repr(found), found.report()):
         assert f"Levels of c: {levels[0]!r}, {levels[1]!r}." in text
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [(X.to_csv(), "row numbers"), (X.to_csv(index=False).replace("\n", ",\n"), "Every value")],
+    ids=["with its index", "with a trailing separator"],
+)
+def test_a_column_that_only_the_file_added(saved, message):
+    table = pd.read_csv(io.StringIO(saved))
+    for call in ((table, Y), ("y ~ .", table.assign(y=Y))):
+        with pytest.raises(bft.InputError, match=message):
+            bft.select(*call)
 
 
 def test_a_report_lists_every_level():
