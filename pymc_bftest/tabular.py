@@ -5,6 +5,7 @@ Names and row labels are kept. Rows that had no labels get an index that contrad
 
 from collections.abc import Hashable, Mapping
 from itertools import combinations
+from os import PathLike
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -73,7 +74,7 @@ def _from_columns(name: str, columns: Mapping[Any, Any]) -> pd.DataFrame:
         elif isinstance(column, np.ndarray | np.generic) and column.dtype.kind == "S":
             column = np.char.decode(np.asarray(column), "utf-8", "replace")
         parts[key] = column[()] if isinstance(column, np.ndarray) and not column.ndim else column
-    one_row = all(map(pd.api.types.is_scalar, parts.values()))
+    one_row = bool(parts) and all(map(pd.api.types.is_scalar, parts.values()))
     try:
         table = pd.DataFrame(parts, [0] if one_row else None)
     except (TypeError, ValueError) as error:
@@ -126,6 +127,8 @@ def in_one_layout(**arguments: Any) -> list[Any]:
 
 def as_table(name: str, values: Any) -> pd.DataFrame:
     """A DataFrame, without copying an array of floats. Unnamed columns are x0, x1 and so on."""
+    if isinstance(values, str | PathLike):
+        raise InputError(f"{name} must be a table, not {values!r}. Read a file with pd.read_csv.")
     table = labelled(name, values)
     if isinstance(table, pd.Series):
         table = table.to_frame("x0" if table.name is None else table.name)
@@ -157,8 +160,8 @@ def with_columns(
         labels = values.index.map(str) if as_text else values.index
         if values.name not in wanted and has_labels(labels) and labels.isin(wanted).any():
             values = values.to_frame().T.infer_objects()
-        elif values.name is None and (numbered or len(wanted) == 1):
-            values = pd.DataFrame(values.array, values.index, _positions(1))
+        elif list(wanted[:2]) == ["x0"] or (values.name is None and (numbered or len(wanted) == 1)):
+            values = values.to_frame().set_axis(_positions(1), axis=1)
     table = as_table(name, values)
     named = isinstance(values, pd.Series) or has_labels(getattr(values, "columns", _positions(0)))
     if not named and not as_text:

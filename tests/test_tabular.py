@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -72,6 +73,37 @@ def test_what_has_no_names_goes_by_position():
     found = bft.select(X, Y)
     for row in ([1, 50], [[1, 50]], pd.Series([1, 50]), xr.DataArray([[1, 50]])):
         np.testing.assert_allclose(found.predict(row)["mean"], found.predict(ROW)["mean"])
+
+
+def test_one_unnamed_predictor_takes_any_column():
+    found = bft.select(X["a"].to_numpy(), Y)
+    np.testing.assert_allclose(found.predict(X["a"])["mean"], found.predict()["mean"])
+
+
+def test_no_new_rows():
+    for found in (bft.select(X, Y), bft.select("y ~ np.log(b) * g", DATA)):
+        assert found.predict(DATA[:0]).shape == (0, 4)
+
+
+def test_prior_weights_go_by_name():
+    def coin(a):
+        with pm.Model() as model:
+            pm.Binomial("heads", n=20, p=pm.Beta("p", a, a), observed=7)
+        return model
+
+    fits = {"flat": bft.evidence(coin(1)), "fair": bft.evidence(coin(9))}
+    expected = bft.compare(fits, prior={"flat": 1, "fair": 9}).summary()
+    for prior in (pd.Series({"fair": 9, "flat": 1}).to_xarray(), pl.Series([1, 9])):
+        pd.testing.assert_frame_equal(bft.compare(fits, prior=prior).summary(), expected)
+
+
+def test_inclusion_probabilities_in_another_order_than_their_dims_are_refused():
+    shares = pd.Series({"b": 0.1, "a": 0.9}).to_xarray()
+    with (
+        pm.Model(coords={"term": ["a", "b"]}),
+        pytest.raises(bft.InputError, match="another order"),
+    ):
+        bft.SpikeAndSlab("beta", pm.Normal.dist(), shares, dims="term")
 
 
 @pytest.mark.parametrize("form", NUMERIC.values(), ids=NUMERIC)

@@ -13,6 +13,7 @@ from pymc_bftest.comparison.fits import comparable_evidences, named_checks, opti
 from pymc_bftest.errors import InputError
 from pymc_bftest.model_priors import ModelPrior
 from pymc_bftest.results import BayesFactor, Comparison, Evidence, Hypothesis, enforce
+from pymc_bftest.tabular import has_labels, labelled
 
 
 def bayes_factor(
@@ -184,7 +185,8 @@ def _by_name(argument: str, values: Any, names: list[str]) -> dict[str, Any]:
 
 
 def _given_weights(prior: Any, names: list[str]) -> dict[str, float]:
-    if isinstance(prior, Mapping | pd.Series):
+    prior = prior if isinstance(prior, Mapping) else labelled("prior", prior)
+    if isinstance(prior, Mapping) or (isinstance(prior, pd.Series) and has_labels(prior.index)):
         prior = list(_by_name("prior", prior, names).values())
     weights = np.ones(len(names)) if prior is None else as_floats("prior", prior)
     if weights.shape != (len(names),) or (weights < 0).any() or not weights.any():

@@ -19,6 +19,7 @@ from pymc_bftest.distributions.nonlocal_priors import as_parameter
 from pymc_bftest.errors import ImproperPriorError, InputError
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.model_priors import ModelPrior
+from pymc_bftest.tabular import labelled
 
 
 class SpikeAndSlab(Distribution):
@@ -162,7 +163,7 @@ def _check_fit(name: str, argument: str, value: Tensor, shape: tuple[int, ...]) 
 def _check_order(name: str, arguments: dict[str, Any], coords: Any) -> None:
     """Values go by position, so a Series must not have the same labels in another order."""
     for argument, values in arguments.items():
-        if isinstance(values, pd.Series) and coords is not None:
+        if isinstance(values := labelled(argument, values), pd.Series) and coords is not None:
             labels = values.index
             numbered = labels.equals(pd.RangeIndex(len(labels)))
             if not numbered and set(labels) == set(coords) and list(labels) != list(coords):

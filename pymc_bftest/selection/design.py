@@ -285,7 +285,7 @@ def read_outcome(
 def _transposed(matrix: FloatArray, order: IntArray, ones: int) -> FloatArray:
     Z = np.ones((ones + len(order), len(matrix)))
     in_order = bool((np.diff(order) == 1).all())
-    step = max(2**16 // len(matrix[:2048]), 1)
+    step = max(2**16 // max(len(matrix[:2048]), 1), 1)
     # Tiles keep the transposition in the processor's cache.
     for row in range(0, len(matrix), 2048):
         for first in range(0, len(order), step):

@@ -46,7 +46,10 @@ def _number(value: Any) -> Any:
 def _truth(value: Any) -> Any:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf" or not np.isin(array, (0, 1)).all():
-        raise TypeError("~, & and | need True and False, or 0 and 1; put comparisons in brackets")
+        raise TypeError(
+            "~, &, | and ^ need True and False, or 0 and 1. Put comparisons in brackets, and write "
+            "a power as **."
+        )
     return array.astype(bool)
 
 

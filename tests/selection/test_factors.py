@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -64,7 +65,7 @@ def test_numbers_typed_as_text(call, form, count):
 def test_ordinary_labels_are_taken_and_listed(call, levels):
     found = call(levels * 20)
     assert found.levels == {"c": levels}
-    for text in (repr(found), found.report()):
+    for text in (repr(found), found.report().replace("\\", "")):
         assert f"Levels of c: {levels[0]!r}, {levels[1]!r}." in text
 
 
