@@ -219,7 +219,7 @@ class Job:
         idata = sample_posterior(
             self.prepared.model,
             self._rng,
-            progressbar=self._options.progressbar,
+            self._options.progressbar,
             **{**(CAREFUL_RUN if careful else {}), **self._options.sample_kwargs},
         )
         draws = self.prepared.with_draws(idata).draws

@@ -26,7 +26,7 @@ def bridge(model, /, **sample_kwargs):
     [
         ({"chains": None, "random_seed": None, "var_names": None}, (4, 300)),
         ({"draws": None, "chains": 2, "target_accept": None}, (2, 1000)),
-        ({"discard_tuned_samples": False, "quiet": None}, (4, 300)),
+        ({"discard_tuned_samples": False, "progressbar": False, "quiet": None}, (4, 300)),
     ],
 )
 def test_none_means_the_default(coin, settings, shape):

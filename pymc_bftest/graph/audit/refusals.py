@@ -49,7 +49,7 @@ def check_evaluation(model: pm.Model, laws: dict[Variable, Law]) -> None:
 
 
 def _check_kind(rv: Variable, law: Law) -> None:
-    if any(_is_bart(part.rv) for part in law.parts()):
+    if any(is_a(part.rv.owner.op, "BARTRV") for part in law.parts()):
         raise UnsupportedModelError(
             f"'{rv.name}' is a BART variable. Its prior over trees lives in its sampler, and the "
             "model's log density holds nothing of it, so no marginal likelihood can be computed. "
@@ -83,10 +83,6 @@ def _check_series(rv: Variable, data: Any) -> None:
             f"'{rv.name}' takes its likelihood from a Kalman filter of other data than it "
             "observes. Pass the data to build_statespace_graph, not to pm.observe."
         )
-
-
-def _is_bart(rv: Variable) -> bool:
-    return any(kind.__module__.split(".")[0] == "pymc_bart" for kind in type(rv.owner.op).__mro__)
 
 
 def _check_not_broadcast(rv: Variable, law: Law, shape: tuple[int | None, ...]) -> None:
