@@ -30,8 +30,12 @@ MOST_NODES = 130_000
 EVEN_RANGE = 3.0
 #: Nodes this many nats below the tolerance end the grid's growth.
 MARGIN = 4.0
-#: The shifted grids get this share of the budget, and this many nodes at most.
-SHIFTED_SHARE, MOST_SHIFTED = 1 / 30, 2**14
+#: The shifted grids get this share of the budget. After more grids than a smooth density needs, a
+#: kink is likely, and with it a chance agreement, so they get the next.
+SHIFTED_SHARE, SHIFTED_SHARE_IF_SLOW = 1 / 30, 1 / 3
+USUAL_GRIDS = 5
+#: They have this many nodes in all, or four grids' if that is more.
+MOST_SHIFTED = 2**14
 _BITS = 15
 
 
@@ -58,12 +62,13 @@ def quadrature(
         error *= 3
     if not error <= (goal.target_error or ROUGH_ERROR):
         return None
-    gaps = grids.shifted_integrals(rng) - values[-1]
+    share = SHIFTED_SHARE_IF_SLOW if len(values) > USUAL_GRIDS else SHIFTED_SHARE
+    gaps = grids.shifted_integrals(share, rng) - values[-1]
     if not np.abs(gaps).max() <= 3 * max(error, tolerance):
         return None
     return Estimate(
         log_value=values[-1],
-        error=math.hypot(max(error, abs(gaps.mean())), tolerance / 20),
+        error=math.hypot(max(error, math.sqrt(np.mean(gaps**2))), tolerance / 20),
         method="quadrature",
         description=f"Quadrature on {grids.size:,} nodes",
         checks=modes.checks,
@@ -122,13 +127,13 @@ class _Grids:
         self._seeds = self._nodes * step
         return float(self._total(heights))
 
-    def shifted_integrals(self, rng: np.random.Generator) -> FloatArray:
+    def shifted_integrals(self, share: float, rng: np.random.Generator) -> FloatArray:
         """The last grid's, at shifts that are random and together fill its cells evenly.
 
         Each copy is sheared too, so that its nodes do not line up along the axes.
         """
-        dim, affordable = self._target.dim, SHIFTED_SHARE * self._goal.work / self._target.cost
-        count = power_of_two(min(affordable, max(MOST_SHIFTED, 2 * self.size)) / self.size)
+        dim, affordable = self._target.dim, share * self._goal.work / self._target.cost
+        count = power_of_two(min(affordable, max(MOST_SHIFTED, 4 * self.size)) / self.size)
         shears = np.tril(rng.random((count, dim, dim)), -1)
         shears[1::2] = shears[1::2].mT
         shifts = qmc.Sobol(dim, rng=rng).random(count)[:, None] + self._nodes @ shears

@@ -22,6 +22,7 @@ REGULAR = np.r_[-30:-6:2.0, -6:-2.5:0.25, -2.5:2.5:0.1, 2.5:6:0.25, 6:31:2.0] + 
 SPIKE_HEIGHT = 1.5
 #: A spike this far under the top may still hold mass, as the other coordinates are not refitted.
 SPIKE_DEPTH = 20.0
+FADED_DEPTH = 200.0
 #: More than the second share of the mass beyond the first node, 27 deviations out, is a shoulder.
 FAR, FAR_SHARE = 4.0, 1e-3
 #: A cell is split while its ends differ by this many nats and it may hold the next share of mass.
@@ -84,7 +85,9 @@ class LineScan:
             scores = special.ndtri((np.r_[0, np.cumsum(masses)] + 1e-9) / (masses.sum() + 2e-9))
             rising = np.r_[True, np.diff(scores) > 1e-13]
             tables.append((scores[rising], nodes[rising]))
-        return MarginalMap(self.columns, self._centre[self.columns], self.widths, tables)
+        centres = self._centre[self.columns]
+        ends = np.sinh(list(map(_where_mass_ends, self._nodes, self._heights))).T
+        return MarginalMap(self.columns, centres, self.widths, tables, centres + self.widths * ends)
 
     def _refine(self) -> None:
         for _ in range(MOST_REFINEMENTS):
@@ -123,14 +126,25 @@ def _shares(nodes: FloatArray, heights: FloatArray) -> FloatArray:
     return masses / masses.sum()
 
 
+def _where_mass_ends(nodes: FloatArray, heights: FloatArray) -> tuple[float, float]:
+    """The first node on each side at which the density has been seen to fade away, if it has."""
+    faded = heights < heights.max() - FADED_DEPTH
+    held, faded = nodes[~faded], nodes[faded & np.isfinite(heights)]
+    return faded[faded < held[0]].max(initial=-np.inf), faded[faded > held[-1]].min(initial=np.inf)
+
+
 @dataclass(frozen=True)
 class MarginalMap:
-    """From normal scores to some coordinates. Each table has scores and the nodes they map to."""
+    """From normal scores to some coordinates. Each table has scores and the nodes they map to.
+
+    Below and above the two rows of ``ends``, a NaN density is taken for an overflow, and for zero.
+    """
 
     columns: IntArray
     centres: FloatArray
     widths: FloatArray
     tables: list[tuple[FloatArray, FloatArray]]
+    ends: FloatArray
 
     def forward(self, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The original points, and the log Jacobian at each."""
@@ -156,7 +170,9 @@ class MarginalMap:
                 points, log_jacobian = self.forward(scores)
             far = ~np.isfinite(log_jacobian)
             points[far] = 0
-            return np.where(far, -np.inf, base.log_density(points) + log_jacobian)
+            values, own = base.log_density(points), points[:, self.columns]
+            far |= np.isnan(values) & ((own < self.ends[0]) | (own > self.ends[1])).any(axis=1)
+            return np.where(far, -np.inf, values + log_jacobian)
 
         cost = base.cost + 100 * len(self.columns)
         return replace(base, log_density=log_density, gradient=None, cost=cost, stepped=True)
