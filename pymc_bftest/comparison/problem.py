@@ -22,6 +22,7 @@ from pymc_bftest.graph.draws import Draws
 from pymc_bftest.graph.reduction import Reduction
 from pymc_bftest.graph.referee import Verdict, affordable_points, referee
 from pymc_bftest.graph.relabelling import Relabellings
+from pymc_bftest.graph.sign_switching import SignSwitches
 from pymc_bftest.results.numbers import quoted
 
 
@@ -109,7 +110,7 @@ class Problem:
         cells, irregular = self.cells, irregular_columns(self.density, self._steps)
         irregular = np.flatnonzero(np.isin(self.kept, irregular))
         if not cells:
-            return Landscape(neighbours=self._relabellings.neighbours, irregular=irregular)
+            return Landscape(neighbours=self._images, irregular=irregular)
 
         def neighbours(points: FloatArray) -> tuple[FloatArray, IntArray]:
             mirrored, origins = cells.mirrored(self.embed(points))
@@ -136,9 +137,11 @@ class Problem:
         return Chains(points, self.names, draws.divergences)
 
     def with_one_labelling(self, chains: Chains) -> tuple[Target, Chains, Landscape, str]:
-        """If components can swap labels but do not, the same integral over one labelling."""
-        if self.cells or (ordering := self._relabellings.ordering(chains)) is None:
+        """If labels or signs can switch but do not, the same integral over one choice of them."""
+        if self.cells:
             return self.target, chains, self.landscape, ""
+        if (ordering := self._relabellings.ordering(chains)) is None:
+            return self._on_one_side(chains)
         base, log_count = self.target, math.log(ordering.count)
 
         def log_density(points: FloatArray) -> FloatArray:
@@ -148,6 +151,24 @@ class Problem:
         relabelled = chains.moved_to(ordering.impose(chains.flat), chains.names)
         words = f", counting the {ordering.count:,} labellings of {quoted(ordering.names)}"
         return target, relabelled, Landscape(), words
+
+    def _on_one_side(self, chains: Chains) -> tuple[Target, Chains, Landscape, str]:
+        if (side := self._signs.one_side(chains)) is None:
+            return self.target, chains, self.landscape, ""
+        reflected = chains.moved_to(side.impose(chains.flat), chains.names)
+        words = f", counting the {2 ** len(side.masks):,} signs of {quoted(side.names)}"
+        landscape = replace(self.landscape, neighbours=self._relabellings.neighbours)
+        return side.target(self.target), reflected, landscape, words
+
+    def _images(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
+        images, rows = zip(
+            self._relabellings.neighbours(points), self._signs.neighbours(points), strict=True
+        )
+        return np.vstack(images), np.concatenate(rows)
+
+    @cached_property
+    def _signs(self) -> SignSwitches:
+        return SignSwitches(self._coordinates, self.target)
 
     def exactly(self, log_value: float, description: str) -> Estimate:
         exact = Estimate(log_value=log_value, error=0.0, method="analytic", description=description)

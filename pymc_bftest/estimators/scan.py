@@ -128,8 +128,8 @@ def _shares(nodes: FloatArray, heights: FloatArray) -> FloatArray:
 
 def _where_mass_ends(nodes: FloatArray, heights: FloatArray) -> tuple[float, float]:
     """The first node on each side at which the density has been seen to fade away, if it has."""
-    faded = heights < heights.max() - FADED_DEPTH
-    held, faded = nodes[~faded], nodes[faded & np.isfinite(heights)]
+    is_low = heights < heights.max() - FADED_DEPTH
+    held, faded = nodes[~is_low], nodes[is_low & np.isfinite(heights)]
     return faded[faded < held[0]].max(initial=-np.inf), faded[faded > held[-1]].min(initial=np.inf)
 
 

@@ -57,6 +57,8 @@ class ModelDensity:
         self.model = model
         #: The terms that have PyTensor's rewrites.
         self.rewritten: frozenset[str] = frozenset()
+        #: The graphs on which PyTensor has agreed with us. Copies share the set.
+        self.confirmed: set[TensorVariable] = set()
         values = [model.rvs_to_values[rv] for rv in model.free_RVs]
         self._plain = {v: plain_twin(v) for v in values if not isinstance(v, TensorVariable)}
         self.blocks: list[Block] = []
@@ -80,6 +82,7 @@ class ModelDensity:
         other = ModelDensity.__new__(ModelDensity)
         other.model, other.blocks, other.dim = self.model, self.blocks, self.dim
         other._plain, other.terms, other.rewritten = self._plain, dict(terms), self.rewritten
+        other.confirmed = self.confirmed
         return other
 
     def fall_back(self, names: Collection[str]) -> bool:

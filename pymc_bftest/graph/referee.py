@@ -87,17 +87,24 @@ def referee(
         # Once PyTensor's rewrites are in, it loses the same digits, but not in the same way.
         is_rewritten = np.array([name in density.rewritten for name in density.terms])
         slack = np.where(is_rewritten, 10 * losses[rows], 0.0)
-        # Without the rewrites PyTensor is ready sooner, and its word is enough for a stable form.
-        for rewrite in (True,) if len(worst) else (False, True):
-            wrong = _differing_terms(density, points[rows], ours[rows], slack, rewrite=rewrite)
-            if not wrong:
-                break
-    if wrong and density.fall_back(wrong):
-        raise DensityReplacedError
+        if len(worst) or len(zero) or not density.confirmed.issuperset(density.terms.values()):
+            _compare(density, points[rows], ours[rows], slack, stable=not len(worst))
     costs = SAFETY_FACTOR * (weights * (heights < CREDIBLE_HEIGHT)) @ doubts
     rounding = float(costs.sum())
     names = [name for name, cost in zip(density.terms, costs, strict=True) if cost > rounding / 9]
     return Verdict(rounding * (rounding > NEGLIGIBLE_ROUNDING), names)
+
+
+def _compare(
+    density: ModelDensity, points: FloatArray, ours: FloatArray, slack: FloatArray, *, stable: bool
+) -> None:
+    # Without the rewrites PyTensor is ready sooner, and its word is enough for a stable form.
+    for rewrite in (False, True) if stable else (True,):
+        if not (wrong := _differing_terms(density, points, ours, slack, rewrite=rewrite)):
+            density.confirmed.update(density.terms.values())
+            return
+    if density.fall_back(wrong):
+        raise DensityReplacedError
 
 
 def _with_rounding_losses(
