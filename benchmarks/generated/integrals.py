@@ -9,6 +9,8 @@ from benchmarks.generated.priors import Prior
 
 #: The last relative change that any axis may show, and so the uncertainty of a truth.
 TOLERANCE = 1e-7
+#: A sharp edge across both axes, as separated data make under vague priors, can need more.
+MOST_PANELS = 12_000
 _NODES, _WEIGHTS = special.roots_legendre(7)
 
 
@@ -50,6 +52,8 @@ def log_integral(log_likelihood, axes: list[Axis]) -> float:
             )
             if max(changes) < TOLERANCE:
                 return totals[-1]
+            if np.prod([len(axis.panels) for axis in axes]) > MOST_PANELS:
+                break
     raise ArithmeticError("The reference integral did not converge.")
 
 

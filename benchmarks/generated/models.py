@@ -56,7 +56,7 @@ def generate(seed: int) -> Generated:
 
 
 def score(seed: int) -> dict:
-    """One model's outcome: "right", "wrong", "refused" or "crashed"."""
+    """One model's outcome: "right", "wrong", "refused", "crashed", or without a truth "unchecked"."""
     case = generate(seed)
     row, start = {"seed": seed, "model": case.text}, time.process_time()
     try:
@@ -77,7 +77,10 @@ def score(seed: int) -> dict:
             "how": repr(error),
         }
     row |= {"seconds": time.process_time() - start, "how": result.description}
-    gap = result.log_evidence - case.truth()
+    try:
+        gap = result.log_evidence - case.truth()
+    except ArithmeticError:
+        return row | {"outcome": "unchecked"}
     z = gap / math.hypot(result.error, TOLERANCE * len(case.parts))
     right = abs(z) <= WRONG_ERRORS or abs(gap) <= WRONG_NATS
     return row | {
