@@ -9,6 +9,7 @@ from scipy import stats
 
 import pymc_bftest as bft
 from tests.distributions.truth import Grid, assert_mean, axis, columns, inverse_moment_pdf, sample
+from tests.exact import assert_within_error
 
 pytestmark = pytest.mark.internals
 
@@ -142,3 +143,12 @@ def test_a_dims_custom_distribution_is_refused():
         pmd.CustomDist("b", dist=lambda extra_dims: pmd.as_xtensor(nonlocal_()))
     with pytest.raises(bft.UnsupportedModelError, match="'b'"):
         sample(model)
+
+
+@pytest.mark.parametrize("prior", ["custom", "mixture of halves", "potential"])
+def test_the_evidence_counts_both_sides(prior):
+    roles = {"prior": "prior"} if prior == "potential" else {}
+    result = bft.evidence(observing((SAMPLED | REFUSED)[prior]), potentials=roles, random_seed=1)
+    nodes, weights = axis(lambda x: inverse_moment_pdf(x, 0.5), -2, 2, points=2000)
+    assert_within_error(result, np.log(weights @ stats.norm.pdf(0.05, nodes, 0.2)), 1e-7)
+    assert result.error < 0.01
