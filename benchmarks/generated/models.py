@@ -56,7 +56,7 @@ def generate(seed: int) -> Generated:
 
 
 def score(seed: int) -> dict:
-    """One model's outcome: "right", "wrong", "refused", "crashed", or without a truth "unchecked"."""
+    """One model's outcome: "right", "wrong", "refused", "crashed", or "unchecked" for no truth."""
     case = generate(seed)
     row, start = {"seed": seed, "model": case.text}, time.process_time()
     try:

@@ -20,8 +20,8 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.distributions.atom_ops import IndicatorRV, SpikeAndSlabRV, SubsetRV
 from pymc_bftest.distributions.nonlocal_ops import NonlocalRV
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import MIXTURES, is_random, random_parents, read_law
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.model_priors import log_choose
 

@@ -10,9 +10,9 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_bftest.graph.audit.families import LAW, SETTING, is_a
+from pymc_bftest.graph.audit.families import LAW, SETTING
 from pymc_bftest.graph.audit.laws import Law, Parameter, constant, is_random
-from pymc_bftest.graph.ops import class_name
+from pymc_bftest.graph.ops import class_name, is_a
 
 #: A longer expression is shown as f(its variables).
 MAX_LENGTH = 60

@@ -12,8 +12,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import inlined
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.plain import has_dims, like, lowered
 from pymc_bftest.graph.views import empty_like
 

@@ -17,11 +17,11 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_bftest.arguments import FloatArray, as_floats
 from pymc_bftest.errors import ImproperPriorError, InputError, LimitError, UnsupportedModelError
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import inlined, random_ancestors
 from pymc_bftest.graph.audit.model_audit import Audit
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.observed import Data
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.prior_draws import NO_GENERATOR
 from pymc_bftest.graph.shapes import shape_of
 

@@ -12,9 +12,9 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import MIXTURES, Law, constant
 from pymc_bftest.graph.batched import constant_values
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.potential_data import PotentialData
 from pymc_bftest.graph.state_space import missing_marks
 from pymc_bftest.results import Observations

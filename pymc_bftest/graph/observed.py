@@ -11,9 +11,9 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.model_audit import Audit
 from pymc_bftest.graph.batched import constant_values
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.views import with_transforms
 
 type Data = dict[str, NDArray[Any]]

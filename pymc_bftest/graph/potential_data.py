@@ -7,8 +7,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort, walk
 
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import constant, is_random
+from pymc_bftest.graph.ops import is_a
 
 #: They shift a value or leave it as it is, so they do not change its density.
 _SHIFTS = ("Cast", "DimShuffle", "SpecifyShape", "Identity", "ViewOp", "Sub", "Add")

@@ -10,7 +10,6 @@ from pymc_bftest.errors import DrawsError, InputError, UnsupportedModelError
 from pymc_bftest.graph import bambi
 from pymc_bftest.graph.audit.circular import cut_open, likely_point
 from pymc_bftest.graph.audit.declarations import Declarations
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.model_audit import Audit
 from pymc_bftest.graph.audit.provenance import check_provenance
 from pymc_bftest.graph.audit.statements import likelihood_of, notes_on, priors_of
@@ -18,6 +17,7 @@ from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.dims import Lowering
 from pymc_bftest.graph.draws import Draws, as_tree, read_draws
 from pymc_bftest.graph.observations import read_observations
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.plain import has_dims
 from pymc_bftest.graph.views import with_transforms
 from pymc_bftest.results import Correction, Observations

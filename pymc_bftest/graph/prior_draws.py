@@ -15,7 +15,7 @@ from pytensor.tensor.random.op import RandomVariable
 from scipy.stats import qmc
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.graph.audit.families import family_of, is_a
+from pymc_bftest.graph.audit.families import family_of
 from pymc_bftest.graph.audit.laws import (
     constant,
     inlined,
@@ -27,6 +27,7 @@ from pymc_bftest.graph.audit.ranges import Ranges
 from pymc_bftest.graph.audit.validity import own_conditions
 from pymc_bftest.graph.batched import BatchedFunction
 from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.graph.ops import is_a
 
 #: Beyond this many dimensions, Sobol points are no better than random ones.
 SOBOL_DIMENSIONS = 32

@@ -13,9 +13,9 @@ from pytensor.tensor import TensorVariable
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import constant, is_random, read_law
 from pymc_bftest.graph.observations import Outcome, observed_outcomes, stated_outcomes
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.potential_data import PotentialData, operation, varying
 from pymc_bftest.graph.shapes import shape_of
 

@@ -12,7 +12,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors
 
-from pymc_bftest.graph.audit.families import is_a
+from pymc_bftest.graph.ops import is_a
 
 #: What stands between the filter's output and the distribution.
 _RESHAPES = ("DimShuffle", "SpecifyShape", "Reshape", "ViewOp", "SpecifyAssumptions")

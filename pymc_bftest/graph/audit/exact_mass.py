@@ -10,9 +10,10 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.graph.audit.families import LAW, is_a
+from pymc_bftest.graph.audit.families import LAW
 from pymc_bftest.graph.audit.laws import Law, constant, is_random
 from pymc_bftest.graph.batched import BatchedFunction
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.shapes import shape_of
 
 #: Where the first knots of the grid lie in each element's distribution, as log odds.

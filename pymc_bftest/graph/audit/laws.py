@@ -14,8 +14,9 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_bftest.graph.audit.families import LAW, Bound, Domain, Family, family_of, is_a
+from pymc_bftest.graph.audit.families import LAW, Bound, Domain, Family, family_of
 from pymc_bftest.graph.batched import constant_values
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.state_space import log_likelihood
 
 MIXTURES = ("Mixture", "Hurdle")

@@ -9,11 +9,11 @@ from pytensor.graph.basic import Variable
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError, UnsupportedModelError
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import Law, constant
 from pymc_bftest.graph.audit.ranges import Ranges
 from pymc_bftest.graph.density import ModelDensity, PointFunction
 from pymc_bftest.graph.observations import on_atoms
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.prior_draws import prior_points
 
 #: Prior draws at which a doubt is confirmed.

@@ -9,11 +9,12 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DrawsError
-from pymc_bftest.graph.audit.families import is_a, is_registered
+from pymc_bftest.graph.audit.families import is_registered
 from pymc_bftest.graph.audit.laws import read_law
 from pymc_bftest.graph.batched import constant_values
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.draws import Draws, statistic
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.referee import DensityReplacedError, referee
 
 N_COMPARED = 32

@@ -12,9 +12,8 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor.elemwise import Elemwise
 from scipy import sparse, special
 
-from pymc_bftest.graph.audit.families import is_a
 from pymc_bftest.graph.audit.laws import MIXTURES, Law, is_random, read_law
-from pymc_bftest.graph.ops import class_name, has_complex_values
+from pymc_bftest.graph.ops import class_name, has_complex_values, is_a
 
 
 @dataclass(frozen=True)

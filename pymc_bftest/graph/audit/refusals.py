@@ -10,8 +10,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.graph.audit.families import LAW, is_a
+from pymc_bftest.graph.audit.families import LAW
 from pymc_bftest.graph.audit.laws import MIXTURES, Law, constant, random_ancestors, random_parents
+from pymc_bftest.graph.ops import is_a
 from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.graph.state_space import series_of
 

@@ -10,9 +10,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, graph_inputs, walk
 
-from pymc_bftest.graph.audit.families import COVARIANCE, LAW, SETTING, is_a
+from pymc_bftest.graph.audit.families import COVARIANCE, LAW, SETTING
 from pymc_bftest.graph.audit.laws import MIXTURES, Law, Parameter, constant, random_parents
 from pymc_bftest.graph.audit.ranges import REARRANGING, Ranges
+from pymc_bftest.graph.ops import is_a
 
 #: A violation smaller than this, relative to one, is rounding.
 ROUNDING, MATRIX_ROUNDING = 1e-9, 1e-6

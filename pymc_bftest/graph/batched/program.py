@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 #: Elements in the largest array of a chunk. Chunks of this size stay in the processor's cache.
 CHUNK_ELEMENTS = 2**15
+MOST_CHUNK_ELEMENTS = 2**22
 #: With fewer points than this in a chunk, inner loops are so short that one at a time is faster.
 LEAST_CHUNK = 24
 #: Arrays this large amortise the cost of a NumPy call by themselves.
@@ -123,6 +124,10 @@ class Program:
         ]
         largest = max([1, *(array.size for array in arrays)])
         self.chunk = 1 if largest > LARGE_ARRAY else max(CHUNK_ELEMENTS // largest, LEAST_CHUNK)
+        # An unrolled scan has a few large arrays, but its many small ones take the time.
+        if (usual := sum(array.size for array in arrays) / max(len(arrays), 1)) < largest / 32:
+            wanted = int(min(CHUNK_ELEMENTS / max(usual, 1), MOST_CHUNK_ELEMENTS / largest))
+            self.chunk = wanted if wanted >= max(LEAST_CHUNK, self.chunk) else self.chunk
         #: Whether the time goes into long NumPy calls, which other threads can overlap.
         self.releases_lock = largest >= THREADED_ARRAY
         self.cost = 1 + sum(step.cost + CALL_COST / self.chunk for step in steps)
