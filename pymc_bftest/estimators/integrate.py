@@ -1,23 +1,22 @@
 """The two ways in: integrate a density without draws, or with them. Both count every mode."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import special, stats
 
-from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.estimators.ascent import cost_of_climb
 from pymc_bftest.estimators.bridge import bridge, bridge_over_modes, bridge_over_scores
 from pymc_bftest.estimators.chains import LARGEST_R_HAT, Chains
 from pymc_bftest.estimators.estimate import REPAIR_FACTOR, Estimate, Goal
 from pymc_bftest.estimators.folding import Folding
-from pymc_bftest.estimators.importance import from_afar, from_modes, from_scores
+from pymc_bftest.estimators.importance import from_afar, from_modes
 from pymc_bftest.estimators.modes import Landscape, Modes, find_modes
-from pymc_bftest.estimators.scan import REGULAR, LineScan, MarginalMap
+from pymc_bftest.estimators.spikes import ScansThroughPeak, map_for_draws
 from pymc_bftest.estimators.starts import beyond_a_valley
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.numbers import counted
@@ -73,31 +72,19 @@ def around_modes(
     from_peaks = partial(from_modes, target, modes, landscape.label, rng, goal)
     if len(landscape.fixed) or not all(check.passed for check in modes.checks):
         return from_peaks()
-    centre, covariance = _widest_peak(target, modes, starts)
-
-    def scan(which: IntArray) -> LineScan:
-        return LineScan(target, centre, covariance[which], which, starts)
-
-    def from_marginals() -> Estimate:
-        widths, everything = np.sqrt(np.diag(covariance)), np.arange(target.dim)
-        correlation = 0.99 * covariance / np.outer(widths, widths) + 0.01 * np.eye(target.dim)
-        marginals = scan(everything).change_of_variables()
-        return from_scores(target, marginals, correlation, modes, rng, goal)
-
-    is_cheap = _cost_of_line(target, starts) * target.dim < goal.work / 50
-    routes: list[Callable[[], Estimate]] = [from_peaks]
-    if len(irregular := landscape.irregular):
-        lines = scan(_affordable(irregular, target, starts, goal))
-        if lines.spikes() or lines.is_scattered():
-            return from_marginals()  # any other route could miss that mass, and not know it
-        routes.insert(1 if target.dim > MOST_FROM_AFAR else 0, from_marginals)
-    elif is_cheap and _has_hidden_spike(scan(np.arange(target.dim)), modes):
-        return from_marginals()
-    if target.dim <= MOST_FROM_AFAR:
-        routes += (
-            [] if landscape.has_cells else [partial(from_afar, target, starts, modes, rng, goal)]
-        )
-        routes += [] if from_marginals in routes else [from_marginals]
+    scans = ScansThroughPeak(target, modes, starts, goal)
+    from_scans = partial(scans.integrate, rng)
+    if scans.find_hidden_mass(landscape.irregular):
+        return from_scans()
+    from_prior = (
+        [] if landscape.has_cells else [partial(from_afar, target, starts, modes, rng, goal)]
+    )
+    if target.dim > MOST_FROM_AFAR:
+        routes = [from_peaks, from_scans] if len(landscape.irregular) else [from_peaks]
+    elif len(landscape.irregular):
+        routes = [from_scans, from_peaks, *from_prior]
+    else:
+        routes = [from_peaks, *from_prior, from_scans]
     estimates = []
     for route in routes:
         try:
@@ -108,37 +95,6 @@ def around_modes(
         if estimates and estimates[-1].passed:
             return estimates[-1]
     return estimates[0]
-
-
-def _widest_peak(target: Target, modes: Modes, starts: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Its place and covariance. Without a peak, the highest point and a part of the prior's."""
-    if len(modes):
-        widest = int(modes.log_volumes.argmax())
-        return modes.peaks.points[widest], modes.peaks.roots[widest] @ modes.peaks.roots[widest].T
-    known = np.vstack([modes.strays, starts])
-    low, high = np.quantile(starts, [0.25, 0.75], axis=0)
-    highest = known[np.nan_to_num(target.log_density(known), nan=-np.inf).argmax()]
-    return highest, np.diag(np.where(high > low, high - low, 1.0) ** 2 / 100)
-
-
-def _cost_of_line(target: Target, starts: FloatArray) -> float:
-    return (len(starts) + len(REGULAR)) * target.cost
-
-
-def _affordable(columns: IntArray, target: Target, starts: FloatArray, goal: Goal) -> IntArray:
-    """Evenly spaced ones, as neighbouring columns mostly share a prior."""
-    return columns[:: math.ceil(len(columns) * _cost_of_line(target, starts) / goal.work)]
-
-
-def _has_hidden_spike(scan: LineScan, modes: Modes) -> bool:
-    """A spike that is only a distant mode, found already and about as wide, does not count."""
-    spreads = np.linalg.norm(modes.peaks.roots, axis=2)
-    widths = dict(zip(scan.columns.tolist(), scan.widths, strict=True))
-    for column, value in scan.spikes():
-        near = np.abs(modes.peaks.points[:, column] - value) < 8 * spreads[:, column]
-        if not (near & (spreads[:, column] > widths[column] / 5)).any():
-            return True
-    return False
 
 
 def integrate_with_draws(
@@ -152,7 +108,7 @@ def integrate_with_draws(
 ) -> Estimate:
     """By bridge sampling, over several modes if the draws lie in several or miss one."""
     goal, landscape = goal or Goal(), landscape or Landscape()
-    if marginals := _spikes_spread_out(target, chains, starts, landscape, goal):
+    if marginals := map_for_draws(target, chains, starts, landscape, goal):
         scores = chains.moved_to(marginals.inverse(chains.flat), chains.names)
         levels = special.ndtr(np.sort(scores.flat[:, marginals.columns], axis=0))
         unvisited = np.diff(levels, axis=0, prepend=0, append=1).max()
@@ -188,27 +144,6 @@ def integrate_with_draws(
     if missed > SMALL_SHARE or (complete.passed and complete.error < allowing_for_them.error):
         return complete
     return allowing_for_them
-
-
-def _spikes_spread_out(
-    target: Target, chains: Chains, starts: FloatArray, landscape: Landscape, goal: Goal
-) -> MarginalMap | None:
-    """Chains seldom enter a narrow spike, leave it or cross a gap, nor does a fit to them."""
-    if landscape.has_cells or not len(landscape.irregular):
-        return None
-    some = chains.flat[:: math.ceil(chains.size / 1000)]
-    centre, deviations = some[target.log_density(some).argmax()], some - some.mean(axis=0)
-
-    def scan(columns: IntArray) -> LineScan:
-        covariance = deviations[:, columns].T @ deviations / len(some)
-        return LineScan(target, centre, covariance, columns, starts)
-
-    if not deviations.any(axis=0).all():  # such chains fail their own checks
-        return None
-    lines = scan(_affordable(landscape.irregular, target, starts, goal))
-    if not (lines.spikes() or lines.is_scattered()):
-        return None
-    return scan(landscape.irregular).change_of_variables()
 
 
 def _bridge_all_modes(
