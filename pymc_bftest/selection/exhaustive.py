@@ -64,7 +64,7 @@ def _corrected(
     draws = int(np.clip(1e5 / marginal.cost, 2, 16))
     each = int(np.clip(5e7 / (CHAINS * draws * marginal.cost), 16, 256))
     corrections, seconds, sampled, ratios = None, 0.0, np.zeros(len(models)), np.zeros(len(models))
-    rare = None
+    rare, cleared = None, set()
 
     def on_side(term: int, inside: int, count: int) -> SideDraws:
         side = every.reshape(-1, 2, 2**term)[:, inside].ravel()
@@ -87,8 +87,14 @@ def _corrected(
                 rare = weigh_rare_sides(corrections, tally.log_in, on_side, weigher, rng)
             log_odds = tally.log_in - tally.log_out + corrections.log_odds_shift(rare)
             error = jackknife(special.expit(log_odds))
+            if log_ratios.max() >= corrections.log_unit:
+                heaviest = rows[log_ratios.argmax()]
             seconds += len(rows) * (draws + 5) * marginal.cost / 1e9
             worst = max(error.max(initial=0), corrections.largest_share)
+            slow = seconds > min(QUICK_SECONDS, budget.max_seconds / 10)
+            if slow and worst > budget.target_error and heaviest not in cleared:
+                weigher.require_finite(models[heaviest])
+                cleared.add(heaviest)
             spare = SPARE_ACCURACY if seconds < QUICK_SECONDS else 1.0
             if budget.ends(max(error.max() * spare, worst), seconds):
                 break

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import optimize
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.errors import DiagnosticError, ImproperPriorError
 from pymc_bftest.estimators.standard_laws import log_spherical
 from pymc_bftest.results import Record
 from pymc_bftest.selection import moments
@@ -16,6 +17,7 @@ from pymc_bftest.selection.marginal import Marginal, Particles, covariance_root
 from pymc_bftest.selection.quadratic import COLLINEAR, LeastSquares, Quadratic, factorise
 from pymc_bftest.selection.slabs import JZS, GPrior
 from pymc_bftest.selection.space import distinct
+from pymc_bftest.tabular import listed
 
 #: Proposals are normal, but for this share from a t, whose tails cover a skewed posterior.
 HEAVY_SHARE = 0.25
@@ -118,7 +120,9 @@ class Laplace(Marginal):
             )
         centre, root = modes.centre[same], covariance_root(modes.factor)[same]
         k = models.shape[1]
-        degrees, pairs = 3.0 + k / 2, (len(models), (draws + 1) // 2)
+        # Where a term separates the outcome, the posterior has the tail of the prior.
+        degrees = 1.0 if isinstance(self.slab, JZS) else 3.0 + k / 2
+        pairs = (len(models), (draws + 1) // 2)
         scales = np.sqrt(degrees / rng.chisquare(degrees, pairs))
         scales = np.tile(np.where(rng.random(pairs) < HEAVY_SHARE, scales, 1.0), 2)[:, :draws]
         white, log_weight = moments.tilted_draws(
@@ -133,6 +137,21 @@ class Laplace(Marginal):
             np.log1p(-HEAVY_SHARE) + log_spherical(size, k, np.inf),
         )
         return Particles(log_weight, betas + self.priors.means[models][..., None])
+
+    def require_finite(self, model: IntArray) -> None:
+        """Under separation the intercept's range grows with the slope, whose prior has no mean."""
+        design, flat = self.design, np.isinf(self.priors.sigmas[0])
+        binary = design.family == "logistic" and np.isin(design.y, (0, 1)).all()
+        if not (isinstance(self.slab, JZS) and flat and binary):
+            return
+        wrong_side = (1 - 2 * design.y)[:, None] * design.Z[model].T
+        margins, free = -np.ones(design.n), (None, None)
+        if optimize.linprog(np.zeros(len(model)), wrong_side, margins, bounds=free).success:
+            raise ImproperPriorError(
+                f"The columns {listed(design.columns.index[model[1:] - 1])} separate "
+                f"{design.outcome!r} perfectly, so under JZS with a flat intercept their Bayes "
+                "factor is infinite. Use a Normal slab or bft.GPrior(), or give intercept_prior."
+            )
 
     def draw(self, models: IntArray, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
         noise, coefficients = super().draw(models, rng)

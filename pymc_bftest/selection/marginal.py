@@ -52,6 +52,9 @@ class Marginal(ABC):
         """If `exact`: every column's mean coefficient, from the averages that the searches keep."""
         raise NotImplementedError
 
+    def require_finite(self, model: IntArray) -> None:  # noqa: B027
+        """Refuse a model whose marginal is infinite. It is asked when weights do not settle."""
+
     def weigh(
         self, models: IntArray, draws: int, rng: np.random.Generator
     ) -> tuple[FloatArray, FloatArray]:

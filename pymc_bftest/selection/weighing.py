@@ -46,6 +46,10 @@ class Weigher:
         """`Marginal.draw`, likewise."""
         return self._over_batches(self.marginal.draw, models, 64, rng)
 
+    def require_finite(self, model: IntArray) -> None:
+        fixed, terms = np.arange(self.space.starts[0]), model[model >= 0]
+        self.marginal.require_finite(np.append(fixed, self.space.columns_of(terms)))
+
     def measure(
         self, models: IntArray, seconds: float, rng: np.random.Generator
     ) -> tuple[FloatArray, FloatArray]:

@@ -13,7 +13,9 @@ from tests.selection.truth import simulated
 
 def assert_right(case, seed):
     table = selections.compare(case, seed)
-    assert not table["wrong"].any(), f"{case.words}\n{table}"
+    # The errors come from 16 chains, so four normal errors are this many of them.
+    allowed = np.maximum(stats.t(15).isf(stats.norm.sf(4)) * table["error"], selections.FLOOR)
+    assert (table["gap"].abs() <= allowed).all(), f"{case.words}\n{table}"
     assert (table["stated"]["inclusion"] <= 0.005).all()
     return table
 
@@ -45,6 +47,12 @@ def test_the_bayes_factor_of_a_term_that_separates_the_outcome():
     found = bft.select(x, y, family="logistic", slab=pm.Normal.dist(0, 10), random_seed=1)
     assert found.log_bf.item() == pytest.approx(truth, abs=4 * found.log_bf_error.item())
     assert found.log_bf_error.item() < 0.02
+
+
+def test_separation_under_a_cauchy_slab_is_refused_by_name():
+    x = np.linspace(-1, 1, 20)
+    with pytest.raises(bft.ImproperPriorError, match="'x0' separate 'y' perfectly"):
+        bft.select(x, x > 0, family="logistic", slab=bft.JZS(), random_seed=1, max_seconds=5)
 
 
 def test_sampling_gives_every_interaction_a_bayes_factor():
