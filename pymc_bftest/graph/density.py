@@ -23,6 +23,7 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.graph.batched import BatchedFunction
 from pymc_bftest.graph.batched.pointwise import PointwiseOp, rewritten
+from pymc_bftest.graph.log_scale import on_log_scale
 from pymc_bftest.graph.plain import as_tensors, like, plain_twin
 from pymc_bftest.graph.shapes import value_shapes
 
@@ -55,8 +56,9 @@ class ModelDensity:
 
     def __init__(self, model: pm.Model) -> None:
         self.model = model
-        #: The terms that have PyTensor's rewrites.
+        #: The terms that have PyTensor's rewrites, and those that `restate` has been asked for.
         self.rewritten: frozenset[str] = frozenset()
+        self._restated: frozenset[str] = frozenset()
         #: The graphs on which PyTensor has agreed with us. Copies share the set.
         self.confirmed: set[TensorVariable] = set()
         values = [model.rvs_to_values[rv] for rv in model.free_RVs]
@@ -82,7 +84,7 @@ class ModelDensity:
         other = ModelDensity.__new__(ModelDensity)
         other.model, other.blocks, other.dim = self.model, self.blocks, self.dim
         other._plain, other.terms, other.rewritten = self._plain, dict(terms), self.rewritten
-        other.confirmed = self.confirmed
+        other.confirmed, other._restated = self.confirmed, self._restated
         return other
 
     def fall_back(self, names: Collection[str]) -> bool:
@@ -96,8 +98,21 @@ class ModelDensity:
             if not _is_pointwise(self.terms[name]):
                 changed[name] = (op := PointwiseOp(self.terms[name]))(*op.inputs)
         self.rewritten = self.rewritten.union(first)
-        self.__dict__ = self.with_terms(self.terms | changed).__dict__  # drops all that was cached
-        return bool(changed)
+        return self._replace(changed)
+
+    def restate(self, names: Collection[str]) -> bool:
+        """Put these terms' probabilities on the log scale. False if none can be."""
+        names = [name for name in names if name not in self._restated]
+        self._restated = self._restated.union(names)
+        stable = zip(names, rewritten([self.terms[name] for name in names]), strict=True)
+        changed = {name: new for name, old in stable if (new := on_log_scale(old)) is not old}
+        self.rewritten = self.rewritten.union(changed)
+        return self._replace(changed)
+
+    def _replace(self, terms: Mapping[str, TensorVariable]) -> bool:
+        if terms:
+            self.__dict__ = self.with_terms(self.terms | dict(terms)).__dict__  # drops all caches
+        return bool(terms)
 
     def parents_of(self, expressions: Sequence[Variable]) -> list[str]:
         """The free variables that ``expressions`` are, or are computed from directly."""

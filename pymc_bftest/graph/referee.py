@@ -14,8 +14,9 @@ from pymc_bftest.results.numbers import quoted
 
 #: The work allowed for the test of rounding, and the least and most points that it gets.
 WORK, LEAST_POINTS, MOST_POINTS = 4e6, 8, 256
-#: Rounding that costs less than this, in nats, is ignored. More than the next is refused.
-NEGLIGIBLE_ROUNDING, LARGEST_ROUNDING = 1e-7, 0.05
+#: Rounding that costs less than the first of these, in nats, is ignored. From the second on, the
+#: density is restated if it can be. More than the third is refused.
+NEGLIGIBLE_ROUNDING, NOTABLE_ROUNDING, LARGEST_ROUNDING = 1e-7, 1e-4, 0.05
 #: The points stand for the posterior only roughly.
 SAFETY_FACTOR = 3.0
 #: A point that seems this many nats above the bulk owes it to an overflow, far from any mass.
@@ -92,6 +93,8 @@ def referee(
     costs = SAFETY_FACTOR * (weights * (heights < CREDIBLE_HEIGHT)) @ doubts
     rounding = float(costs.sum())
     names = [name for name, cost in zip(density.terms, costs, strict=True) if cost > rounding / 9]
+    if rounding > NOTABLE_ROUNDING and density.restate(names):
+        raise DensityReplacedError
     return Verdict(rounding * (rounding > NEGLIGIBLE_ROUNDING), names)
 
 

@@ -66,6 +66,13 @@ def far_row(link, far):
             lambda z: -np.exp(z),
         ),
         (lambda z: 1 / (1 + pt.exp(-z)), 60, special.log_expit, lambda z: special.log_expit(-z)),
+        (pm.math.invprobit, 14, special.log_ndtr, lambda z: special.log_ndtr(-z)),
+        (
+            lambda z: (1 + pt.tanh(z / 2)) / 2,
+            60,
+            special.log_expit,
+            lambda z: special.log_expit(-z),
+        ),
     ],
 )
 def test_written_links_with_a_far_row(link, far, log_p, log_q):
@@ -77,8 +84,12 @@ def test_written_links_with_a_far_row(link, far, log_p, log_q):
     assert_evidence(on_grid(log_f, 0, 2.5, 1001), model)
 
 
-def test_rounding_that_pymc_has_too_is_refused():
-    model, *_ = far_row(lambda z: (1 + pt.tanh(z)) / 2, 60)
+def test_rounding_that_cannot_be_undone_is_refused():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(size=1000), -60]
+    y = np.r_[np.digitize(x[:-1] + rng.logistic(size=1000), [-1, 1]), 2]
+    with pm.Model() as model:
+        pm.OrderedLogistic("y", pm.Normal("b") * x, np.array([-1.0, 1]), observed=y)
     with pytest.raises(bft.UnsupportedModelError, match=r"in 'y' rounds to 0 or 1.*logit_p="):
         bft.evidence(model, random_seed=1)
 

@@ -198,6 +198,9 @@ def test_a_users_subclass_or_scalar_operation_keeps_its_own_meaning():
     class Exp(Cos):
         nfunc_spec = None
 
+        def output_types(self, types):
+            return types
+
         def impl(self, x):
             return 2 + np.tanh(x)
 
