@@ -130,6 +130,8 @@ def test_a_shape_that_follows_a_parameter():
         for a in np.arange(20) >= np.arange(1, 20)[:, None]
     ]
     assert_evidence(special.logsumexp(each) - np.log(19), model)
+    with pytest.raises(bft.UnsupportedModelError, match="shape in the model depends"):
+        bft.evidence(model, method="analytic")
 
 
 def test_a_branch_that_is_not_taken_may_be_out_of_range():

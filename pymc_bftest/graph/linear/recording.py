@@ -10,8 +10,9 @@ import numpy as np
 from pytensor.graph.basic import Apply, Variable
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.graph.batched.elementwise import cast
-from pymc_bftest.graph.batched.program import Traced, placeholder
+from pymc_bftest.graph.batched.program import ShapeVariesError, Traced, placeholder
 from pymc_bftest.graph.batched.tracing import Tracer
 from pymc_bftest.graph.density import ModelDensity
 from pymc_bftest.graph.ops import class_name, has_complex_values, operation_name
@@ -103,8 +104,11 @@ class Recording(Tracer):
         self._roots = set(self.inputs)
 
     def record(self, graphs: Sequence[Variable]) -> list[Any]:
-        with np.errstate(all="ignore"):
-            return self.trace(graphs, self._given)
+        try:
+            with np.errstate(all="ignore"):
+                return self.trace(graphs, self._given)
+        except ShapeVariesError:
+            raise UnsupportedModelError("A shape in the model depends on a parameter.") from None
 
     def arrays(self, points: FloatArray, present: Sequence[bool] | None = None) -> list[Any]:
         """The inputs of a program, from points that hold all blocks or only those ``present``."""
