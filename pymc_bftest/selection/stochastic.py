@@ -166,7 +166,10 @@ def _estimates(
         shared = np.hypot(shared, unmeasured_error(run.corrections, rare))
     shared = np.hypot(shared, UNVISITED_ERROR * (log_odds < -RESOLUTION))
     variance = special.expit(log_odds) * special.expit(-log_odds)
-    return log_odds, np.hypot(spread, shared), np.hypot(error, variance * shared)
+    # The rule of three: models that the run was to meet up to three times may not have been met.
+    unmet = np.minimum(3 / (CHAINS * run.rounds * HORIZON * variance + TINY), UNVISITED_ERROR)
+    unmet *= log_odds >= -RESOLUTION  # the rarer terms have their allowance already
+    return log_odds, np.hypot(np.hypot(spread, shared), unmet), np.hypot(error, variance * shared)
 
 
 def _run(

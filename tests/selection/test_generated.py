@@ -27,7 +27,8 @@ def test_generated_problems(number):
 
 @pytest.mark.parametrize("method", ["enumerate", "sample"])
 @pytest.mark.parametrize(
-    "seed", [(1, 104), (1, 144), (1, 170), (1, 229), (1, 260), (1, 292), (2, 125), (2, 295)]
+    "seed",
+    [(1, 104), (1, 144), (1, 170), (1, 229), (1, 260), (1, 292), (2, 125), (2, 295), (4, 116)],
 )
 def test_terms_that_the_posterior_leaves_on_one_side(seed, method):
     """Very strong terms, very weak ones, and interactions of improbable parents."""
