@@ -12,6 +12,7 @@ from pymc_bftest.selection.kernels import LEAST_RSS, Rule, score_all
 
 #: With more columns than this, the Gram matrix is computed in parts, as they are needed.
 MOST_COLUMNS_HELD = 2000
+MOST_ENTRIES_KEPT = 1_000_000
 #: A column with less than this share of its variance left is a combination of the others.
 COLLINEAR = 1e-11
 
@@ -30,6 +31,7 @@ class LeastSquares:
         self.outcome = outcome / self.length
         self.moments = columns @ self.outcome
         self.held = columns @ columns.T if len(columns) <= MOST_COLUMNS_HELD else None
+        self._known_rows: dict[int, FloatArray] = {}
         rows = self.rows(np.arange(fixed))
         self.fixed_root = np.linalg.cholesky(rows[:, :fixed])
         whitening = np.linalg.inv(self.fixed_root)
@@ -43,8 +45,21 @@ class LeastSquares:
 
     def rows(self, which: IntArray) -> FloatArray:
         """Whole rows of the Gram matrix."""
-        rows = self.columns[which] @ self.columns.T if self.held is None else self.held[which]
+        rows = self._computed_rows(which) if self.held is None else self.held[which]
         rows[np.arange(len(which)), which] += self.ridge[which]
+        return rows
+
+    def _computed_rows(self, which: IntArray) -> FloatArray:
+        """A search asks for the same few again and again, so the first ones are kept."""
+        known, rows = self._known_rows, np.empty((len(which), len(self.columns)))
+        new = np.array([column not in known for column in which], dtype=bool)
+        if new.any():
+            rows[new] = self.columns[which[new]] @ self.columns.T
+        for row, column in zip(rows, which, strict=True):
+            if column in known:
+                row[:] = known[column]
+            elif (len(known) + 1) * len(row) <= MOST_ENTRIES_KEPT:
+                known[column] = row.copy()
         return rows
 
     def gram(self, which: IntArray) -> FloatArray:
