@@ -211,6 +211,9 @@ class Routes:
                 if isinstance(refusal, LimitError) and self._cells:
                     raise  # no sampler reduces the number of cells
                 continue
+            for earlier in results[:-1]:
+                if earlier.method == "importance":
+                    results[-1] = results[-1].checked_against(earlier)
             if results[-1].passed and results[-1].error <= ACCEPTABLE_ERROR:
                 break
         best = min(reversed(results), key=lambda e: e.error if e.passed else math.inf)

@@ -15,6 +15,8 @@ ROUGH_ERROR = 0.01
 REPAIR_FACTOR = 30
 #: An error that the user asked for is worth this many times the default budget.
 REQUEST_FACTOR = 300
+#: With a larger error than this, an estimate rests on a few points and bounds nothing.
+LARGEST_FOR_FLOOR = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,3 +80,18 @@ class Estimate:
 
     def checked(self, *checks: Check) -> "Estimate":
         return replace(self, checks=(*self.checks, *checks))
+
+    @property
+    def floor(self) -> float:
+        """A lower bound, even if the checks failed, as importance sampling errs by missing mass."""
+        return self.log_value - 4 * self.error if self.error < LARGEST_FOR_FLOOR else -math.inf
+
+    def checked_against(self, other: "Estimate") -> "Estimate":
+        """Fails if another estimate of the same integral has found more mass."""
+        shortfall = other.floor - self.log_value - 4 * self.error
+        advice = (
+            "Part of the posterior lies where the chains never went. Start some chains there with "
+            "initvals, or give vague priors the scale of the effects that you expect."
+        )
+        check = Check.at_most("log mass that only another method found", shortfall, 0, advice)
+        return self.checked(check) if shortfall > 0 else self

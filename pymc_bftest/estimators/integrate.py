@@ -1,14 +1,15 @@
 """The two ways in: integrate a density without draws, or with them. Both count every mode."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import special, stats
+from scipy import spatial, special, stats
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.errors import DiagnosticError, LimitError
 from pymc_bftest.estimators.ascent import cost_of_climb
 from pymc_bftest.estimators.bridge import bridge, bridge_over_modes, bridge_over_scores
 from pymc_bftest.estimators.chains import LARGEST_R_HAT, Chains
@@ -94,7 +95,7 @@ def around_modes(
                 raise
         if estimates and estimates[-1].passed:
             return estimates[-1]
-    return estimates[0]
+    return max(estimates, key=lambda estimate: estimate.floor)
 
 
 def integrate_with_draws(
@@ -133,9 +134,14 @@ def integrate_with_draws(
     if len(landscape.fixed) or (len(modes) > 1 and (stuck or landscape.has_cells)):
         return _bridge_all_modes(target, modes, landscape, chains, rng, goal)
 
+    beyond = -math.inf
+    if target.stepped and _has_unvisited_strays(target, modes, chains):
+        # At a step a climb finds no shape from which to guess the mass, so that is measured.
+        beyond = _log_mass_outside(target, chains, np.vstack([modes.strays, starts]), rng, goal)
     estimate = _bridge_one_mode(target, chains, rng, goal).checked(*modes.checks)
     # A neck that climbs slide down for ever is a funnel. One they climb out of is only a tail.
     estimate = estimate.widened(FUNNEL_ERROR * (narrowing and len(modes.strays) > 0))
+    estimate = estimate.widened(float(np.logaddexp(0, beyond - estimate.log_value)))
     missed = np.logaddexp(0, _log_mass_missed(target, modes, chains) - estimate.log_value)
     allowing_for_them = estimate.widened(LAPLACE_SLACK * float(missed))
     if not missed > estimate.error / LAPLACE_SLACK:
@@ -189,6 +195,34 @@ def representatives(chains: Chains, landscape: Landscape, *, per_chain: int = 1)
     return np.vstack(
         [some, chains.flat[np.unique(landscape.label(chains.flat), return_index=True)[1]]]
     )
+
+
+def _has_unvisited_strays(target: Target, modes: Modes, chains: Chains) -> bool:
+    """Whether a climb ended on no peak, far above the draws or beyond a valley from them."""
+    if not len(modes.strays):
+        return False
+    some = chains.flat[:: math.ceil(chains.size / 200)]
+    high = modes.strays[target.log_density(modes.strays) > np.median(target.log_density(some))]
+    distances = spatial.distance.cdist(high, some, "seuclidean", V=some.var(axis=0) + 1e-300)
+    nearest = some[distances.argmin(axis=1)]
+    above = target.log_density(high) > target.log_density(some).max() + 1
+    return bool(above.any() or len(beyond_a_valley(target, nearest, high, steps=50)))
+
+
+def _log_mass_outside(
+    target: Target, chains: Chains, starts: FloatArray, rng: np.random.Generator, goal: Goal
+) -> float:
+    """Roughly, of all that lies beyond the range of the draws in any coordinate."""
+    low, high = chains.flat.min(axis=0), chains.flat.max(axis=0)
+
+    def log_density(points: FloatArray) -> FloatArray:
+        outside = ((points < low) | (points > high)).any(axis=1)
+        return np.where(outside, target.log_density(points), -np.inf)
+
+    rough = replace(goal, target_error=None, default_error=0.1, repair=False)
+    with suppress(DiagnosticError, LimitError):
+        return integrate(replace(target, log_density=log_density), starts, rng, rough).log_value
+    return -math.inf
 
 
 def _log_mass_missed(target: Target, modes: Modes, chains: Chains) -> float:

@@ -125,6 +125,30 @@ def test_chains_that_stop_short_of_the_neck_of_a_covariance_prior():
     assert_evidence(0, model, idata, method="bridge", largest_error=0.05)
 
 
+@pytest.mark.filterwarnings("ignore::pymc_bftest.UnreliableResultWarning")
+def test_draws_that_stayed_on_a_plateau_below_the_peak():
+    """A shift in the last row alone fits whatever its size, and a vague prior makes that wide."""
+    y, rng = np.array([1, 1, 2, 1, 0, 5, 0, 1, 2, 4, 8, 0]), np.random.default_rng(0)
+    with pm.Model() as model:
+        shift, start = pm.Normal("shift", 0, 1000), pm.Uniform("start", 0, 11)
+        mean = pt.exp(pt.switch(np.arange(12) >= start, shift, 0.0))
+        pm.NegativeBinomial("y", mu=mean, alpha=3, observed=y)
+    shifts = stats.truncnorm.rvs(-0.7, 0, 0, 1000, SHAPE, random_state=rng)
+    idata = as_posterior(shift=shifts, start=rng.uniform(10, 11, SHAPE))
+    result = bft.evidence(idata, model=model, method="bridge", on_failure="warn", random_seed=1)
+
+    def log_f(shift):
+        before, after = (
+            stats.nbinom.logpmf(y, 3, 3 / (3 + mean)) for mean in (1, np.exp(shift)[:, None])
+        )
+        each = np.cumsum(before)[:-1] + np.cumsum(after[:, ::-1], axis=1)[:, -2::-1]
+        return special.logsumexp(each, axis=1) + stats.norm.logpdf(shift, 0, 1000) - np.log(11)
+
+    # The draws lack the peak, which has a tenth of the mass, and the error must show that.
+    truth = np.logaddexp(on_grid(log_f, -8000, -20), on_grid(log_f, -20, 20))
+    assert abs(result.log_evidence - truth) < 3 * result.error < 3
+
+
 @pytest.mark.slow
 def test_a_covariance_prior_alone():
     with pm.Model() as model:
