@@ -19,6 +19,9 @@ from pymc_bftest.errors import InputError
 
 _UNLABELLED = "(position)"
 
+#: A value must be the sum of this many others to be taken for their total.
+LEAST_SUMMED = 5
+
 
 def labelled(name: str, values: Any) -> Any:
     """A Series or DataFrame if ``values`` has names or labels, and otherwise ``values`` itself."""
@@ -145,6 +148,24 @@ def as_table(name: str, values: Any) -> pd.DataFrame:
         raise InputError(f"{name} has several columns named {repeated}. Rename them.")
     flat = table.columns.nlevels == 1
     return table if flat else table.set_axis(table.columns.to_flat_index(), axis=1)
+
+
+def refuse_totals(name: str, values: Any) -> None:
+    """A spreadsheet's row of totals would count as one more observation. Arrays are not checked."""
+    if not isinstance(values, pd.Series | pd.DataFrame) or len(values) <= LEAST_SUMMED:
+        return
+    table = pd.DataFrame(values).select_dtypes("number")
+    array = table.to_numpy(float, na_value=np.nan)
+    for place, end, rest in [("last", array[-1], array[:-1]), ("first", array[0], array[1:])]:
+        # A few small whole numbers can add up by chance, but not to a value that stands out.
+        stands_out = np.abs(end) > 1.5 * np.abs(rest).max(axis=0)
+        is_sum = np.isclose(end, rest.sum(axis=0), rtol=1e-6, atol=0)
+        if (found := is_sum & stands_out & ((rest != 0).sum(axis=0) >= LEAST_SUMMED)).any():
+            column = f" in column {table.columns[found][0]!r}" if values.ndim == 2 else ""
+            raise InputError(
+                f"The {place} value of {name}{column} is the sum of all the others, so its row "
+                "looks like one of totals. Remove it, or if it is an observation, move it."
+            )
 
 
 def with_columns(

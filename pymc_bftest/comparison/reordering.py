@@ -10,7 +10,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.graph.observations import LOG_COINCIDENCE, is_distinctive, pair_hashes
-from pymc_bftest.graph.rows import Rows
+from pymc_bftest.graph.rows import ObservedRows
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class _Column:
         return np.sort(self.raw)
 
 
-def ignores_order(rows: Rows) -> bool:
+def ignores_order(rows: ObservedRows) -> bool:
     return rows.complete and not (rows.predictors or rows.places or rows.variable.any())
 
 
-def match_rows(first: Rows, second: Rows) -> Match:
+def match_rows(first: ObservedRows, second: ObservedRows) -> Match:
     split = bool(first.variable.any() or second.variable.any())
     (ours, our_spares), (theirs, their_spares) = (_columns(r, split) for r in (first, second))
     our_misses = _misses(ours, theirs + their_spares)
@@ -70,7 +70,7 @@ def match_rows(first: Rows, second: Rows) -> Match:
     )
 
 
-def _columns(rows: Rows, split: bool) -> tuple[list[_Column], list[_Column]]:
+def _columns(rows: ObservedRows, split: bool) -> tuple[list[_Column], list[_Column]]:
     """Those that the model depends on, and those by which another model may be split."""
     outcome = _ranks(rows.values)
     own = [_Column(place, outcome) for place in rows.places]

@@ -10,7 +10,7 @@ from pymc_bftest.comparison.reordering import ignores_order, match_rows
 from pymc_bftest.errors import DataMismatchError
 from pymc_bftest.graph.observations import digest
 from pymc_bftest.graph.prepare import as_pymc_model
-from pymc_bftest.graph.rows import Rows, read_rows
+from pymc_bftest.graph.rows import ObservedRows, read_rows
 from pymc_bftest.results import Observations
 
 _MEANINGS = {
@@ -48,7 +48,7 @@ class Compared:
         return bool(held.potential_digests if held.unread_arrays is None else held.unread_arrays)
 
     @cached_property
-    def rows(self) -> Rows | None:
+    def rows(self) -> ObservedRows | None:
         if self.model is None:
             return None
         rows = read_rows(as_pymc_model(self.model), list(self.likelihood))

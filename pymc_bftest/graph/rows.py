@@ -30,7 +30,7 @@ _ROW_WISE = (
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class ObservedRows:
     """Every column has an entry for each of the ``values``.
 
     Attributes
@@ -52,7 +52,7 @@ class Rows:
     complete: bool
 
 
-def read_rows(model: pm.Model, potential_names: Sequence[str]) -> Rows:
+def read_rows(model: pm.Model, potential_names: Sequence[str]) -> ObservedRows:
     laws = {rv: read_law(rv) for rv in model.observed_RVs}
     potentials = [p for p in model.potentials if p.name in potential_names]
     held = {p.name: PotentialData(p, model.basic_RVs) for p in potentials}
@@ -61,7 +61,7 @@ def read_rows(model: pm.Model, potential_names: Sequence[str]) -> Rows:
     room = int(np.clip(MOST_VALUES // max(sum(sizes), 1), 4, MOST_COLUMNS))
     predictors, places = zip(*(_columns(outcome, room) for outcome in outcomes), strict=True)
     plain = all(data.stated for data in held.values()) and not any(map(_has_gaps, outcomes))
-    return Rows(
+    return ObservedRows(
         values=np.concatenate([outcome.values.ravel() for outcome in outcomes]),
         predictors=list(islice(_joined(predictors, sizes), room)),
         places=list(_joined(places, sizes)),

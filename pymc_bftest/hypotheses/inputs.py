@@ -9,7 +9,7 @@ import pandas as pd
 
 from pymc_bftest.arguments import FloatArray, as_floats
 from pymc_bftest.errors import InputError
-from pymc_bftest.tabular import has_labels, in_one_layout, labelled, require_aligned
+from pymc_bftest.tabular import has_labels, in_one_layout, labelled, refuse_totals, require_aligned
 
 #: Spread below this share of the values' size is rounding noise.
 ROUNDING = 1e-14
@@ -65,6 +65,8 @@ def sample(name: str, values: Any, axis: int, *, least: int) -> FloatArray:
             f"{name} has {array.shape[axis]} observation(s) along axis {axis}, and this test needs "
             f"at least {least}."
         )
+    if axis % array.ndim == 0:
+        refuse_totals(name, labelled(name, values))
     return np.moveaxis(array, axis, -1)
 
 

@@ -22,7 +22,7 @@ from pymc_bftest.selection.formula import Formula
 from pymc_bftest.selection.problem import METHODS, Problem, Settings, SubsetPrior
 from pymc_bftest.selection.result import Selection
 from pymc_bftest.selection.slabs import JZS, Independent, read_slab
-from pymc_bftest.tabular import as_table, existing, labelled, require_same_rows
+from pymc_bftest.tabular import as_table, existing, labelled, refuse_totals, require_same_rows
 
 _OTHER_NAMES = {"normal": "gaussian", "binomial": "logistic", "bernoulli": "logistic"}
 
@@ -173,6 +173,7 @@ def _read_data(
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else y
         if isinstance(y, pd.Series) and y.name in table and np.array_equal(y, table[y.name]):
             raise InputError(f"The outcome {y.name!r} is also a column of X. Drop it from X.")
+        refuse_totals("y", y)
         encoder = Table.of(table)
         return build_design(
             encoder.columns(table), encoder, y, family=family, include=include, **by_row

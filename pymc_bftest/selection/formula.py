@@ -17,9 +17,9 @@ from pymc_bftest.results import Record
 from pymc_bftest.selection import factors, formula_terms
 from pymc_bftest.selection.aliasing import Aliases
 from pymc_bftest.selection.encoding import Columns, finite, refuse_missing, refuse_saved_index
-from pymc_bftest.selection.formula_code import Rows
+from pymc_bftest.selection.formula_code import FormulaInput
 from pymc_bftest.selection.formula_terms import Parsed, Term
-from pymc_bftest.tabular import as_table, listed, with_columns
+from pymc_bftest.tabular import as_table, listed, refuse_totals, with_columns
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Formula(Record):
         data = table.loc[:, table.columns.isin(used)].reset_index(drop=True)
         refuse_missing(data)
         refuse_saved_index(data)
+        refuse_totals("data", data.loc[:, data.columns.isin(parsed.columns_in(parsed.outcome))])
         levels = factors.factor_levels(data)
         codes = (parsed.factors.get(factor) for term in parsed.terms for factor in term)
         bare = {code.columns[0] for code in codes if code and code.is_name}
@@ -106,7 +107,7 @@ class Formula(Record):
             )
             for name, column in table.items()
         }
-        rows, values = Rows(columns, len(table), self._memory), {}
+        rows, values = FormulaInput(columns, len(table), self._memory), {}
         for label in dict.fromkeys(factor for term in terms for factor in term):
             if label in self._parsed.factors:
                 with self._failing_clearly(f"{label!r} in the formula"):

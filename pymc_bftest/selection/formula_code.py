@@ -101,7 +101,7 @@ def _vocabulary() -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 @dataclass(frozen=True)
-class Rows:
+class FormulaInput:
     """Columns to compute with. ``memory`` is filled from the first, the fitted, rows."""
 
     columns: Mapping[str, pd.Series]
@@ -109,7 +109,7 @@ class Rows:
     memory: dict[Any, Any]
 
 
-type _Step = Callable[[Rows], Any]
+type _Step = Callable[[FormulaInput], Any]
 
 
 class Code:
@@ -141,7 +141,7 @@ class Code:
                 "backticks, as in np.log(`body mass`)."
             ) from error
 
-    def __call__(self, rows: Rows) -> Any:
+    def __call__(self, rows: FormulaInput) -> Any:
         value = self._step(rows)
         return pd.Series([value] * rows.count) if np.isscalar(value) else value
 
@@ -248,7 +248,7 @@ class Code:
         named = {word.arg: self._compile(word.value) for word in keywords}
         stateful = getattr(function, "__is_stateful_transform__", False)
 
-        def step(rows: Rows) -> Any:
+        def step(rows: FormulaInput) -> Any:
             if key in rows.memory.get("summaries", ()):
                 return rows.memory["summaries"][key]
             first = key not in rows.memory

@@ -79,3 +79,29 @@ def test_a_null_other_than_zero_is_printed():
 def test_a_running_test_takes_a_tuple_of_numbers():
     path = bft.running_bayes_factor(bft.ttest, tuple(DATA["a"]), n=[10, 20])
     assert path.log_bf[0] == bft.ttest(DATA["a"][:10]).log_bf
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda table: bft.ttest(table["y"]),
+        lambda table: bft.ttest(table[["x", "y"]], axis=0),
+        lambda table: bft.correlation_test(table["x"], table["y"]),
+        lambda table: bft.select("np.log(y) ~ x", table),
+        lambda table: bft.select(table[["x"]], table["y"]),
+    ],
+)
+def test_a_row_of_totals_is_refused(call):
+    table = pd.DataFrame(
+        np.random.default_rng(0).uniform(1, 9, (12, 2)).round(1), columns=["x", "y"]
+    )
+    totals = table.sum().to_frame().T
+    for parts in ([table, totals], [totals, table]):
+        with pytest.raises(bft.InputError, match="sum of all the others"):
+            call(pd.concat(parts, ignore_index=True))
+    call(pd.concat([table[:5], totals, table[5:]], ignore_index=True))
+
+
+def test_small_counts_that_add_up_are_not_taken_for_totals():
+    counts = [0, 1, 0, 0, 2, 0, 0, 3]
+    assert bft.ttest(pd.Series(counts)).log_bf == bft.ttest(counts).log_bf
