@@ -20,11 +20,13 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import applys_between, graph_inputs
+from pytensor.link.basic import PerformLinker
 from pytensor.link.vm import VMLinker
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from pymc_bftest.graph.batched.program import ShapeVariesError, Traced
+from pymc_bftest.graph.ops import is_a
 
 #: The cost of one call from Python, in array elements.
 LOOP_COST = 10_000
@@ -163,7 +165,9 @@ def in_python(
 ) -> Callable[..., list[Any]]:
     """A PyTensor function that needs no compiler. A failed parameter check gives -inf."""
     query = RewriteDatabaseQuery(["fast_run" if rewrite else "minimum_compile"])
-    linker = VMLinker(use_cloop=False, c_thunks=False)
+    # Only the VM skips a branch that is not taken, but its first use compiles C for half a second.
+    lazy = any(is_a(node.op, "IfElse") for node in applys_between([], outputs))
+    linker = VMLinker(use_cloop=False, c_thunks=False) if lazy else PerformLinker()
     mode = Mode(linker, query.excluding(*_FOR_SPEED_ONLY))
     return _function(inputs, outputs, mode.register((dfs_rewriter(_inline), 49)))
 
