@@ -24,7 +24,7 @@ SIDES = ("alternative", "null")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class DesignAnalysis(Result):
+class DesignAnalysis(Result, saved_as="DesignAnalysis"):
     """The operating characteristics of a test, from `design_analysis`.
 
     Attributes

@@ -22,7 +22,7 @@ MOST_FAILED = 0.05
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Calibration(Result):
+class Calibration(Result, saved_as="Calibration"):
     """Whether stated posterior probabilities match how often they come true, from `calibrate`.
 
     Attributes

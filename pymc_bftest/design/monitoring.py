@@ -25,7 +25,7 @@ MOST_DEFAULT_LOOKS = 1000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class RunningBayesFactor(Result):
+class RunningBayesFactor(Result, saved_as="RunningBayesFactor"):
     """The Bayes factor after each look at the data, from `running_bayes_factor`.
 
     Attributes

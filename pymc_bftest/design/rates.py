@@ -55,7 +55,7 @@ BEYOND_POWERS = Theory(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rate(Record):
+class Rate(Record, saved_as="Rate"):
     """The slope of the mean log Bayes factor, simulated and in theory.
 
     Attributes

@@ -17,7 +17,7 @@ PRINTED_TERMS = 20
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Sensitivity(Result):
+class Sensitivity(Result, saved_as="Sensitivity"):
     """A Bayes factor over a range of one hyperparameter, from `sensitivity`.
 
     Attributes

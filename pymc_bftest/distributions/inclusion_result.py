@@ -18,7 +18,7 @@ PRINTED_TERMS = 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Inclusion(Result):
+class Inclusion(Result, saved_as="Inclusion"):
     """What the draws say about each spike-and-slab element, from `inclusion`.
 
     Each Series and table has one row an element, labelled as ArviZ labels it, such as ``b[age]``.

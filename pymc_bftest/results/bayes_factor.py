@@ -22,7 +22,7 @@ REGIME = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hypothesis(Record):
+class Hypothesis(Record, saved_as="Hypothesis"):
     """One side of a Bayes factor: a short name, what it claims, and its priors as text."""
 
     name: str
@@ -31,7 +31,7 @@ class Hypothesis(Record):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class BayesFactor(Result):
+class BayesFactor(Result, saved_as="BayesFactor"):
     """The evidence for ``alternative`` (the numerator) over ``null`` (the denominator).
 
     The figures are floats, or arrays of one shape for a vectorised test.

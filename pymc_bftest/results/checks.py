@@ -14,7 +14,7 @@ ON_FAILURE = ("raise", "warn")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check(Record):
+class Check(Record, saved_as="Check"):
     """One diagnostic: its value, its limit, and what to do if it is beyond the limit."""
 
     name: str

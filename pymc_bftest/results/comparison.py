@@ -17,7 +17,7 @@ from pymc_bftest.results.rendering import Block, Heading
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Comparison(Result):
+class Comparison(Result, saved_as="Comparison"):
     """Several models' evidences and posterior probabilities, from `compare`.
 
     Attributes

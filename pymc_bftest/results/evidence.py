@@ -14,7 +14,7 @@ from pymc_bftest.results.storage import NOT_PICKLED, NOT_SAVED, Record
 
 
 @dataclass(frozen=True, kw_only=True)
-class Correction(Record):
+class Correction(Record, saved_as="Correction"):
     """A constant added to the log evidence because PyMC's density lacks it."""
 
     variable: str
@@ -28,7 +28,7 @@ class Correction(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Observations(Record):
+class Observations(Record, saved_as="Observations"):
     """Identifies a model's observed data without holding them.
 
     Attributes
@@ -78,7 +78,7 @@ class Observations(Record):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Evidence(Result):
+class Evidence(Result, saved_as="Evidence"):
     """A model's log marginal likelihood, from `evidence`.
 
     Attributes

@@ -24,19 +24,35 @@ NOT_SAVED = {"saved": False}
 #: For those that may hold a PyMC model, which the standard library cannot pickle either.
 NOT_PICKLED = NOT_SAVED | {"pickled": False}
 
+#: Each record class that has been imported, by its saved name.
+RECORD_TYPES: dict[str, type["Record"]] = {}
+
+
+def saved_as(name: str) -> dict[str, str]:
+    """Field metadata for a field whose name in the file differs from its name in the code."""
+    return {"saved_as": name}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Record:
-    """A frozen dataclass that can be saved. Its class and field names are part of the format.
+    """A frozen dataclass that can be saved, declared as ``class C(Record, saved_as="C")``.
 
-    Fields may hold numbers, strings, None, arrays, Series, DataFrames, DataTrees and other
-    records, and tuples, lists and dicts of these.
+    The saved name is part of the file format, and the class name is not. A field is saved under
+    its own name, unless its metadata is `saved_as`. Fields may hold numbers, strings, None, arrays,
+    Series, DataFrames, DataTrees and other records, and tuples, lists and dicts of these.
     """
 
-    _types: ClassVar[dict[str, type["Record"]]] = {}
+    saved_name: ClassVar[str]
 
-    def __init_subclass__(cls) -> None:
-        Record._types[cls.__name__] = cls
+    def __init_subclass__(cls, saved_as: str | None = None) -> None:
+        if saved_as:
+            cls.saved_name, RECORD_TYPES[saved_as] = saved_as, cls
+
+    @classmethod
+    def saved_fields(cls) -> dict[str, str]:
+        """The name of each field that is saved, by its name in the file."""
+        saved = (field for field in dataclasses.fields(cls) if field.metadata.get("saved", True))
+        return {field.metadata.get("saved_as", field.name): field.name for field in saved}
 
     def __getstate__(self) -> dict[str, Any]:
         fields = dataclasses.fields(self)
@@ -48,7 +64,7 @@ def store(record: Record, group: str) -> xr.DataTree:
     layout = json.dumps(writer.encode(record, group, name=None))
     writer.groups.setdefault(group, xr.Dataset()).attrs = {
         "format_version": FORMAT_VERSION,
-        "result_type": type(record).__name__,
+        "result_type": record.saved_name,
         "layout": layout,
         "checksums": checksums.of_groups(layout, writer.groups),
     }
@@ -76,7 +92,7 @@ def restore(tree: xr.DataTree, group: str) -> Any:
     """Format 1 differs only in lacking checksums, and fields that have defaults."""
     attrs = tree[group].attrs
     try:
-        if attrs["format_version"] > FORMAT_VERSION or attrs["result_type"] not in Record._types:
+        if attrs["format_version"] > FORMAT_VERSION or attrs["result_type"] not in RECORD_TYPES:
             raise InputError(
                 f"This {attrs['result_type']} (format {attrs['format_version']}) was saved by a "
                 "newer pymc_bftest. Upgrade the package to open it."
@@ -93,7 +109,7 @@ def restore(tree: xr.DataTree, group: str) -> Any:
         ) from error
     except (TypeError, ValueError, AttributeError, IndexError, RecursionError) as error:
         raise InputError(f"The saved result cannot be read ({error}). {DAMAGED}") from error
-    if type(result).__name__ != attrs["result_type"]:
+    if getattr(result, "saved_name", None) != attrs["result_type"]:
         raise InputError(f"The saved result is no {attrs['result_type']}. {DAMAGED}")
     return result
 
@@ -108,11 +124,10 @@ class _Writer:
         match value:
             case Record():
                 fields = {
-                    field.name: self._encode_field(value, field.name, own_group, head=name is None)
-                    for field in dataclasses.fields(value)
-                    if field.metadata.get("saved", True)
+                    key: self._encode_field(getattr(value, field), key, own_group, head=not name)
+                    for key, field in value.saved_fields().items()
                 }
-                return {"record": type(value).__name__, "fields": fields}
+                return {"record": value.saved_name, "fields": fields}
             case np.ndarray():
                 dims = [f"{name}_dim_{axis}" for axis in range(value.ndim)]
                 return {"array": self._put(group, str(name), dims, value)}
@@ -141,8 +156,7 @@ class _Writer:
     def _encode_items(self, items: Any, group: str, name: str | None) -> list[Any]:
         return [self.encode(item, group, f"{name}_{i}") for i, item in enumerate(items)]
 
-    def _encode_field(self, record: Record, name: str, group: str, *, head: bool) -> Any:
-        value = getattr(record, name)
+    def _encode_field(self, value: Any, name: str, group: str, *, head: bool) -> Any:
         if head and isinstance(value, float | bool | np.bool_):
             return {"scalar": self._put(group, name, [], value)}
         return self.encode(value, group, name)
@@ -181,7 +195,9 @@ class _Writer:
 def _decode(layout: Any, tree: xr.DataTree) -> Any:
     match layout:
         case {"record": kind, "fields": fields}:
-            return Record._types[kind](**{k: _decode(v, tree) for k, v in fields.items()})
+            cls = RECORD_TYPES[kind]
+            names = cls.saved_fields()
+            return cls(**{names.get(key, key): _decode(v, tree) for key, v in fields.items()})
         case {"scalar": [group, name]}:
             return tree[group][name].item()
         case {"array": [group, name]}:

@@ -23,7 +23,7 @@ MOST_FORCED_COLUMNS = 2000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Design(Record):
+class Design(Record, saved_as="Design"):
     """Columns in this order: the intercept, the forced terms, the candidates.
 
     Attributes

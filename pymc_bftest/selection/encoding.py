@@ -71,7 +71,7 @@ def _has_objects(table: pd.DataFrame) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Table(Record):
+class Table(Record, saved_as="Table"):
     """Each column is a term. A factor has an indicator for every level but its first."""
 
     #: By column name, the number of numeric columns that it makes.

@@ -35,7 +35,7 @@ class FittedCoding:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Formula(Record):
+class Formula(Record, saved_as="Formula"):
     """A formula with the data that fix its levels, knots and centres."""
 
     formula: str

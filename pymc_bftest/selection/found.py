@@ -14,7 +14,7 @@ MEASURED = 100
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Leaders(Record):
+class Leaders(Record, saved_as="Leaders"):
     """The most probable models, best first.
 
     Bayes factors are over the model with no candidate term. ``correction`` is what importance
@@ -56,7 +56,7 @@ class Leaders(Record):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Found(Record):
+class Found(Record, saved_as="Found"):
     """The posterior over the candidate terms, in the order and on the scale of the design.
 
     Attributes

@@ -24,7 +24,7 @@ HEAVY_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ColumnPriors(Record):
+class ColumnPriors(Record, saved_as="ColumnPriors"):
     """Independent priors ∝ (b - mean)^(2 order) N(b; mean, sigma²). An infinite sigma is flat.
 
     Only the fixed columns may have a mean other than 0.

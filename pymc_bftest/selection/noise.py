@@ -15,7 +15,7 @@ from pymc_bftest.selection.marginal import draw_on_grid
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class KnownNoise(Record):
+class KnownNoise(Record, saved_as="KnownNoise"):
     """The same methods as `UnknownNoise`, for a σ that is given."""
 
     sigma: float
@@ -31,7 +31,7 @@ class KnownNoise(Record):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class UnknownNoise(Record):
+class UnknownNoise(Record, saved_as="UnknownNoise"):
     """Tables over the log residual sum of squares, and of the log prior density of log σ."""
 
     n: int

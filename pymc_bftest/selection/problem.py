@@ -39,7 +39,7 @@ WIDEST_TERM = 300
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Record):
+class Settings(Record, saved_as="Settings"):
     method: str
     target_error: float
     max_seconds: float
@@ -50,7 +50,7 @@ class Settings(Record):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SubsetPrior(Record):
+class SubsetPrior(Record, saved_as="SubsetPrior"):
     """The log prior of one model of each size, plus ``log_odds`` for each of its terms."""
 
     log_prior: FloatArray
@@ -72,7 +72,7 @@ class SubsetPrior(Record):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Problem(Record):
+class Problem(Record, saved_as="Problem"):
     """``slab`` is a `ColumnPriors` if the priors come from a PyMC model, which is ``source``."""
 
     design: Design

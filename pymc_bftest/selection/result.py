@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Selection(Result):
+class Selection(Result, saved_as="Selection"):
     """What `select` found. Series are by term, in the order of the data.
 
     Attributes

@@ -13,7 +13,7 @@ from pymc_bftest.results import Record
 
 
 @dataclass(frozen=True)
-class GPrior(Record):
+class GPrior(Record, saved_as="GPrior"):
     """Zellner's g-prior, b ~ N(0, g σ² (X'X)⁻¹), on the centred columns of each model.
 
     Parameters
@@ -55,7 +55,7 @@ class GMixture(Record, ABC):
 
 
 @dataclass(frozen=True)
-class HyperG(GMixture):
+class HyperG(GMixture, saved_as="HyperG"):
     """The g-prior with density (a - 2)/2 (1 + g)^(-a/2) on g.
 
     Parameters
@@ -92,7 +92,7 @@ class HyperG(GMixture):
 
 
 @dataclass(frozen=True)
-class JZS(GMixture):
+class JZS(GMixture, saved_as="JZS"):
     """The Jeffreys-Zellner-Siow prior: a multivariate Cauchy, or g ~ InvGamma(1/2, n scale²/2).
 
     Parameters
@@ -124,7 +124,7 @@ class JZS(GMixture):
 
 
 @dataclass(frozen=True)
-class Independent(Record):
+class Independent(Record, saved_as="Independent"):
     """Independent coefficients with density ∝ b^(2 order) N(b; 0, sigma²). Order 0 is normal."""
 
     sigma: float

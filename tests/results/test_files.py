@@ -1,6 +1,7 @@
 """Saved files that are old, damaged, foreign or edited."""
 
 import json
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import xarray as xr
 
 import pymc_bftest as bft
+from pymc_bftest.results.storage import RECORD_TYPES, Record, restore, saved_as, store
 from tests.selection.truth import simulated
 
 HERE = Path(__file__).parent
@@ -128,3 +130,21 @@ def test_transforms_and_splines_predict_after_loading(tmp_path):
     found.to_netcdf(tmp_path / "result.nc")
     again = bft.from_netcdf(tmp_path / "result.nc").predict(DATA[5:7])
     np.testing.assert_allclose(again["mean"], found.predict()["mean"][5:7])
+
+
+def test_no_saved_name_has_been_dropped():
+    """The list holds every record and field that a released format can contain."""
+    for name in bft.__all__:
+        getattr(bft, name)
+    for record, fields in json.loads((HERE / "saved_names.json").read_text()).items():
+        assert set(fields) <= set(RECORD_TYPES[record].saved_fields()), record
+
+
+def test_a_record_is_saved_under_its_saved_names():
+    @dataclass(frozen=True, kw_only=True)
+    class Renamed(Record, saved_as="Original"):
+        new: float = field(metadata=saved_as("old"))
+
+    tree = store(Renamed(new=1.5), "group")
+    assert tree["group"].attrs["result_type"] == "Original" and tree["group"]["old"] == 1.5
+    assert restore(tree, "group") == Renamed(new=1.5)
