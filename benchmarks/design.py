@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import pymc_bftest as bft
 from pymc_bftest.design.calibration_tests import p_values
-from tests.design.models import mixed as mixed_models
+from references.model_pairs import mixed as mixed_models
 
 SIZES, N_SIMS, EFFECT = range(10, 201, 10), 10_000, 0.5
 #: The quickest way in R: draw each t statistic directly, and skip the model objects.

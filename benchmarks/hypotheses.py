@@ -21,8 +21,8 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 import pymc_bftest as bft
-from tests.hypotheses.exact_draws import SLEEP, EffectSizeGrid, effect_size_model
-from tests.hypotheses.t_references import REFERENCES
+from references.exact_draws import SLEEP, EffectSizeGrid, effect_size_model
+from references.t_tests import REFERENCES
 
 N_TESTS = 10_000
 BAYES_FACTOR = """

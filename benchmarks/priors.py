@@ -22,7 +22,7 @@ from scipy import special, stats
 from sklearn.datasets import load_diabetes
 
 import pymc_bftest as bft
-from benchmarks.selection import problems
+from references import selection as problems
 
 SIZES = (20, 1_000, 1_000_000)
 

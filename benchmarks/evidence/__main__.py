@@ -14,9 +14,9 @@ import pandas as pd
 import xarray as xr
 
 import pymc_bftest as bft
-from benchmarks.evidence.cases import CASES
 from benchmarks.evidence.draws import paths_of_runs
 from benchmarks.evidence.peers import Peers, why_absent
+from references.evidence import CASES
 
 LARGEST_GAIN = 100
 

@@ -12,9 +12,9 @@ import numpy as np
 import xarray as xr
 
 import pymc_bftest as bft
-from benchmarks.evidence import cases
 from benchmarks.evidence.draws import CACHE, paths_of_runs
 from benchmarks.evidence.peers import HERE, has_r_package
+from references import evidence as cases
 
 RUNS = 8
 

@@ -16,8 +16,8 @@ import pandas as pd
 import xarray as xr
 
 import pymc_bftest as bft
-from benchmarks.evidence.cases import CASES
 from benchmarks.evidence.draws import paths_of_runs
+from references.evidence import CASES
 
 
 def time_two_calls(case, method: str) -> None:

@@ -12,7 +12,7 @@ import pymc as pm
 from pymc.pytensorf import join_nonshared_inputs
 from scipy import stats
 
-from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.model.density import ModelDensity
 
 HERE = Path(__file__).parent
 NAUTILUS_MOST_DIMENSIONS = 10

@@ -10,9 +10,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import pymc_bftest as bft
-from benchmarks.evidence.cases import CASES
-from benchmarks.hierarchical import large
-from benchmarks.hierarchical.unseen import UNSEEN
+from references.evidence import CASES
+from references.hierarchical import large
+from references.hierarchical.unseen import UNSEEN
 
 SMALL = ("radon", "hierarchical_500", "eight_schools", "eight_schools_funnel")
 LARGE = {

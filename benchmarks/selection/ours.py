@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 import pymc_bftest as bft
-from benchmarks.selection import problems
+from references import selection as problems
 
 SLABS = {"g": bft.GPrior(), "hyper-g": bft.HyperG(), "JZS": bft.JZS(), "default": None}
 

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 import pymc_bftest as bft
-from benchmarks.selection.problems import change_score
+from references.selection import change_score
 
 if __name__ == "__main__":
     least, seconds = [], []

@@ -8,15 +8,16 @@ import pymc as pm
 import xarray as xr
 
 from pymc_bftest.arguments import FloatArray, IntArray, RandomSeed, as_generator, flag, whole_number
+from pymc_bftest.audit.prepare import audited_draws
 from pymc_bftest.comparison.fits import as_pair
-from pymc_bftest.comparison.sampling import sample_posterior
 from pymc_bftest.errors import InputError
-from pymc_bftest.estimators.chains import Chains
-from pymc_bftest.estimators.resampling import systematic
-from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.draws import as_tree
-from pymc_bftest.graph.prepare import as_pymc_model, audited_draws
-from pymc_bftest.graph.quantities import Quantities
+from pymc_bftest.integration.mcmc import sample_posterior
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.draws import as_tree
+from pymc_bftest.model.intake import as_pymc_model
+from pymc_bftest.model.quantities import Quantities
+from pymc_bftest.numerics.chains import Chains
+from pymc_bftest.numerics.weights import systematic_resample
 from pymc_bftest.results import Check, Comparison, OnFailure, enforce
 
 CHAINS = 4
@@ -112,7 +113,7 @@ def average(
 
 def _allocate(weights: Any, draws: int, rng: np.random.Generator) -> IntArray:
     """Each draw's model, with counts within one of their expected values."""
-    return rng.permutation(systematic(np.asarray(weights), CHAINS * draws, rng)).reshape(
+    return rng.permutation(systematic_resample(np.asarray(weights), CHAINS * draws, rng)).reshape(
         CHAINS, draws
     )
 

@@ -8,26 +8,26 @@ from typing import Any
 import joblib
 
 from pymc_bftest.arguments import RandomSeed, as_generator
-from pymc_bftest.comparison.marginal_likelihood import Job, Options
+from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
 from pymc_bftest.comparison.same_data import Compared, check_same_data
 from pymc_bftest.errors import BFTestError, ImproperPriorError, InputError
-from pymc_bftest.graph.prepare import as_pymc_model, is_model
+from pymc_bftest.model.intake import as_pymc_model, is_model
 from pymc_bftest.results import Check, Evidence
 from pymc_bftest.results.numbers import quoted
 
 
-def options_from(keywords: Mapping[str, Any]) -> Options:
-    known = [field.name for field in fields(Options)]
+def options_from(keywords: Mapping[str, Any]) -> EvidenceOptions:
+    known = [field.name for field in fields(EvidenceOptions)]
     for name in keywords.keys() - known:
         close = get_close_matches(name, known, n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"bft.evidence takes {', '.join(known)}."
         raise InputError(f"{name!r} is not a keyword here. {hint}")
-    return Options(**{name: value for name, value in keywords.items() if value is not None})
+    return EvidenceOptions(**{name: value for name, value in keywords.items() if value is not None})
 
 
 def comparable_evidences(
     fits: Mapping[str, Any],
-    options: Options,
+    options: EvidenceOptions,
     *,
     assume_same_data: bool,
     cores: int,
@@ -42,7 +42,8 @@ def comparable_evidences(
     )
     own = own_options({name: model for name, (model, _) in pairs.items()}, options)
     jobs = {
-        name: in_model(name, Job, *pair, own[name], seeds[name]) for name, pair in pairs.items()
+        name: in_model(name, EvidenceJob, *pair, own[name], seeds[name])
+        for name, pair in pairs.items()
     }
 
     described = {name: jobs[name].prepared if name in jobs else fit for name, fit in fits.items()}
@@ -54,7 +55,9 @@ def comparable_evidences(
         notes += check_same_data(sides)
 
     run = joblib.Parallel(n_jobs=min(cores, max(len(jobs), 1)))
-    results = run(joblib.delayed(in_model)(name, Job.run, job) for name, job in jobs.items())
+    results = run(
+        joblib.delayed(in_model)(name, EvidenceJob.run, job) for name, job in jobs.items()
+    )
     # A result from another process comes without its model.
     done = {name: replace(r, model=pairs[name][0]) for name, r in zip(jobs, results, strict=True)}
     evidences = {name: done.get(name, fit) for name, fit in fits.items()}
@@ -81,7 +84,7 @@ def as_pair(name: str, fit: Any) -> tuple[Any, Any]:
     )
 
 
-def own_options(models: Mapping[str, Any], options: Options) -> dict[str, Options]:
+def own_options(models: Mapping[str, Any], options: EvidenceOptions) -> dict[str, EvidenceOptions]:
     """Each model gets the declarations about its own variables."""
     variables = {name: as_pymc_model(model).named_vars for name, model in models.items()}
     normalized = [options.normalized] if isinstance(options.normalized, str) else options.normalized

@@ -10,12 +10,13 @@ import cloudpickle
 import numpy as np
 
 from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number, recorded_seed
-from pymc_bftest.comparison.routes import Routes
-from pymc_bftest.comparison.sampling import CAREFUL_RUN, sample_posterior
+from pymc_bftest.audit.prepare import Declarations, prepare
 from pymc_bftest.errors import BFTestError, DiagnosticError, InputError, UnsupportedModelError
 from pymc_bftest.estimators.estimate import DEFAULT_ERROR, Estimate, Goal
-from pymc_bftest.graph.draws import Draws
-from pymc_bftest.graph.prepare import Declarations, is_model, prepare
+from pymc_bftest.integration.mcmc import CAREFUL_RUN, sample_posterior
+from pymc_bftest.integration.routes import Routes
+from pymc_bftest.model.draws import Draws
+from pymc_bftest.model.intake import is_model
 from pymc_bftest.progress import progress
 from pymc_bftest.results import Check, Evidence, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE
@@ -90,7 +91,7 @@ def evidence(
                 "Two models were given. Write evidence(idata, model=m) or evidence(m)."
             )
         idata, model = None, idata
-    options = Options(
+    options = EvidenceOptions(
         method=method,
         target_error=target_error,
         effort=effort,
@@ -101,13 +102,13 @@ def evidence(
         sample_kwargs=sample_kwargs or {},
         progressbar=progressbar,
     )
-    result = Job(model, idata, options, random_seed).run()
+    result = EvidenceJob(model, idata, options, random_seed).run()
     enforce(result.checks, on_failure)
     return result
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class EvidenceOptions:
     """The keywords of `evidence`, checked."""
 
     method: str = "auto"
@@ -132,10 +133,12 @@ class Options:
         return Declarations(self.potentials, self.normalized, self.shared_improper)
 
 
-class Job:
+class EvidenceJob:
     """One model's evidence. Making the job audits the model, quickly; `run` does the work."""
 
-    def __init__(self, model: Any, idata: Any, options: Options, random_seed: RandomSeed) -> None:
+    def __init__(
+        self, model: Any, idata: Any, options: EvidenceOptions, random_seed: RandomSeed
+    ) -> None:
         self._arguments = (model, idata, options, random_seed)
         self._options, self._idata, self._seed = options, idata, random_seed
         self._rng = as_generator(random_seed)
@@ -203,7 +206,7 @@ class Job:
         prepared = self.prepared
         if prepared.corrections or prepared.density is not prepared.sampled:
             # What the audit changed can depend on the data, or have an error of its own.
-            return Job(prepared.model, None, self._options, rng).run()
+            return EvidenceJob(prepared.model, None, self._options, rng).run()
         density = prepared.density.with_terms(prepared.density.terms)  # it reads the data anew
         self.prepared = replace(prepared, density=density, sampled=density, draws=None)
         self._rng, self._idata = rng, None
@@ -264,5 +267,5 @@ def _refusing_on_failure() -> Iterator[None]:
         ) from error
 
 
-def _job_from(pickled: bytes) -> Job:
-    return Job(*cloudpickle.loads(pickled))
+def _job_from(pickled: bytes) -> EvidenceJob:
+    return EvidenceJob(*cloudpickle.loads(pickled))

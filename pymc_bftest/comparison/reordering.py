@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.graph.observations import LOG_COINCIDENCE, is_distinctive, pair_hashes
-from pymc_bftest.graph.rows import ObservedRows
+from pymc_bftest.model.data.observations import LOG_COINCIDENCE, is_distinctive, pair_hashes
+from pymc_bftest.model.data.rows import ObservedRows
 
 
 @dataclass(frozen=True)

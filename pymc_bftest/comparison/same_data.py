@@ -8,9 +8,9 @@ from typing import Any
 
 from pymc_bftest.comparison.reordering import ignores_order, match_rows
 from pymc_bftest.errors import DataMismatchError
-from pymc_bftest.graph.observations import digest
-from pymc_bftest.graph.prepare import as_pymc_model
-from pymc_bftest.graph.rows import ObservedRows, read_rows
+from pymc_bftest.model.data.observations import digest
+from pymc_bftest.model.data.rows import ObservedRows, read_rows
+from pymc_bftest.model.intake import as_pymc_model
 from pymc_bftest.results import Observations
 
 _MEANINGS = {

@@ -9,7 +9,7 @@ from .default_tests import ZTest as ZTest
 from .model_pair import ModelPair as ModelPair
 from .monitoring import RunningBayesFactor as RunningBayesFactor
 from .monitoring import running_bayes_factor as running_bayes_factor
+from .prior_sensitivity.analysis import sensitivity as sensitivity
+from .prior_sensitivity.result import Sensitivity as Sensitivity
 from .rates import Rate as Rate
-from .sensitivity_analysis import sensitivity as sensitivity
-from .sensitivity_curve import Sensitivity as Sensitivity
 from .variable_selection import VariableSelection as VariableSelection

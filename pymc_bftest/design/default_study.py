@@ -142,10 +142,10 @@ class DefaultStudy(Study):
                 f'truth must be one value of {name}, a .dist() for it, or "prior" (unless the '
                 f"regime is local), not {truth!r}. For several values, run one analysis each."
             )
-        from pymc_bftest.graph.slab import StandAlone  # imports PyMC
+        from pymc_bftest.model.slab import StandaloneDist  # imports PyMC
 
-        law = StandAlone(truth, "truth")
-        return f"{name} = {start}h/√n, h ~ {law}" if local else f"{name} ~ {law}", "alternative"
+        dist = StandaloneDist(truth, "truth")
+        return f"{name} = {start}h/√n, h ~ {dist}" if local else f"{name} ~ {dist}", "alternative"
 
     def _effects(self, n: int, rng: np.random.Generator, size: int) -> FloatArray:
         if is_prior(self._truth):
@@ -227,7 +227,7 @@ class DefaultStudy(Study):
 
 
 def draws_of(dist: Any) -> Drawer:
-    from pymc_bftest.graph.forward import drawer  # imports PyMC
+    from pymc_bftest.design.simulation.forward import drawer  # imports PyMC
 
     return drawer(dist)
 

@@ -10,10 +10,10 @@ import pymc as pm
 from pymc_bftest.comparison.fits import options_from
 from pymc_bftest.design.callables import name_of
 from pymc_bftest.design.model_study import ModelStudy, Source
+from pymc_bftest.design.simulation.observed import observed_data
 from pymc_bftest.design.studies import Declared, Study, at_size, is_prior
 from pymc_bftest.errors import InputError
-from pymc_bftest.graph.observed import observed_data
-from pymc_bftest.graph.prepare import as_pymc_model, is_model
+from pymc_bftest.model.intake import as_pymc_model, is_model
 
 #: A standard error of this size in a log evidence changes no probability in a design.
 TARGET_ERROR = 0.02

@@ -13,13 +13,13 @@ import pymc as pm
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.design.rates import BEYOND_POWERS, Theory
+from pymc_bftest.design.simulation.observed import Data
+from pymc_bftest.design.simulation.replicates import ReplicatedLikelihood
 from pymc_bftest.distributions.reading import as_nonlocal
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.ascent import ascend
+from pymc_bftest.estimators.newton import ascend
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.graph.observed import Data
-from pymc_bftest.graph.prior_draws import prior_points
-from pymc_bftest.graph.replicates import ReplicatedLikelihood
+from pymc_bftest.model.prior_draws import prior_points
 
 MOST_PARAMETERS = 30
 #: A bounded parameter that is this uncertain on its unconstrained scale is at its bound.

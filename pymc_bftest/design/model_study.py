@@ -8,11 +8,23 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_bftest.audit.declarations import Declarations
+from pymc_bftest.audit.model_audit import Audit
+from pymc_bftest.audit.statements import likelihood_of, priors_of
 from pymc_bftest.comparison.fits import in_model, own_options, same_improper_priors
-from pymc_bftest.comparison.marginal_likelihood import Job, Options
+from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
 from pymc_bftest.design.callables import name_of, read_bayes_factor
 from pymc_bftest.design.model_rates import project, rate_between, replicates_for
 from pymc_bftest.design.rates import Theory
+from pymc_bftest.design.simulation.forward import Simulator, effective
+from pymc_bftest.design.simulation.observed import (
+    Data,
+    observed_data,
+    observing,
+    refill,
+    require_plain_data,
+)
+from pymc_bftest.design.simulation.replicates import is_start_of, leading
 from pymc_bftest.design.studies import Batch, OneAtATime, Outcomes, Study
 from pymc_bftest.errors import (
     BFTestError,
@@ -21,13 +33,7 @@ from pymc_bftest.errors import (
     InputError,
     UnsupportedModelError,
 )
-from pymc_bftest.graph.audit.model_audit import Audit
-from pymc_bftest.graph.audit.statements import likelihood_of, priors_of
-from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.forward import Simulator, effective
-from pymc_bftest.graph.observed import Data, observed_data, observing, refill, require_plain_data
-from pymc_bftest.graph.prepare import Declarations
-from pymc_bftest.graph.replicates import is_start_of, leading
+from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.results import Hypothesis
 from pymc_bftest.results.checks import failures
 
@@ -51,7 +57,7 @@ class ModelStudy(Study):
         self,
         models: Mapping[int, tuple[pm.Model, pm.Model]],
         sources: Mapping[int, Source],
-        options: Options,
+        options: EvidenceOptions,
         test: Callable[[Any], Any] | None,
         *,
         regime: str,
@@ -194,7 +200,7 @@ class _Worker(OneAtATime):
     def __init__(self, study: ModelStudy, largest: int) -> None:
         self._study, self._draw = study, study.simulator(study.sources[largest])
         self._shapes: dict[int, dict[str, tuple[int, ...]]] = {}
-        self._jobs: dict[int, list[Job]] = {}
+        self._jobs: dict[int, list[EvidenceJob]] = {}
 
     def simulate(self, rng: np.random.Generator, n: int) -> Data:
         return self._draw(rng)[1]
@@ -208,7 +214,7 @@ class _Worker(OneAtATime):
             return read_bayes_factor(study.test(seen))
         if n not in self._jobs:
             pairs = zip(study.models[n], study.options, strict=True)
-            self._jobs[n] = [Job(observing(m, seen), None, o, 0) for m, o in pairs]
+            self._jobs[n] = [EvidenceJob(observing(m, seen), None, o, 0) for m, o in pairs]
         for job in self._jobs[n]:
             refill(job.prepared.model, seen)
         top, bottom = (job.rerun(rng) for job in self._jobs[n])

@@ -14,7 +14,7 @@ from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.results import Hypothesis
 from pymc_bftest.selection import select
 from pymc_bftest.selection.api import default_model_prior
-from pymc_bftest.selection.design import FAMILIES
+from pymc_bftest.selection.data.design_matrix import FAMILIES
 from pymc_bftest.selection.slabs import JZS, GPrior, Independent, read_slab
 from pymc_bftest.tabular import labelled
 

@@ -28,7 +28,7 @@ def hypotheses(alternative: Hypothesis, null: Hypothesis) -> list[Block]:
     blocks: list[Block] = []
     for role, each in (("Numerator", alternative), ("Denominator", null)):
         if each.statement or each.priors:
-            priors = [f"{name} ~ {law}" for name, law in each.priors.items()]
+            priors = [f"{name} ~ {dist}" for name, dist in each.priors.items()]
             blocks += [Heading(f"{role}: {each.name}"), each.statement, priors]
     return blocks
 

@@ -8,7 +8,7 @@ from pymc_bftest.distributions.inclusion_result import Inclusion
 from pymc_bftest.distributions.nonlocal_priors import ExponentialMoment, InverseMoment, Moment
 from pymc_bftest.distributions.sampling.step import CoefficientStep
 from pymc_bftest.distributions.spike_and_slab import SpikeAndSlab
-from pymc_bftest.graph.audit.families import LAW, POSITIVE, REAL, SETTING, UNIT, Family, register
+from pymc_bftest.model.families import DIST, POSITIVE, REAL, SETTING, UNIT, Family, register
 
 __all__ = ["ExponentialMoment", "Inclusion", "InverseMoment", "Moment", "SpikeAndSlab", "inclusion"]
 
@@ -23,5 +23,5 @@ register(atom_ops.IndicatorRV, Family("Bernoulli", {"p": UNIT}, (0, 1)))
 register(atom_ops.SubsetRV, Family("Subset", {"log_size_prior": SETTING}, (0, 1)))
 register(
     atom_ops.SpikeAndSlabRV,
-    Family("SpikeAndSlab", {"slab": LAW, "inclusion_prob": UNIT, "null": REAL}),
+    Family("SpikeAndSlab", {"slab": DIST, "inclusion_prob": UNIT, "null": REAL}),
 )

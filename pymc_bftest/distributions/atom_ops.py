@@ -14,7 +14,7 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.basic import BernoulliRV
 
-from pymc_bftest.distributions.routes import check_route
+from pymc_bftest.distributions.sampler_guard import check_route
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model_priors import log_choose
 

@@ -16,18 +16,18 @@ from pymc_bftest.distributions.inclusion_result import Inclusion
 from pymc_bftest.distributions.labels import element_labels, group_labels
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
 from pymc_bftest.errors import DrawsError, InputError
-from pymc_bftest.estimators.chains import (
+from pymc_bftest.model.bambi import is_bambi_model, pymc_model_of
+from pymc_bftest.model.density import Block
+from pymc_bftest.model.dists import constant
+from pymc_bftest.model.draws import as_tree, statistic, stored_values
+from pymc_bftest.model.intake import is_model
+from pymc_bftest.model.shapes import shape_of
+from pymc_bftest.numerics.chains import (
     LARGEST_DIVERGENT_SHARE,
     LARGEST_R_HAT,
     Chains,
-    effective_size,
+    autocorrelation_ess,
 )
-from pymc_bftest.graph.audit.laws import constant
-from pymc_bftest.graph.bambi import is_bambi_model, pymc_model_of
-from pymc_bftest.graph.density import Block
-from pymc_bftest.graph.draws import as_tree, statistic, stored_values
-from pymc_bftest.graph.prepare import is_model
-from pymc_bftest.graph.shapes import shape_of
 from pymc_bftest.results import Check, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE
 
@@ -180,7 +180,7 @@ def _probabilities(
     share = indicators.mean(axis=(0, 1))
     moved = (share > 0) & (share < 1)
     ess = np.array(
-        [effective_size(series.astype(float)) for series in indicators.transpose(2, 0, 1)]
+        [autocorrelation_ess(series.astype(float)) for series in indicators.transpose(2, 0, 1)]
     )
     # An indicator that never moved shows nothing of its own mixing, so it is given the others'.
     ess[~moved] = np.median(ess[moved]) if moved.any() else chains * draws
@@ -243,7 +243,7 @@ def _top_models(indicators: NDArray[np.bool_], terms: list[str]) -> pd.DataFrame
     for pattern in np.argsort(-np.bincount(visits), kind="stable")[:KEPT_MODELS]:
         here = (visits == pattern).astype(float)
         chosen = [terms[j] for j in np.flatnonzero(flat[here.argmax()])]
-        ess = effective_size(here.reshape(indicators.shape[:2]))
+        ess = autocorrelation_ess(here.reshape(indicators.shape[:2]))
         error = max(here.std() / np.sqrt(ess), 1 / ess)
         rows.append((tuple(chosen), len(chosen), here.mean(), error))
     return pd.DataFrame(rows, columns=["terms", "size", "probability", "error"])

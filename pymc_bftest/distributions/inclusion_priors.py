@@ -11,11 +11,11 @@ from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable
-from pymc_bftest.graph.audit.laws import constant, random_ancestors, random_parents, read_law
-from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.describe import Describer
-from pymc_bftest.graph.prior_draws import PriorSampler
-from pymc_bftest.graph.shapes import shape_of
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.describe import Describer
+from pymc_bftest.model.dists import constant, random_ancestors, random_parents, read_dist
+from pymc_bftest.model.prior_draws import PriorSampler
+from pymc_bftest.model.shapes import shape_of
 
 #: A random inclusion probability is averaged over this many independent batches of prior draws.
 BATCHES, BATCH_SIZE = 8, 2048
@@ -56,10 +56,10 @@ def _beta_mean(prob: Tensor) -> FloatArray | None:
     padded = (
         prob.owner and isinstance(prob.owner.op, DimShuffle) and prob.owner.op.is_left_expand_dims
     )
-    law = read_law(parent)
-    if law.kind != "Beta" or parent is not (prob.owner.inputs[0] if padded else prob):
+    dist = read_dist(parent)
+    if dist.kind != "Beta" or parent is not (prob.owner.inputs[0] if padded else prob):
         return None
-    alpha, beta = constant(law.values["alpha"]), constant(law.values["beta"])
+    alpha, beta = constant(dist.values["alpha"]), constant(dist.values["beta"])
     return None if alpha is None or beta is None else alpha.astype(float) / (alpha + beta)
 
 
@@ -72,10 +72,10 @@ def describe_priors(model: pm.Model, variables: Sequence[SpikeAndSlabVariable]) 
         prob = (
             parameter.name if variable.inclusion_prob is None else describer.expression(parameter)
         )
-        slab, null = describer.law(read_law(variable.slab)), describer.expression(variable.null)
+        slab, null = describer.dist(read_dist(variable.slab)), describer.expression(variable.null)
         texts[variable.name] = f"SpikeAndSlab(slab={slab}, inclusion_prob={prob}, null={null})"
     parts = {part for variable in variables for part in (variable.indicator, variable.slab)}
     behind = random_ancestors([variable.variable for variable in variables], model.observed_RVs)
     return texts | {
-        rv.name: describer.law(read_law(rv)) for rv in model.free_RVs if rv in behind - parts
+        rv.name: describer.dist(read_dist(rv)) for rv in model.free_RVs if rv in behind - parts
     }

@@ -122,7 +122,7 @@ class Inclusion(Result, saved_as="Inclusion"):
     def _particulars(self) -> list[Block]:
         return [
             Heading("Priors"),
-            [f"{name} ~ {law}" for name, law in self.priors.items()],
+            [f"{name} ~ {dist}" for name, dist in self.priors.items()],
             Heading("Scope"),
             f"Sample size: {self.n_observations:,}. Probabilities are shares of the draws, and "
             "their errors are Monte Carlo standard errors.",

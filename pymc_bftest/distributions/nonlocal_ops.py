@@ -18,8 +18,8 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pymc_bftest.distributions.routes import check_route
-from pymc_bftest.graph.audit.laws import random_parents
+from pymc_bftest.distributions.sampler_guard import check_route
+from pymc_bftest.model.dists import random_parents
 
 LOG_2 = math.log(2)
 ROOT_2 = math.sqrt(2)

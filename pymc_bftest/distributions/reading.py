@@ -20,9 +20,9 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.distributions.atom_ops import IndicatorRV, SpikeAndSlabRV, SubsetRV
 from pymc_bftest.distributions.nonlocal_ops import NonlocalRV
-from pymc_bftest.graph.audit.laws import MIXTURES, is_random, random_parents, read_law
-from pymc_bftest.graph.ops import is_a
-from pymc_bftest.graph.shapes import shape_of
+from pymc_bftest.model.dists import MIXTURES, is_random, random_parents, read_dist
+from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.model_priors import log_choose
 
 #: Evaluates a small graph at once, with no compilation.
@@ -172,7 +172,7 @@ def our_parts(rv: Tensor) -> list[Tensor]:
         if isinstance(node.op, HasInnerGraph):
             inner = node.op.inner_outputs
             own.update(ancestors(inner))  # names in there are not the model's
-            return [*node.inputs, *([inner[part.index]] if is_law(part) else inner)]
+            return [*node.inputs, *([inner[part.index]] if is_dist(part) else inner)]
         return node.inputs
 
     def is_draw(part: Tensor) -> bool:
@@ -180,7 +180,7 @@ def our_parts(rv: Tensor) -> list[Tensor]:
             return False
         return not isinstance(part.owner.op, Shape | Shape_i)
 
-    def is_law(part: Tensor) -> bool:
+    def is_dist(part: Tensor) -> bool:
         return isinstance(part.owner.op, SymbolicRandomVariable)
 
     # The missing part of an imputed variable has the whole, under its name, as an input.
@@ -199,7 +199,7 @@ def has_two_sides(rv: Tensor) -> bool:
     if not sides or any(sides):
         return any(sides)
     # Another component may lie on the other side.
-    return any(part.kind in MIXTURES for part in read_law(rv).parts())
+    return any(part.kind in MIXTURES for part in read_dist(rv).parts())
 
 
 def needs_our_step(rv: Tensor) -> bool:

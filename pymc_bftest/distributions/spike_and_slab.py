@@ -17,7 +17,7 @@ from pymc_bftest.arguments import IntArray
 from pymc_bftest.distributions.atom_ops import SpikeAndSlabRV, SubsetRV, independent_indicators
 from pymc_bftest.distributions.nonlocal_priors import as_parameter
 from pymc_bftest.errors import ImproperPriorError, InputError
-from pymc_bftest.graph.shapes import shape_of
+from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.model_priors import ModelPrior
 from pymc_bftest.tabular import labelled
 

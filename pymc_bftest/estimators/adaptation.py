@@ -10,8 +10,8 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.estimators.proposals import Proposal, Sample
-from pymc_bftest.estimators.resampling import effective_count, systematic
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.weights import kish_ess, systematic_resample
 
 MOST_ROUNDS = 8
 #: Rounds stop once this share of the points is effective.
@@ -65,11 +65,13 @@ class _Trial:
         usable = np.isfinite(self.log_density) & np.isfinite(log_proposal)
         self.log_weights = np.full(size, -np.inf)
         self.log_weights[usable] = self.log_density[usable] - log_proposal[usable]
-        self.efficiency = effective_count(self.log_weights) / size if usable.sum() >= 20 else 0.0
+        self.efficiency = kish_ess(self.log_weights) / size if usable.sum() >= 20 else 0.0
 
     def refit(self, rng: np.random.Generator, goal: Goal, rough: bool) -> Proposal:
         size = len(self.log_weights)
-        chosen = systematic(special.softmax(_tempered(self.log_weights, size / 10)), size // 2, rng)
+        chosen = systematic_resample(
+            special.softmax(_tempered(self.log_weights, size / 10)), size // 2, rng
+        )
         fit, held_out = chosen[chosen % 3 > 0], chosen[chosen % 3 == 0]
         if min(len(np.unique(fit)), len(np.unique(held_out))) < 5:
             return self.proposal
@@ -113,7 +115,7 @@ def _tempered(log_weights: FloatArray, wanted: float) -> FloatArray:
     """The weights, flattened until ``wanted`` points are effective."""
 
     def surplus(log_power: float) -> float:
-        return effective_count(np.exp(log_power) * log_weights) - wanted
+        return kish_ess(np.exp(log_power) * log_weights) - wanted
 
     if surplus(0) >= 0:
         return log_weights

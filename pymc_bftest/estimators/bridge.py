@@ -17,16 +17,17 @@ import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError, DrawsError
-from pymc_bftest.estimators import proposals, weights
+from pymc_bftest.estimators import proposals
+from pymc_bftest.estimators import sobol_weights as weights
 from pymc_bftest.estimators.adaptation import SCARCE_POINTS, adapt, sample_at
-from pymc_bftest.estimators.chains import SETTLED_R_HAT, Chains, effective_size
 from pymc_bftest.estimators.estimate import Estimate, Goal
-from pymc_bftest.estimators.folding import Folding
 from pymc_bftest.estimators.proposals import Proposal, Sample
 from pymc_bftest.estimators.proposals.layers import standard_normal
 from pymc_bftest.estimators.proposals.linear import rescale
+from pymc_bftest.estimators.sobol_weights import SobolWeights
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.estimators.weights import Tally
+from pymc_bftest.estimators.warp_u import WarpU
+from pymc_bftest.numerics.chains import SETTLED_R_HAT, Chains, autocorrelation_ess
 from pymc_bftest.results.checks import Check
 
 #: A fit gains little from more draws than this, or more numbers in all than the next.
@@ -87,7 +88,7 @@ def bridge(target: Target, chains: Chains, rng: np.random.Generator, goal: Goal)
 
 
 def bridge_over_modes(
-    folding: Folding, chains: Chains, rng: np.random.Generator, goal: Goal
+    warp: WarpU, chains: Chains, rng: np.random.Generator, goal: Goal
 ) -> Estimate:
     """Draws that move freely between all the modes are bridged as usual, in the folded space.
 
@@ -95,8 +96,8 @@ def bridge_over_modes(
     on its own points. All that they add to the estimate is counted as error, and the weights must
     pass the tail check by themselves.
     """
-    chains = _affordable(chains, folding.target, goal)
-    target, folded = folding.target, folding.fold(chains.flat, rng)
+    chains = _affordable(chains, warp.target, goal)
+    target, folded = warp.target, warp.fold(chains.flat, rng)
     log_density = target.log_density(folded)
     if not np.isfinite(log_density).all():
         raise DiagnosticError(
@@ -104,7 +105,7 @@ def bridge_over_modes(
             "reparameterise."
         )
     moved = chains.moved_to(folded, ["the modes"] * target.dim)
-    if folding.share_unvisited(folded) < MOST_UNVISITED and all(
+    if warp.share_unvisited(folded) < MOST_UNVISITED and all(
         check.passed for check in moved.checks()
     ):
         return bridge(target, moved, rng, goal).checked(*moved.checks())
@@ -178,7 +179,7 @@ def log_density_at(target: Target, chains: Chains) -> FloatArray:
 class Fold:
     """One proposal's tally, and the log weights at draws (chain, draw) that did not fit it."""
 
-    tally: Tally
+    tally: SobolWeights
     at_draws: FloatArray
     effective_draws: float
 
@@ -196,8 +197,8 @@ class Fold:
         at_draws = log_density - proposal.log_density(points).reshape(log_density.shape)
         at_draws[np.isnan(at_draws)] = np.inf  # the proposal has no density there
         reference = float(np.quantile(at_draws, 0.1, method="lower"))
-        tally = Tally(target, proposal, reference, rng, replicates=replicates, box=box)
-        return cls(tally, at_draws, effective_size(log_density))
+        tally = SobolWeights(target, proposal, reference, rng, replicates=replicates, box=box)
+        return cls(tally, at_draws, autocorrelation_ess(log_density))
 
     def solve(self) -> tuple[float, FloatArray, FloatArray, float]:
         """The log integral, the numerator's replicates, the denominator's terms and the log cap."""
@@ -216,7 +217,7 @@ def _pool(folds: list[Fold], chains: Chains) -> Estimate:
     values, variances, overlaps = [], [], []
     for fold in folds:
         log_integral, means, terms, log_cap = fold.solve()
-        from_draws = terms.var() / terms.mean() ** 2 / effective_size(terms)
+        from_draws = terms.var() / terms.mean() ** 2 / autocorrelation_ess(terms)
         rare = weights.rare_weight_error(fold.tally, log_integral, log_cap)
         values.append(log_integral)
         variances.append(weights.standard_error(means) ** 2 + from_draws + rare**2)

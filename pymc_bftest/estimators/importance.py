@@ -7,20 +7,20 @@ import numpy as np
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
-from pymc_bftest.estimators import weights
+from pymc_bftest.estimators import sobol_weights as weights
 from pymc_bftest.estimators.adaptation import adapt
-from pymc_bftest.estimators.ascent import Labeller
 from pymc_bftest.estimators.estimate import Estimate, Goal
-from pymc_bftest.estimators.folding import Folding
+from pymc_bftest.estimators.line_scans import MarginalMap
 from pymc_bftest.estimators.modes import Modes
+from pymc_bftest.estimators.newton import Labeller
 from pymc_bftest.estimators.proposals import Proposal, profile_proposal
 from pymc_bftest.estimators.proposals.layers import Blend
 from pymc_bftest.estimators.proposals.linear import gaussian
 from pymc_bftest.estimators.proposals.tails import Sinh
 from pymc_bftest.estimators.quadrature import quadrature
-from pymc_bftest.estimators.scan import MarginalMap
+from pymc_bftest.estimators.sobol_weights import SobolWeights
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.estimators.weights import Tally
+from pymc_bftest.estimators.warp_u import WarpU
 from pymc_bftest.results.checks import Check
 from pymc_bftest.results.numbers import counted
 
@@ -61,16 +61,18 @@ def importance(
             "No peak of the posterior was found: its density keeps rising or is flat in some "
             'direction, as in a funnel. Pass draws from pm.sample() and use method="auto".'
         )
-    folding = None
+    warp = None
     if len(modes) == 1 and len(modes.free) == target.dim:
         working = target
         start = profile_proposal(target, modes.peaks.points[0], modes.peaks.roots[0])
     else:
-        folding = Folding(target, modes, label)
-        working, start = folding.target, Proposal(folding.target.dim, [])
+        warp = WarpU(target, modes, label)
+        working, start = warp.target, Proposal(warp.target.dim, [])
     proposal, reference = adapt(working, [start], rng, goal)
-    strays = modes.strays[_high(target, modes.strays, modes.peaks.heights.max(), len(modes.free))]
-    located = strays if folding is None else folding.fold(strays, rng)
+    unconverged_points = modes.unconverged_points[
+        _high(target, modes.unconverged_points, modes.peaks.heights.max(), len(modes.free))
+    ]
+    located = unconverged_points if warp is None else warp.fold(unconverged_points, rng)
     proposal = _with_reserve(working, proposal, rng)
     return _sample(working, proposal, reference, located, len(modes), rng, goal).checked(
         *modes.checks
@@ -113,7 +115,7 @@ def from_scores(
 
 def _high_ends(target: Target, modes: Modes) -> FloatArray:
     """The high points at which climbs ended, on a peak or not."""
-    reached = np.vstack([modes.peaks.points, modes.strays])
+    reached = np.vstack([modes.peaks.points, modes.unconverged_points])
     top = target.log_density(reached).max(initial=-np.inf)
     return reached[_high(target, reached, top, target.dim)]
 
@@ -132,7 +134,7 @@ def _sample(
             "The density is zero at nearly every point tried. Check the model with model.debug(), "
             "or pass draws from pm.sample()."
         )
-    tally = Tally(target, proposal, reference, rng)
+    tally = SobolWeights(target, proposal, reference, rng)
     estimate = weights.refine([tally], lambda: _summarise(tally, n_modes), goal, unaided=True)
     if not len(must_reach):
         return estimate
@@ -163,7 +165,7 @@ def _with_reserve(target: Target, proposal: Proposal, rng: np.random.Generator) 
     return proposal if smooth else Blend(proposal, _wide(points), RESERVE_SHARE)
 
 
-def _summarise(tally: Tally, n_modes: int) -> Estimate:
+def _summarise(tally: SobolWeights, n_modes: int) -> Estimate:
     means = tally.means()[0] + 1e-300
     log_value = tally.reference + math.log(means.mean())
     return Estimate(
@@ -186,9 +188,11 @@ def _high(target: Target, points: FloatArray, top: float, n_free: int) -> np.nda
     return target.log_density(points) > floor if len(points) else np.zeros(0, bool)
 
 
-def _stray_check(tally: Tally, strays: FloatArray, log_value: float) -> Check:
+def _stray_check(tally: SobolWeights, unconverged_points: FloatArray, log_value: float) -> Check:
     """Climbs that ended high but on no peak must at least lie where the proposal goes."""
-    log_weights = tally.target.log_density(strays) - tally.proposal.log_density(strays.T)
+    log_weights = tally.target.log_density(unconverged_points) - tally.proposal.log_density(
+        unconverged_points.T
+    )
     missed = int((~(log_weights - log_value < math.log(tally.size))).sum())
     advice = (
         "The density is high in places that are no regular peak, as in a funnel. Pass draws from "

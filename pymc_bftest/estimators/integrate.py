@@ -10,16 +10,16 @@ from scipy import spatial, special, stats
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError, LimitError
-from pymc_bftest.estimators.ascent import cost_of_climb
 from pymc_bftest.estimators.bridge import bridge, bridge_over_modes, bridge_over_scores
-from pymc_bftest.estimators.chains import LARGEST_R_HAT, Chains
 from pymc_bftest.estimators.estimate import REPAIR_FACTOR, Estimate, Goal
-from pymc_bftest.estimators.folding import Folding
 from pymc_bftest.estimators.importance import from_afar, from_modes
-from pymc_bftest.estimators.modes import Landscape, Modes, find_modes
+from pymc_bftest.estimators.modes import ModeHints, Modes, find_modes
+from pymc_bftest.estimators.newton import cost_of_climb
 from pymc_bftest.estimators.spikes import ScansThroughPeak, map_for_draws
-from pymc_bftest.estimators.starts import beyond_a_valley
+from pymc_bftest.estimators.starts import in_another_basin
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.estimators.warp_u import WarpU
+from pymc_bftest.numerics.chains import LARGEST_R_HAT, Chains
 from pymc_bftest.results.numbers import counted
 
 #: Unvisited modes with less than this share of the mass may be left out and counted as error, at
@@ -45,44 +45,42 @@ def integrate(
     rng: np.random.Generator,
     goal: Goal | None = None,
     *,
-    landscape: Landscape | None = None,
+    hints: ModeHints | None = None,
     chains: Chains | None = None,
 ) -> Estimate:
     """Without draws. ``starts`` are scattered points, such as prior draws.
 
     Any ``chains`` add starts, and must lie where the proposal goes. They need not have converged.
     """
-    goal, landscape = goal or Goal(), landscape or Landscape()
-    likely = starts[:0] if chains is None else representatives(chains, landscape)
-    modes = find_modes(target, likely, starts, landscape, goal)
+    goal, hints = goal or Goal(), hints or ModeHints()
+    likely = starts[:0] if chains is None else representatives(chains, hints)
+    modes = find_modes(target, likely, starts, hints, goal)
     if chains is not None:
         some = chains.flat[:: math.ceil(chains.size / 100)]
-        modes = replace(modes, strays=np.vstack([modes.strays, some]))
-    return around_modes(target, modes, starts, landscape, rng, goal)
+        modes = replace(modes, unconverged_points=np.vstack([modes.unconverged_points, some]))
+    return around_modes(target, modes, starts, hints, rng, goal)
 
 
 def around_modes(
     target: Target,
     modes: Modes,
     starts: FloatArray,
-    landscape: Landscape,
+    hints: ModeHints,
     rng: np.random.Generator,
     goal: Goal,
 ) -> Estimate:
     """`integrate`, once the search for modes is done."""
-    from_peaks = partial(from_modes, target, modes, landscape.label, rng, goal)
-    if len(landscape.fixed) or not all(check.passed for check in modes.checks):
+    from_peaks = partial(from_modes, target, modes, hints.label, rng, goal)
+    if len(hints.fixed) or not all(check.passed for check in modes.checks):
         return from_peaks()
     scans = ScansThroughPeak(target, modes, starts, goal)
     from_scans = partial(scans.integrate, rng)
-    if scans.find_hidden_mass(landscape.irregular):
+    if scans.find_hidden_mass(hints.irregular):
         return from_scans()
-    from_prior = (
-        [] if landscape.has_cells else [partial(from_afar, target, starts, modes, rng, goal)]
-    )
+    from_prior = [] if hints.has_cells else [partial(from_afar, target, starts, modes, rng, goal)]
     if target.dim > MOST_FROM_AFAR:
-        routes = [from_peaks, from_scans] if len(landscape.irregular) else [from_peaks]
-    elif len(landscape.irregular):
+        routes = [from_peaks, from_scans] if len(hints.irregular) else [from_peaks]
+    elif len(hints.irregular):
         routes = [from_scans, from_peaks, *from_prior]
     else:
         routes = [from_peaks, *from_prior, from_scans]
@@ -105,11 +103,11 @@ def integrate_with_draws(
     rng: np.random.Generator,
     goal: Goal | None = None,
     *,
-    landscape: Landscape | None = None,
+    hints: ModeHints | None = None,
 ) -> Estimate:
     """By bridge sampling, over several modes if the draws lie in several or miss one."""
-    goal, landscape = goal or Goal(), landscape or Landscape()
-    if marginals := map_for_draws(target, chains, starts, landscape, goal):
+    goal, hints = goal or Goal(), hints or ModeHints()
+    if marginals := map_for_draws(target, chains, starts, hints, goal):
         scores = chains.moved_to(marginals.inverse(chains.flat), chains.names)
         levels = special.ndtr(np.sort(scores.flat[:, marginals.columns], axis=0))
         unvisited = np.diff(levels, axis=0, prepend=0, append=1).max()
@@ -121,32 +119,34 @@ def integrate_with_draws(
     # In high dimension a search is dear and the joint mode means little, so it needs a reason.
     allowance = REPAIR_FACTOR if stuck else 3 if narrowing else 1 / 100
     dear = cost_of_climb(target, target.dim) > allowance * goal.work
-    if dear and target.dim > ALWAYS_SEARCHED and not landscape.has_cells:
+    if dear and target.dim > ALWAYS_SEARCHED and not hints.has_cells:
         return _bridge_one_mode(target, chains, rng, goal).widened(FUNNEL_ERROR * narrowing)
 
-    likely = representatives(chains, landscape, per_chain=4 if stuck else 1)
-    modes = find_modes(target, likely, starts, landscape, goal)
-    if landscape.has_cells and not len(modes):
+    likely = representatives(chains, hints, per_chain=4 if stuck else 1)
+    modes = find_modes(target, likely, starts, hints, goal)
+    if hints.has_cells and not len(modes):
         raise DiagnosticError(
             "No peak of the posterior was found, so its modes cannot be counted. That happens in a "
             "funnel: write each hierarchical variable as its scale times a standard one."
         )
-    if len(landscape.fixed) or (len(modes) > 1 and (stuck or landscape.has_cells)):
-        return _bridge_all_modes(target, modes, landscape, chains, rng, goal)
+    if len(hints.fixed) or (len(modes) > 1 and (stuck or hints.has_cells)):
+        return _bridge_all_modes(target, modes, hints, chains, rng, goal)
 
     beyond = -math.inf
     if target.stepped and _has_unvisited_strays(target, modes, chains):
         # At a step a climb finds no shape from which to guess the mass, so that is measured.
-        beyond = _log_mass_outside(target, chains, np.vstack([modes.strays, starts]), rng, goal)
+        beyond = _log_mass_outside(
+            target, chains, np.vstack([modes.unconverged_points, starts]), rng, goal
+        )
     estimate = _bridge_one_mode(target, chains, rng, goal).checked(*modes.checks)
     # A neck that climbs slide down for ever is a funnel. One they climb out of is only a tail.
-    estimate = estimate.widened(FUNNEL_ERROR * (narrowing and len(modes.strays) > 0))
+    estimate = estimate.widened(FUNNEL_ERROR * (narrowing and len(modes.unconverged_points) > 0))
     estimate = estimate.widened(float(np.logaddexp(0, beyond - estimate.log_value)))
     missed = np.logaddexp(0, _log_mass_missed(target, modes, chains) - estimate.log_value)
     allowing_for_them = estimate.widened(LAPLACE_SLACK * float(missed))
     if not missed > estimate.error / LAPLACE_SLACK:
         return allowing_for_them
-    complete = _bridge_all_modes(target, modes, landscape, chains, rng, goal)
+    complete = _bridge_all_modes(target, modes, hints, chains, rng, goal)
     if missed > SMALL_SHARE or (complete.passed and complete.error < allowing_for_them.error):
         return complete
     return allowing_for_them
@@ -155,18 +155,16 @@ def integrate_with_draws(
 def _bridge_all_modes(
     target: Target,
     modes: Modes,
-    landscape: Landscape,
+    hints: ModeHints,
     chains: Chains,
     rng: np.random.Generator,
     goal: Goal,
 ) -> Estimate:
-    estimate = bridge_over_modes(Folding(target, modes, landscape.label), chains, rng, goal)
+    estimate = bridge_over_modes(WarpU(target, modes, hints.label), chains, rng, goal)
     description = f"{estimate.description} over {counted(len(modes), 'mode')}"
     estimate = replace(estimate, description=description).checked(*modes.checks)
     # The draws' convergence matters only if the proposal cannot stand alone.
-    return (
-        estimate if estimate.passed or landscape.has_cells else estimate.checked(*chains.checks())
-    )
+    return estimate if estimate.passed or hints.has_cells else estimate.checked(*chains.checks())
 
 
 def _diverges_at_a_neck(target: Target, chains: Chains) -> bool:
@@ -186,27 +184,27 @@ def _bridge_one_mode(
     return bridge(target, chains, rng, goal).checked(*checks)
 
 
-def representatives(chains: Chains, landscape: Landscape, *, per_chain: int = 1) -> FloatArray:
+def representatives(chains: Chains, hints: ModeHints, *, per_chain: int = 1) -> FloatArray:
     """A few draws of every chain, and one from each cell that the chains visited."""
     spaced = np.linspace(chains.points.shape[1] - 1, 0, per_chain, endpoint=False)
     some = chains.points[:, spaced.astype(int)].reshape(-1, chains.points.shape[2])
-    if not landscape.has_cells:
+    if not hints.has_cells:
         return some
-    return np.vstack(
-        [some, chains.flat[np.unique(landscape.label(chains.flat), return_index=True)[1]]]
-    )
+    return np.vstack([some, chains.flat[np.unique(hints.label(chains.flat), return_index=True)[1]]])
 
 
 def _has_unvisited_strays(target: Target, modes: Modes, chains: Chains) -> bool:
     """Whether a climb ended on no peak, far above the draws or beyond a valley from them."""
-    if not len(modes.strays):
+    if not len(modes.unconverged_points):
         return False
     some = chains.flat[:: math.ceil(chains.size / 200)]
-    high = modes.strays[target.log_density(modes.strays) > np.median(target.log_density(some))]
+    high = modes.unconverged_points[
+        target.log_density(modes.unconverged_points) > np.median(target.log_density(some))
+    ]
     distances = spatial.distance.cdist(high, some, "seuclidean", V=some.var(axis=0) + 1e-300)
     nearest = some[distances.argmin(axis=1)]
     above = target.log_density(high) > target.log_density(some).max() + 1
-    return bool(above.any() or len(beyond_a_valley(target, nearest, high, steps=50)))
+    return bool(above.any() or len(in_another_basin(target, nearest, high, steps=50)))
 
 
 def _log_mass_outside(
@@ -231,6 +229,6 @@ def _log_mass_missed(target: Target, modes: Modes, chains: Chains) -> float:
     for index, log_mass in enumerate(modes.log_masses):
         distances = np.square(modes.standardised(index, chains.flat)).sum(axis=1)
         nearest, peak = chains.flat[[distances.argmin()]], modes.peaks.points[index]
-        if distances.min() > near and len(beyond_a_valley(target, nearest, peak, steps=50)):
+        if distances.min() > near and len(in_another_basin(target, nearest, peak, steps=50)):
             missed.append(log_mass)
     return float(special.logsumexp(missed))

@@ -11,7 +11,7 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.estimators.estimate import Estimate, Goal
 from pymc_bftest.estimators.integrate import around_modes
-from pymc_bftest.estimators.modes import Landscape, Modes
+from pymc_bftest.estimators.modes import ModeHints, Modes
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.numbers import counted
 
@@ -28,13 +28,13 @@ def laplace(
     hessian: Hessian,
     modes: Modes,
     starts: FloatArray,
-    landscape: Landscape,
+    hints: ModeHints,
     rng: np.random.Generator,
     goal: Goal,
 ) -> Estimate:
     """The sum over modes. The error is a bound: the measured gap plus three standard errors."""
     rough = replace(goal, target_error=None, default_error=min(GAP_ERROR, goal.error * 10))
-    reference = around_modes(target, modes, starts, landscape, rng, rough)
+    reference = around_modes(target, modes, starts, hints, rng, rough)
     if not len(modes):
         raise DiagnosticError(
             "The posterior has no regular peak, so Laplace's approximation does not exist. Use "

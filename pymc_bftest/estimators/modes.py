@@ -9,13 +9,13 @@ from scipy import spatial, special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import LimitError
-from pymc_bftest.estimators.ascent import Labeller, Peaks, ascend, cost_of_climb, one_cell
 from pymc_bftest.estimators.estimate import Goal
+from pymc_bftest.estimators.newton import Labeller, Peaks, ascend, cost_of_climb, one_cell
 from pymc_bftest.estimators.starts import (
     along_line,
     best_and_any,
-    beyond_a_valley,
-    summits,
+    in_another_basin,
+    local_maxima,
     with_positive_density,
 )
 from pymc_bftest.estimators.target import Target
@@ -35,7 +35,7 @@ THOROUGH_SCAN = 2**13
 
 
 @dataclass(frozen=True, kw_only=True)
-class Landscape:
+class ModeHints:
     """What the model's structure says about where its modes are.
 
     Attributes
@@ -72,7 +72,7 @@ class Modes:
 
     peaks: Peaks
     free: IntArray
-    strays: FloatArray
+    unconverged_points: FloatArray
     checks: tuple[Check, ...] = ()
 
     def __len__(self) -> int:
@@ -93,33 +93,33 @@ class Modes:
 
 
 def find_modes(
-    target: Target, likely: FloatArray, spread: FloatArray, landscape: Landscape, goal: Goal
+    target: Target, likely: FloatArray, spread: FloatArray, hints: ModeHints, goal: Goal
 ) -> Modes:
     """Climb from every ``likely`` point, and from as many ``spread`` ones as the budget allows."""
-    free = np.setdiff1d(np.arange(target.dim), landscape.fixed)
+    free = np.setdiff1d(np.arange(target.dim), hints.fixed)
     usable, heights = with_positive_density(target, spread, free)
-    search = _Search(
-        target, np.vstack([likely, usable if len(usable) else spread]), free, landscape, goal
+    search = _ModeSearch(
+        target, np.vstack([likely, usable if len(usable) else spread]), free, hints, goal
     )
     size = int(np.clip(goal.work / 25 / search.cost, 0 if len(likely) else 3, FIRST_STARTS))
     ranked = best_and_any(usable, heights)
     search.climb(np.vstack([likely, ranked[:size]]))
-    if len(search.found) and not landscape.has_cells:
+    if len(search.found) and not hints.has_cells:
         peak = search.modes().peaks.points[0]
-        apart = beyond_a_valley(target, ranked[size:FIRST_STARTS], peak)
+        apart = in_another_basin(target, ranked[size:FIRST_STARTS], peak)
         search.climb(apart[:MOST_BEYOND_BUDGET])
-    tops, reaches = (part[: max(size, 3)] for part in summits(usable, heights, search.widths))
+    tops, reaches = (part[: max(size, 3)] for part in local_maxima(usable, heights, search.widths))
     search.climb(tops, search.root * np.minimum(3 * reaches, 1)[:, None, None])
     affordable = int(goal.work / target.cost)
     scan_size = min(2 * affordable, 2**16) if search.rugged else min(affordable // 10, 2**12)
-    if target.dim == 1 and not landscape.has_cells and scan_size > len(usable) > 1:
+    if target.dim == 1 and not hints.has_cells and scan_size > len(usable) > 1:
         crests, spacings = along_line(target, usable, scan_size)
         search.climb(crests, spacings[:, None, None])
         if scan_size >= THOROUGH_SCAN:
             search.continue_spacings()
             return search.modes()
-    if landscape.variants and len(search.found):
-        search.climb(landscape.variants(search.modes().peaks.points[0]))
+    if hints.variants and len(search.found):
+        search.climb(hints.variants(search.modes().peaks.points[0]))
     search.follow_neighbours()
 
     # A second peak in any cell shows a rugged density, so go on until more starts find no more.
@@ -134,23 +134,23 @@ def find_modes(
         if not news:
             break
     search.continue_spacings()
-    advice = f"The posterior has more modes than a search can find. {landscape.advice}"
+    advice = f"The posterior has more modes than a search can find. {hints.advice}"
     check = Check.at_most("share of late starts that found a new mode", news, 0.1, advice)
     return search.modes((check,) if news else ())
 
 
-class _Search:
+class _ModeSearch:
     def __init__(
-        self, target: Target, points: FloatArray, free: IntArray, landscape: Landscape, goal: Goal
+        self, target: Target, points: FloatArray, free: IntArray, hints: ModeHints, goal: Goal
     ) -> None:
-        self.target, self.landscape, self.goal = target, landscape, goal
+        self.target, self.hints, self.goal = target, hints, goal
         self.free = free
         self.cost = cost_of_climb(target, len(self.free))
         low, high = np.quantile(points, [0.25, 0.75], axis=0)
         self.widths = np.where(high > low, high - low, 1.0)
         self.root = np.diag(self.widths / 10)[:, self.free]
-        self.found = ascend(target, points[:0], self.root, landscape.label)
-        self.strays = points[:0]
+        self.found = ascend(target, points[:0], self.root, hints.label)
+        self.unconverged_points = points[:0]
         self.followed = np.zeros(0, dtype=bool)
         self.cells: dict[int, list[int]] = {}
 
@@ -167,31 +167,31 @@ class _Search:
         chunk = max(1, 2**21 // (self.root.size * (1 if self.target.gradient else len(self.free))))
         for i in range(0, len(starts), chunk):
             peaks = ascend(
-                self.target, starts[i : i + chunk], roots[i : i + chunk], self.landscape.label
+                self.target, starts[i : i + chunk], roots[i : i + chunk], self.hints.label
             )
             self._add(peaks[np.argsort(-peaks.heights)])
             self.goal.advance(len(peaks) * self.cost)
 
     def follow_neighbours(self) -> None:
-        while self.landscape.neighbours and len(self.found):
+        while self.hints.neighbours and len(self.found):
             waiting = np.flatnonzero(self._significant() & ~self.followed)
             if not len(waiting):
                 return
             self.followed[waiting] = True
-            starts, origins = self.landscape.neighbours(self.found.points[waiting])
-            labels, origins = self.landscape.label(starts), waiting[origins]
+            starts, origins = self.hints.neighbours(self.found.points[waiting])
+            labels, origins = self.hints.label(starts), waiting[origins]
             # One start is enough for a cell not yet seen. In its own cell, each start counts.
             new = np.unique(labels, return_index=True)[1]
             new = new[~np.isin(labels[new], self.found.labels)]
             chosen = np.union1d(new, np.flatnonzero(labels == self.found.labels[origins]))
             self.climb(starts[chosen], self.found.roots[origins[chosen]])
-            if self.landscape.has_cells and len(waiting) <= 100:
+            if self.hints.has_cells and len(waiting) <= 100:
                 self._refuse_early(waiting, labels, origins)
 
     def continue_spacings(self) -> None:
         """A periodic likelihood spaces its modes evenly, far into the prior's tails."""
         tried = 0
-        while not self.landscape.has_cells and tried < len(self.found) > 2:
+        while not self.hints.has_cells and tried < len(self.found) > 2:
             points, new = self.found.points, np.flatnonzero(self._significant()[tried:]) + tried
             tried, count = len(self.found), min(2 * len(self.free), len(self.found) - 1)
             if not len(new) or 2 * count * len(new) * self.cost > self.goal.work:
@@ -207,7 +207,7 @@ class _Search:
 
     def _refuse_early(self, waiting: IntArray, labels: IntArray, origins: IntArray) -> None:
         """A mode with k neighbours nearly as heavy as itself is one of about 2^k."""
-        log_masses = Modes(self.found, self.free, self.strays).log_masses
+        log_masses = Modes(self.found, self.free, self.unconverged_points).log_masses
         top = waiting[np.argmax(log_masses[waiting])]
         around = log_masses[np.isin(self.found.labels, labels[origins == top])]
         nearness = np.exp(np.minimum(around - log_masses[top], 0) / 6)
@@ -215,21 +215,21 @@ class _Search:
             raise self._too_many(MOST_MODES)
 
     def _too_many(self, limit: int) -> LimitError:
-        return LimitError(f"The posterior has over {limit:,} modes. {self.landscape.advice}")
+        return LimitError(f"The posterior has over {limit:,} modes. {self.hints.advice}")
 
     def modes(self, checks: tuple[Check, ...] = ()) -> Modes:
         kept = self.found[self._significant()]
-        order = np.argsort(-Modes(kept, self.free, self.strays).log_masses)
-        return Modes(kept[order], self.free, self.strays, checks)
+        order = np.argsort(-Modes(kept, self.free, self.unconverged_points).log_masses)
+        return Modes(kept[order], self.free, self.unconverged_points, checks)
 
     def _significant(self) -> np.ndarray:
-        log_masses = Modes(self.found, self.free, self.strays).log_masses
+        log_masses = Modes(self.found, self.free, self.unconverged_points).log_masses
         return log_masses > special.logsumexp(np.append(log_masses, -np.inf)) + math.log(NEGLIGIBLE)
 
     def _add(self, peaks: Peaks) -> None:
         lost = ~peaks.regular & np.isfinite(peaks.heights)
-        self.strays = np.vstack([self.strays, peaks.points[lost]])
-        pool = Modes(self.found + peaks[peaks.regular], self.free, self.strays)
+        self.unconverged_points = np.vstack([self.unconverged_points, peaks.points[lost]])
+        pool = Modes(self.found + peaks[peaks.regular], self.free, self.unconverged_points)
         kept = list(range(len(self.found)))
         for i in range(len(self.found), len(pool)):
             others = self.cells.setdefault(int(pool.peaks.labels[i]), [])
@@ -238,7 +238,9 @@ class _Search:
                 if np.square(gaps).sum(axis=1).min() < 1:
                     continue
                 if not pool.peaks.level[i]:  # climbs that meet a cliff stop anywhere along it
-                    self.strays = np.vstack([self.strays, pool.peaks.points[i]])
+                    self.unconverged_points = np.vstack(
+                        [self.unconverged_points, pool.peaks.points[i]]
+                    )
                     continue
             others.append(len(kept))
             kept.append(i)

@@ -14,8 +14,8 @@ from scipy import special
 from scipy.cluster.vq import kmeans2
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.resampling import effective_count, pareto_k
-from pymc_bftest.estimators.standard_laws import log_spherical
+from pymc_bftest.numerics.densities import log_spherical_t
+from pymc_bftest.numerics.weights import kish_ess, pareto_k
 
 MOST_DIMENSIONS = 60
 LARGEST_SIZE = 2**17
@@ -47,19 +47,19 @@ class Population:
         return float(special.logsumexp(self.log_weights) - np.log(len(self.points)))
 
     @property
-    def effective_size(self) -> float:
-        return effective_count(self.log_weights)
+    def autocorrelation_ess(self) -> float:
+        return kish_ess(self.log_weights)
 
     @property
     def error(self) -> float:
-        return float(np.sqrt(max(1 / self.effective_size - 1 / len(self.points), 0)))
+        return float(np.sqrt(max(1 / self.autocorrelation_ess - 1 / len(self.points), 0)))
 
-    def tempered(self, effective_size: float) -> "Population":
+    def tempered(self, autocorrelation_ess: float) -> "Population":
         """With the weights raised to the largest power that leaves this many effective points."""
         low, high = -40.0, 0.0
         for _ in range(12):
             middle = (low + high) / 2
-            enough = effective_count(np.exp(middle) * self.log_weights) >= effective_size
+            enough = kish_ess(np.exp(middle) * self.log_weights) >= autocorrelation_ess
             low, high = (middle, high) if enough else (low, middle)
         return Population(self.points, np.exp(low) * self.log_weights)
 
@@ -119,9 +119,9 @@ def populate(
             found = np.count_nonzero(trial.log_weights > -np.inf)
             if found < dim + 5:
                 return None
-            even = trial.effective_size >= elite
+            even = trial.autocorrelation_ess >= elite
             best = trial if even else trial.tempered(min(elite, max(found / 3, dim + 3)))
-            fitted = _fitted(best.resampled(n, rng), focus, best.effective_size, rng)
+            fitted = _fitted(best.resampled(n, rng), focus, best.autocorrelation_ess, rng)
             mixture, settled = fitted.joined(search, DEFENSIVE_SHARE), settled + even
             if settled == 2:
                 break
@@ -142,7 +142,9 @@ def populate_near(
 
 
 def _if_sound(sample: Population) -> Population | None:
-    return sample if sample.effective_size >= 200 and has_light_tail(sample.log_weights) else None
+    return (
+        sample if sample.autocorrelation_ess >= 200 and has_light_tail(sample.log_weights) else None
+    )
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,7 @@ class _Mixture:
         log_proposal = np.full(n, -np.inf)
         for share, centre, root in zip(self.shares, self.centres, self.roots, strict=True):
             z = (points - centre) @ np.linalg.inv(root).T
-            kernel = log_spherical(np.einsum("ij,ij->i", z, z), dim, df)
+            kernel = log_spherical_t(np.einsum("ij,ij->i", z, z), dim, df)
             height = np.log(share) - np.linalg.slogdet(root)[1]
             log_proposal = np.logaddexp(log_proposal, kernel + height)
         log_weights = log_density(points) - log_proposal

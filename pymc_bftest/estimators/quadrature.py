@@ -16,8 +16,8 @@ from scipy.stats import qmc
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.estimate import REPAIR_FACTOR, ROUGH_ERROR, Estimate, Goal
 from pymc_bftest.estimators.modes import Modes
+from pymc_bftest.estimators.sobol_weights import power_of_two
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.estimators.weights import power_of_two
 
 MOST_DIMENSIONS = 4
 #: The spacing, in standard deviations, starts here and shrinks by the next factor.
@@ -90,9 +90,9 @@ class _Grids:
         self._target, self._modes, self._depth, self._goal = target, modes, depth, goal
         self._spent = 0
         self.allow(3)
-        strays = modes.standardised(0, modes.strays) / EVEN_RANGE
+        unconverged_points = modes.standardised(0, modes.unconverged_points) / EVEN_RANGE
         #: Where the last grid found mass, and every other point that is known to be high.
-        self._seeds = np.vstack([np.zeros(target.dim), EVEN_RANGE * np.arcsinh(strays)])
+        self._seeds = np.vstack([np.zeros(target.dim), EVEN_RANGE * np.arcsinh(unconverged_points)])
         #: The last grid's nodes that hold mass, in whole steps, and its step.
         self._nodes, self._step = np.empty((0, target.dim), np.int64), 0.0
         self.size = 0

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.chains import Chains
 from pymc_bftest.estimators.estimate import Estimate, Goal
 from pymc_bftest.estimators.importance import from_scores
-from pymc_bftest.estimators.modes import Landscape, Modes
-from pymc_bftest.estimators.scan import REGULAR, LineScan, MarginalMap
+from pymc_bftest.estimators.line_scans import REGULAR, LineScan, MarginalMap
+from pymc_bftest.estimators.modes import ModeHints, Modes
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.chains import Chains
 
 #: Coordinates that give no cause for suspicion are scanned if that takes this share of the budget.
 ROUTINE_SHARE = 1 / 50
@@ -63,20 +63,20 @@ class ScansThroughPeak:
         if len(self.modes):
             widest = self.modes.peaks[int(self.modes.log_volumes.argmax())]
             return widest.points, widest.roots @ widest.roots.T
-        known = np.vstack([self.modes.strays, self.starts])
+        known = np.vstack([self.modes.unconverged_points, self.starts])
         low, high = np.quantile(self.starts, [0.25, 0.75], axis=0)
         highest = known[np.nan_to_num(self.target.log_density(known), nan=-np.inf).argmax()]
         return highest, np.diag(np.where(high > low, high - low, 1.0) ** 2 / 100)
 
 
 def map_for_draws(
-    target: Target, chains: Chains, starts: FloatArray, landscape: Landscape, goal: Goal
+    target: Target, chains: Chains, starts: FloatArray, hints: ModeHints, goal: Goal
 ) -> MarginalMap | None:
     """The transform of the irregular coordinates, if scans through the draws find that need.
 
     Chains seldom enter a narrow spike, leave it or cross a gap, and nor does a fit to them.
     """
-    if landscape.has_cells or not len(landscape.irregular):
+    if hints.has_cells or not len(hints.irregular):
         return None
     some = chains.flat[:: math.ceil(chains.size / 1000)]
     centre, deviations = some[target.log_density(some).argmax()], some - some.mean(axis=0)
@@ -87,10 +87,10 @@ def map_for_draws(
         covariance = deviations[:, columns].T @ deviations / len(some)
         return LineScan(target, centre, covariance, columns, starts)
 
-    lines = scan(_affordable(landscape.irregular, target, starts, goal))
+    lines = scan(_affordable(hints.irregular, target, starts, goal))
     if not (lines.spikes() or lines.is_scattered()):
         return None
-    return scan(landscape.irregular).change_of_variables()
+    return scan(hints.irregular).change_of_variables()
 
 
 def _cost_of_line(target: Target, starts: FloatArray) -> float:

@@ -45,7 +45,7 @@ def best_and_any(points: FloatArray, heights: FloatArray) -> FloatArray:
     return points[order[np.sort(np.unique(order, return_index=True)[1])]]
 
 
-def beyond_a_valley(
+def in_another_basin(
     target: Target, points: FloatArray, peak: FloatArray, steps: int = 8
 ) -> FloatArray:
     """The points from which the straight way to ``peak`` leads down before it leads up."""
@@ -56,7 +56,7 @@ def beyond_a_valley(
     return points[~(heights > np.maximum.accumulate(heights) - VALLEY_DEPTH).all(axis=0)]
 
 
-def summits(
+def local_maxima(
     points: FloatArray, heights: FloatArray, widths: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Points above all their neighbours, and the distance to those, in ``widths``.

@@ -15,7 +15,7 @@ PER_BATCH = 32
 FIRST_BATCHES, LAST_BATCHES = 2, 8
 
 
-class Visits:
+class EvaluationLog:
     """``target`` is the given one, which now takes notes."""
 
     def __init__(self, target: Target) -> None:

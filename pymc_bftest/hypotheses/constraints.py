@@ -11,9 +11,9 @@ from scipy import linalg, optimize
 
 from pymc_bftest.arguments import FloatArray, IntArray, as_floats
 from pymc_bftest.errors import InputError, LimitError, UnsupportedModelError
-from pymc_bftest.graph.null_model import Equations
-from pymc_bftest.graph.quantities import Quantities, Values
 from pymc_bftest.hypotheses.expressions import Expression, Written
+from pymc_bftest.model.null_model import Equations
+from pymc_bftest.model.quantities import Quantities, Values
 
 MOST_VALUES = 5000
 MOST_NONLINEAR = 100

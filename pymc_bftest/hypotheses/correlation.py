@@ -109,7 +109,7 @@ def correlation_test_from_stats(
     scale = inputs.positive("scale", scale)
     inputs.require("r", r, np.abs(r) < 1, "strictly between -1 and 1")
     inputs.common_shape(r=r, n=n, scale=scale)
-    return CorrelationTest(
+    return CorrelationTestProblem(
         title="Correlation test",
         slab=BetaSlab(alpha=1.0, beta=1.0, scale=scale, remark=" stretched over (-1, 1)"),
         ranges=read_ranges(0.0, alternative, interval, complement, null_interval),
@@ -125,7 +125,7 @@ def correlation_test_from_stats(
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorrelationTest(DefaultTest):
+class CorrelationTestProblem(DefaultTest):
     """The line is the log odds of (1 + rho) / 2, which is twice Fisher's transform."""
 
     quantity: ClassVar[str] = "rho"

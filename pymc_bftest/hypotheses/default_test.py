@@ -10,10 +10,10 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, positive_number
 from pymc_bftest.errors import DiagnosticError, InputError
-from pymc_bftest.estimators.line_integral import LineIntegral, log_integral
 from pymc_bftest.hypotheses.inputs import common_shape, shown
 from pymc_bftest.hypotheses.ranges import Range
 from pymc_bftest.hypotheses.slabs import Landmarks, Slab
+from pymc_bftest.numerics.line_integral import LineIntegral, log_integral
 from pymc_bftest.results import BayesFactor, Check, Hypothesis
 from pymc_bftest.results.checks import failures
 
@@ -146,11 +146,11 @@ class DefaultTest(ABC):
         statement, priors = f"{self.quantity} ≠ {shown(self.null)}", self.slab_statement()
         if not allowed.is_whole_line:
             statement = allowed.statement(self.quantity)
-            priors = {key: f"{law}, restricted to {statement}" for key, law in priors.items()}
+            priors = {key: f"{dist}, restricted to {statement}" for key, dist in priors.items()}
         return Hypothesis(name=name, statement=statement, priors=priors | self.model)
 
     def _slab_clause(self) -> str:
-        return ", ".join(f"{name} ~ {law}" for name, law in self.slab_statement().items())
+        return ", ".join(f"{name} ~ {dist}" for name, dist in self.slab_statement().items())
 
 
 def _integrate(

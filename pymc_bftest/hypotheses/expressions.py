@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from pymc_bftest.errors import BFTestError, InputError
-from pymc_bftest.graph.quantities import Quantities, Values
+from pymc_bftest.model.quantities import Quantities, Values
 
 type Written = str | Callable[[Any], Any]
 

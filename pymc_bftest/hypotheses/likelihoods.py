@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.estimators.line_integral import log_integral
+from pymc_bftest.numerics.line_integral import log_integral
 
 #: A bound on what interpolation adds to the error of a log likelihood ratio.
 INTERPOLATION_ERROR = 1e-8

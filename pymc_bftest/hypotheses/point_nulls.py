@@ -7,18 +7,18 @@ import numpy as np
 import pymc as pm
 
 from pymc_bftest.arguments import RandomSeed, as_generator, recorded_seed
+from pymc_bftest.audit.declarations import Declarations
 from pymc_bftest.comparison import bayes_factor
 from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.errors import ImproperPriorError, InputError, UnsupportedModelError
-from pymc_bftest.graph.audit.declarations import Declarations
-from pymc_bftest.graph.audit.laws import read_law
-from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.null_model import WAY_OUT, Equations, NullModel, null_model
-from pymc_bftest.graph.prepare import as_pymc_model, is_model
-from pymc_bftest.graph.prior_draws import prior_points
-from pymc_bftest.graph.quantities import Quantities, Values
 from pymc_bftest.hypotheses.constraints import PointNull, read_null
 from pymc_bftest.hypotheses.expressions import N_PROBES
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.dists import read_dist
+from pymc_bftest.model.intake import as_pymc_model, is_model
+from pymc_bftest.model.null_model import WAY_OUT, Equations, NullModel, null_model
+from pymc_bftest.model.prior_draws import prior_points
+from pymc_bftest.model.quantities import Quantities, Values
 from pymc_bftest.results import BayesFactor
 from pymc_bftest.results.numbers import quoted
 
@@ -107,7 +107,7 @@ def point_null(
 def _require_proper(model: pm.Model, equations: Equations, declared: Declarations) -> None:
     for name in equations.tested:
         vouched = name in declared.shared_improper
-        if vouched or (read_law(model[name]).improper and not declared.potentials):
+        if vouched or (read_dist(model[name]).improper and not declared.potentials):
             raise ImproperPriorError(
                 f"'{name}' is tested, but its prior is improper, which makes the Bayes factor zero "
                 "whatever the data. Give it a proper prior on the scale of the effects you expect."

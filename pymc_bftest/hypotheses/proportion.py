@@ -9,11 +9,11 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError
-from pymc_bftest.estimators.line_integral import LineIntegral
 from pymc_bftest.hypotheses import inputs
 from pymc_bftest.hypotheses.default_test import DefaultTest, Likelihood
 from pymc_bftest.hypotheses.ranges import Interval, read_ranges
 from pymc_bftest.hypotheses.slabs import BetaSlab, Slab, read_beta, read_slab
+from pymc_bftest.numerics.line_integral import LineIntegral
 from pymc_bftest.results import BayesFactor
 
 
@@ -71,7 +71,7 @@ def proportion_test(
     inputs.common_shape(successes=successes, n=n, null=null)
     inputs.require("successes", successes, successes <= n, "at most n")
     inputs.require("null", null, (null > 0) & (null < 1), "strictly between 0 and 1")
-    return ProportionTest(
+    return ProportionTestProblem(
         title="Test of a proportion",
         slab=_slab(slab, log_odds_slab, special.logit(null)),
         null=null,
@@ -84,7 +84,7 @@ def proportion_test(
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProportionTest(DefaultTest):
+class ProportionTestProblem(DefaultTest):
     """The line is the log odds ratio of p to the null."""
 
     quantity: ClassVar[str] = "p"

@@ -10,9 +10,9 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, as_floats
 from pymc_bftest.errors import InputError
-from pymc_bftest.estimators.line_integral import log_integral
-from pymc_bftest.estimators.standard_laws import log_moment_constant
 from pymc_bftest.hypotheses.inputs import counts, positive, shown
+from pymc_bftest.numerics.densities import log_moment_constant
+from pymc_bftest.numerics.line_integral import log_integral
 
 type Landmarks = list[tuple[Any, Any]]
 
@@ -106,52 +106,57 @@ def moment(location: Any, scale: Any, order: int) -> ScaledSlab:
 
 def read_slab(dist: Any, null: Any, argument: str = "slab") -> ScaledSlab:
     """A PyMC ``.dist()``. One with no scale parameter has scale 1 and stretches about ``null``."""
-    from pymc_bftest.graph.slab import LOCATION_AND_SCALE, StandAlone  # imports PyMC
+    from pymc_bftest.model.slab import (
+        LOCATION_AND_SCALE,  # imports PyMC
+        StandaloneDist,  # imports PyMC
+    )
 
-    law = StandAlone(dist, argument)
-    if law.family not in LOCATION_AND_SCALE:
-        return _any_slab(law, float(np.mean(null)), 1.0, argument)
-    at, by = LOCATION_AND_SCALE[law.family]
-    location = as_floats(f"The location of {argument}", law[at] if at else 0.0)
-    scale = positive(f"The scale of {argument}", law[by])
-    if law.family == "Cauchy":
+    dist = StandaloneDist(dist, argument)
+    if dist.family not in LOCATION_AND_SCALE:
+        return _any_slab(dist, float(np.mean(null)), 1.0, argument)
+    at, by = LOCATION_AND_SCALE[dist.family]
+    location = as_floats(f"The location of {argument}", dist[at] if at else 0.0)
+    scale = positive(f"The scale of {argument}", dist[by])
+    if dist.family == "Cauchy":
         return cauchy(location, scale)
-    if law.family == "Normal":
+    if dist.family == "Normal":
         return moment(location, scale, 0)
-    if law.family == "Moment" and np.ptp(law["order"]) == 0:
-        order = counts(f"The order of {argument}", law["order"], least=1)
+    if dist.family == "Moment" and np.ptp(dist["order"]) == 0:
+        order = counts(f"The order of {argument}", dist["order"], least=1)
         return moment(location, scale, int(order.flat[0]))
-    return _any_slab(law, location, scale, argument)
+    return _any_slab(dist, location, scale, argument)
 
 
 def read_beta(dist: Any, origin: Any) -> BetaSlab:
-    from pymc_bftest.graph.slab import StandAlone  # imports PyMC
+    from pymc_bftest.model.slab import StandaloneDist  # imports PyMC
 
-    law = StandAlone(dist, "slab")
-    if law.family != "Beta":
+    dist = StandaloneDist(dist, "slab")
+    if dist.family != "Beta":
         raise InputError(
-            f"slab must be a pm.Beta.dist(), not {law}. To restrict it to a range, pass interval=; "
+            f"slab must be a pm.Beta.dist(), not {dist}. To restrict it to a range, pass "
+            "interval=; "
             "for another shape, give log_odds_slab=."
         )
-    alpha, beta = (positive(f"The {name} of slab", law[name]) for name in ("alpha", "beta"))
+    alpha, beta = (positive(f"The {name} of slab", dist[name]) for name in ("alpha", "beta"))
     return BetaSlab(alpha=alpha, beta=beta, origin=origin)
 
 
-def _any_slab(law: Any, location: Any, scale: Any, argument: str) -> ScaledSlab:
-    log_density = law.log_density()
+def _any_slab(dist: Any, location: Any, scale: Any, argument: str) -> ScaledSlab:
+    log_density = dist.log_density()
     slab = ScaledSlab(
-        family=str(law),
+        family=str(dist),
         location=location,
         scale=scale,
         log_standard=lambda z: log_density(location + scale * z) + np.log(scale),
     )
-    places = (law.numbers() - location) / scale
+    places = (dist.numbers() - location) / scale
     slab = replace(slab, standard_landmarks=_find_bulk(slab.log_standard, places))
     (centre, width), *others = slab.standard_landmarks
     mass = log_integral(slab.log_standard, centre=centre, width=width, landmarks=others)
     if not abs(mass.log_value) < 1e-5:
         raise InputError(
-            f"The density of {argument}, {law}, integrates to {np.exp(mass.log_value):.6g}, not 1. "
+            f"The density of {argument}, {dist}, integrates to {np.exp(mass.log_value):.6g}, "
+            "not 1. "
             "Check its parameters, and that it is continuous, with no atom."
         )
     return slab

@@ -9,12 +9,12 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, flag
 from pymc_bftest.errors import InputError
-from pymc_bftest.estimators.line_integral import LineIntegral, log_integral
 from pymc_bftest.hypotheses import inputs
 from pymc_bftest.hypotheses.default_test import DefaultTest, Likelihood
 from pymc_bftest.hypotheses.likelihoods import INTERPOLATION_ERROR, TLikelihood
 from pymc_bftest.hypotheses.ranges import Interval, Range, read_ranges
 from pymc_bftest.hypotheses.slabs import ScaledSlab, cauchy, read_slab
+from pymc_bftest.numerics.line_integral import LineIntegral, log_integral
 from pymc_bftest.results import BayesFactor
 from pymc_bftest.tabular import in_one_layout
 
@@ -133,7 +133,7 @@ def ttest_from_stats(
 
 
 @dataclass(frozen=True, kw_only=True)
-class TTest(DefaultTest):
+class TTestProblem(DefaultTest):
     quantity: ClassVar[str] = "delta"
     slab: ScaledSlab
     effective_n: FloatArray
@@ -199,7 +199,7 @@ def _declare(
     slab: ScaledSlab,
     ranges: tuple[Range, Range | None],
     null: Any = 0.0,
-) -> TTest:
+) -> TTestProblem:
     inputs.common_shape(t=t, n1=n1, n2=n2, scale=slab.scale)
     shift = f"{inputs.shown(null)} + " if np.any(null) else ""
     if n2 is None:
@@ -211,7 +211,7 @@ def _declare(
         inputs.require("n1 + n2", n, n >= 3, "at least 3")
         model = {"mu": "Flat", "sigma": JEFFREYS}
         model |= {"x": f"Normal(mu + {shift}delta sigma, sigma)", "y": "Normal(mu, sigma)"}
-    return TTest(
+    return TTestProblem(
         title=f"{title} t test" + (f" against {inputs.shown(null)}" if shift else ""),
         slab=slab,
         ranges=ranges,

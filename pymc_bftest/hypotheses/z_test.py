@@ -9,12 +9,12 @@ from numpy.polynomial import hermite_e
 from numpy.typing import ArrayLike
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.estimators.line_integral import LineIntegral
-from pymc_bftest.estimators.standard_laws import log_moment_constant
 from pymc_bftest.hypotheses.default_test import DefaultTest, Function, Likelihood
 from pymc_bftest.hypotheses.inputs import by_test, common_shape, counts, labels, numbers, positive
 from pymc_bftest.hypotheses.ranges import Interval, read_ranges
 from pymc_bftest.hypotheses.slabs import ScaledSlab, moment, read_slab
+from pymc_bftest.numerics.densities import log_moment_constant
+from pymc_bftest.numerics.line_integral import LineIntegral
 from pymc_bftest.results import BayesFactor
 
 
@@ -71,7 +71,7 @@ def ztest(
     names = labels(estimate=estimate, se=se, null=null, n=n)
     estimate, se, null = numbers("estimate", estimate), positive("se", se), numbers("null", null)
     common_shape(estimate=estimate, se=se, null=null)
-    return ZTest(
+    return ZTestProblem(
         title="z test",
         slab=moment(null, 1.0, 0) if slab is None else read_slab(slab, null),
         null=null,
@@ -84,7 +84,7 @@ def ztest(
 
 
 @dataclass(frozen=True, kw_only=True)
-class ZTest(DefaultTest):
+class ZTestProblem(DefaultTest):
     quantity: ClassVar[str] = "theta"
     slab: ScaledSlab
 

@@ -11,7 +11,7 @@ from arviz_plots import PlotCollection
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.distributions import Inclusion
 from pymc_bftest.errors import DrawsError, InputError
-from pymc_bftest.graph.draws import as_tree
+from pymc_bftest.model.draws import as_tree
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, NULL, Canvas, Visuals, require
 from pymc_bftest.plots.curves import Outline, bins, curves_of, histogram

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.audit.declarations import Declarations
+from pymc_bftest.audit.model_audit import Audit
+from pymc_bftest.audit.prepare import audited_draws
+from pymc_bftest.audit.restricted_prior import RestrictedPrior
 from pymc_bftest.distributions.labels import element_labels
 from pymc_bftest.errors import InputError, LimitError
-from pymc_bftest.estimators.line_integral import log_integral
-from pymc_bftest.graph.audit.declarations import Declarations
-from pymc_bftest.graph.audit.model_audit import Audit
-from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.null_model import Equations
-from pymc_bftest.graph.prepare import as_pymc_model, audited_draws
-from pymc_bftest.graph.quantities import Quantities, Values
-from pymc_bftest.graph.restricted_prior import RestrictedPrior
 from pymc_bftest.hypotheses.constraints import as_reported
 from pymc_bftest.hypotheses.default_test import DefaultTest
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.intake import as_pymc_model
+from pymc_bftest.model.null_model import Equations
+from pymc_bftest.model.quantities import Quantities, Values
+from pymc_bftest.numerics.line_integral import log_integral
 from pymc_bftest.results import BayesFactor, Evidence
 
 PRIOR_DRAWS = 2**16

@@ -171,7 +171,7 @@ class BayesFactor(Result, saved_as="BayesFactor"):
             if self.evidences:
                 blocks += [*self.evidences[i].specification(), *self.evidences[i].account()]
             else:
-                blocks += [[f"{name} ~ {law}" for name, law in hypothesis.priors.items()]]
+                blocks += [[f"{name} ~ {dist}" for name, dist in hypothesis.priors.items()]]
         blocks += [Heading("Scope"), f"Prior odds: {self.prior_odds:g}. {self._sample_size()}"]
         if self.statistics and not np.ndim(self.log_bf):
             blocks += [[f"{name}: {value:.6g}" for name, value in self.statistics.items()]]

@@ -178,7 +178,7 @@ class Evidence(Result, saved_as="Evidence"):
         """The model's distributions and its sample size, as a report states them."""
         size = counted(self.observations.size, "observation")
         return [
-            [f"{name} ~ {law}" for name, law in (self.priors | self.likelihood).items()],
+            [f"{name} ~ {dist}" for name, dist in (self.priors | self.likelihood).items()],
             f"{counted(self.n_parameters, 'parameter')} and {size} "
             f"(data hash {self.observations.digest[:12]}).",
         ]

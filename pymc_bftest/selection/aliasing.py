@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import InputError
-from pymc_bftest.estimators.indexing import runs
+from pymc_bftest.numerics.indexing import runs
 from pymc_bftest.selection.encoding import Columns
 from pymc_bftest.tabular import listed
 

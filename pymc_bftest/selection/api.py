@@ -16,7 +16,7 @@ from pymc_bftest.arguments import (
 from pymc_bftest.errors import InputError
 from pymc_bftest.model_priors import BetaBinomial, ModelPrior
 from pymc_bftest.results.checks import ON_FAILURE, OnFailure
-from pymc_bftest.selection.design import FAMILIES, Design, build_design
+from pymc_bftest.selection.data.design_matrix import FAMILIES, Design, build_design
 from pymc_bftest.selection.encoding import Table
 from pymc_bftest.selection.formula import Formula
 from pymc_bftest.selection.problem import METHODS, Problem, Settings, SubsetPrior

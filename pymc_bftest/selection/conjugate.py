@@ -6,7 +6,7 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import InputError
 from pymc_bftest.selection import mixtures
-from pymc_bftest.selection.design import Design
+from pymc_bftest.selection.data.design_matrix import Design
 from pymc_bftest.selection.kernels import LEAST_RSS, Rule
 from pymc_bftest.selection.marginal import Marginal, Particles, covariance_root, draw_on_grid
 from pymc_bftest.selection.quadratic import (

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import linalg, special
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.product_moments import LANES, MOST_SQUARES, product_moments
+from pymc_bftest.numerics.product_moments import LANES, MOST_SQUARES, product_moments
 from pymc_bftest.selection import moments
 from pymc_bftest.selection.conjugate import Conjugate
-from pymc_bftest.selection.design import Design
+from pymc_bftest.selection.data.design_matrix import Design
 from pymc_bftest.selection.marginal import Particles
 from pymc_bftest.selection.quadratic import Quadratic, forward
 from pymc_bftest.selection.slabs import Independent

@@ -9,7 +9,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.results import Check
-from pymc_bftest.selection.design import Design
+from pymc_bftest.selection.data.design_matrix import Design
 from pymc_bftest.selection.likelihoods import Glm
 
 #: Dispersion up to this changes little, however surely it is there.
@@ -50,11 +50,11 @@ def check_dispersion(design: Design, columns: IntArray) -> tuple[Check, ...]:
     eta = modes.centre[0] @ Z + offset
     # Each excess has mean 0 under the law, and no part that a single event could produce.
     if design.family == "poisson":
-        law, other = "Poisson", "pm.NegativeBinomial"
+        dist, other = "Poisson", "pm.NegativeBinomial"
         variance, repeats, pairs = np.exp(eta), weights, np.ones(design.n)
         excess = (y - variance) ** 2 - y
     else:
-        law, other = "binomial", "pm.BetaBinomial"
+        dist, other = "binomial", "pm.BetaBinomial"
         mean, repeats, pairs = special.expit(eta), np.ones(design.n), np.maximum(1 - 1 / weights, 0)
         variance = weights * mean * (1 - mean)
         excess = (weights * (y - mean)) ** 2 - weights * (y * (1 - mean) ** 2 + (1 - y) * mean**2)
@@ -72,5 +72,5 @@ def check_dispersion(design: Design, columns: IntArray) -> tuple[Check, ...]:
     ratio, limit = max(
         map(judged, (np.ones(design.n), 1 / (1 + variance))), key=lambda j: j[0] / j[1]
     )
-    advice = _WAY_OUT.format(outcome=design.outcome, law=law, other=other)
+    advice = _WAY_OUT.format(outcome=design.outcome, dist=dist, other=other)
     return (Check.at_most("dispersion", max(ratio, 0), round(limit, 2), advice),)

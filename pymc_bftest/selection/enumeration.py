@@ -9,7 +9,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import InputError
-from pymc_bftest.estimators.compiling import Mapper
+from pymc_bftest.numerics.compiling import Mapper
 from pymc_bftest.progress import progress
 from pymc_bftest.selection.kernels import walk_subsets
 from pymc_bftest.selection.quadratic import Quadratic

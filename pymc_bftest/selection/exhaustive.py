@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.estimators.resampling import systematic
+from pymc_bftest.numerics.weights import systematic_resample
 from pymc_bftest.progress import progress
 from pymc_bftest.selection.budget import Budget
 from pymc_bftest.selection.enumeration import Tally, enumerate_quadratic, enumerate_with
@@ -70,13 +70,15 @@ def _corrected(
         side = every.reshape(-1, 2, 2**term)[:, inside].ravel()
         if side.max() == -np.inf:
             return None
-        places = rng.permutation(systematic(np.exp(side - side.max()), CHAINS * count, rng))
+        places = rng.permutation(
+            systematic_resample(np.exp(side - side.max()), CHAINS * count, rng)
+        )
         masks = (places >> term << 1 | inside) << term | places % 2**term
         return from_masks(masks, space.p), side[places], np.ones(CHAINS)
 
     with progress("Correcting the approximation", None, enabled=budget.progressbar) as advance:
         while True:
-            rows = np.concatenate([systematic(weights, each, rng) for _ in range(CHAINS)])
+            rows = np.concatenate([systematic_resample(weights, each, rng) for _ in range(CHAINS)])
             logs, coefficients = weigher.weigh(models[rows], draws, rng)
             log_ratios = logs - log_marginals[rows]
             more = Corrections.of(space, models[rows], log_ratios, coefficients)

@@ -12,15 +12,15 @@ from pymc_bftest.distributions.inclusion_priors import describe_priors
 from pymc_bftest.distributions.labels import element_labels, group_labels
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
 from pymc_bftest.errors import InputError, UnsupportedModelError
-from pymc_bftest.graph.audit.laws import Law, constant, random_parents, read_law
-from pymc_bftest.graph.batched import constant_values
-from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.describe import Describer
-from pymc_bftest.graph.editing import ModelEditor
-from pymc_bftest.graph.linear import affine_form
-from pymc_bftest.graph.prepare import as_pymc_model
-from pymc_bftest.graph.shapes import shape_of
-from pymc_bftest.selection.design import Design, read_outcome
+from pymc_bftest.model.batched import constant_values
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.describe import Describer
+from pymc_bftest.model.dists import Dist, constant, random_parents, read_dist
+from pymc_bftest.model.editing import ModelEditor
+from pymc_bftest.model.intake import as_pymc_model
+from pymc_bftest.model.shapes import shape_of
+from pymc_bftest.model.structure.affine import affine_form
+from pymc_bftest.selection.data.design_matrix import Design, read_outcome
 from pymc_bftest.selection.encoding import Table
 from pymc_bftest.selection.laplace import ColumnPriors
 from pymc_bftest.selection.problem import Problem, Settings
@@ -46,13 +46,13 @@ def read_model(given: Any, settings: Settings) -> Problem:
             f"select needs one observed variable, and there are {len(model.observed_RVs)}"
         )
     observed = model.observed_RVs[0]
-    law = read_law(observed)
-    if law.kind not in _FAMILIES or law.partial:
+    dist = read_dist(observed)
+    if dist.kind not in _FAMILIES or dist.partial:
         raise refusal(f"{observed.name!r} is not a complete {', '.join(_FAMILIES)} variable")
-    family, data = _FAMILIES[law.kind], constant_values([model.rvs_to_values[observed]])[0]
+    family, data = _FAMILIES[dist.kind], constant_values([model.rvs_to_values[observed]])[0]
     y = as_floats(repr(observed.name), data).ravel()
 
-    others = _other_coefficients(model, variables, _linear_predictor(law))
+    others = _other_coefficients(model, variables, _linear_predictor(dist))
     rvs = [*others, *(variable.slab for variable in variables)]
     matrix, offset = _matrix(model, variables, rvs, data.shape)
     means, sigmas, orders = np.hstack([coefficient_prior(model, rv, rv in others) for rv in rvs])
@@ -72,10 +72,10 @@ def read_model(given: Any, settings: Settings) -> Problem:
     weights = noise = None
     if family == "gaussian":
         reach = y - offset - matrix @ means
-        noise, weights = noise_prior(model, law, data.shape, y - offset, reach, rvs)
+        noise, weights = noise_prior(model, dist, data.shape, y - offset, reach, rvs)
     else:
-        if law.kind == "Binomial":
-            if (trials := constant(law.values["n"])) is None:
+        if dist.kind == "Binomial":
+            if (trials := constant(dist.values["n"])) is None:
                 raise refusal(f"The number of trials of {observed.name!r} is random")
             weights = np.broadcast_to(trials, data.shape).ravel().astype(float)
             y = y / np.where(y == 0, 1, np.maximum(weights, 0.5))
@@ -125,20 +125,20 @@ def _operation(expression: Any) -> tuple[str, Sequence[Any]]:
     return "", ()
 
 
-def _linear_predictor(law: Law) -> Any:
+def _linear_predictor(dist: Dist) -> Any:
     def logarithm(expression: Any) -> Any:
         name, inputs = _operation(expression)
         if name == "Mul":
             return sum(map(logarithm, inputs))
         return inputs[0] if name == "Exp" else pm.math.log(expression)
 
-    if law.kind == "Normal":
-        return law.values["mu"]
-    if law.kind == "Poisson":
-        return logarithm(next(iter(law.values.values())))
-    name, inputs = _operation(law.values["p"])
+    if dist.kind == "Normal":
+        return dist.values["mu"]
+    if dist.kind == "Poisson":
+        return logarithm(next(iter(dist.values.values())))
+    name, inputs = _operation(dist.values["p"])
     if name != "Sigmoid":
-        raise refusal(f"{law.rv.name!r} is not written with logit_p= or pm.math.sigmoid")
+        raise refusal(f"{dist.rv.name!r} is not written with logit_p= or pm.math.sigmoid")
     return inputs[0]
 
 
@@ -162,7 +162,7 @@ def _matrix(
     for variable in variables:
         editor.determine(variable.indicator.name, np.ones(shape_of(variable.indicator)))
     full = editor.finish()
-    density, predictor = ModelDensity(full), _linear_predictor(read_law(full.observed_RVs[0]))
+    density, predictor = ModelDensity(full), _linear_predictor(read_dist(full.observed_RVs[0]))
     try:
         form = affine_form(density, predictor, [rv.name for rv in rvs])
     except UnsupportedModelError as error:
@@ -182,6 +182,6 @@ def _refuse_unidentified(columns: FloatArray, labels: list[str]) -> None:
 def _words(model: pm.Model, variables: list[SpikeAndSlabVariable]) -> str:
     describer = Describer({variable: name for name, variable in model.named_vars.items()})
     parts = {rv for variable in variables for rv in (variable.indicator, variable.slab)}
-    rest = {rv.name: describer.law(read_law(rv)) for rv in model.free_RVs if rv not in parts}
+    rest = {rv.name: describer.dist(read_dist(rv)) for rv in model.free_RVs if rv not in parts}
     priors = describe_priors(model, variables) | rest
     return "the model's own, " + "; ".join(f"{name} ~ {text}" for name, text in priors.items())

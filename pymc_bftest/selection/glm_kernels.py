@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.compiling import inlined, kernel
+from pymc_bftest.numerics.compiling import inlined, kernel
 
 #: Observations handled at once, so that they stay in the processor's cache.
 TILE = 512

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.compiling import inlined, kernel
+from pymc_bftest.numerics.compiling import inlined, kernel
 
 #: A smaller unexplained share is rounding error.
 LEAST_RSS = 1e-13

@@ -7,10 +7,10 @@ from scipy import optimize
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError, ImproperPriorError
-from pymc_bftest.estimators.standard_laws import log_spherical
+from pymc_bftest.numerics.densities import log_spherical_t
 from pymc_bftest.results import Record
 from pymc_bftest.selection import moments
-from pymc_bftest.selection.design import Design
+from pymc_bftest.selection.data.design_matrix import Design
 from pymc_bftest.selection.kernels import Rule
 from pymc_bftest.selection.likelihoods import FreeNoise, Glm, Likelihood, Modes
 from pymc_bftest.selection.marginal import Marginal, Particles, covariance_root
@@ -97,7 +97,7 @@ class Laplace(Marginal):
         log_prior += (
             np.nan_to_num(factorise(precisions)[1], nan=-np.inf, neginf=-np.inf)[:, None] / 2
         )
-        return log_prior + log_spherical(size, k, 1.0 if isinstance(self.slab, JZS) else np.inf)
+        return log_prior + log_spherical_t(size, k, 1.0 if isinstance(self.slab, JZS) else np.inf)
 
     def approximate(self, models: IntArray) -> FloatArray:
         modes, precisions = self._modes(models)
@@ -133,8 +133,8 @@ class Laplace(Marginal):
         log_weight += np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)[:, None]
         size = (white**2).sum(axis=1)
         log_weight -= np.logaddexp(
-            np.log(HEAVY_SHARE) + log_spherical(size, k, degrees),
-            np.log1p(-HEAVY_SHARE) + log_spherical(size, k, np.inf),
+            np.log(HEAVY_SHARE) + log_spherical_t(size, k, degrees),
+            np.log1p(-HEAVY_SHARE) + log_spherical_t(size, k, np.inf),
         )
         return Particles(log_weight, betas + self.priors.means[models][..., None])
 

@@ -8,7 +8,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError
-from pymc_bftest.selection.design import Design
+from pymc_bftest.selection.data.design_matrix import Design
 from pymc_bftest.selection.glm_kernels import TILE, find_modes, log_likelihoods
 from pymc_bftest.selection.noise import KnownNoise
 from pymc_bftest.selection.quadratic import LeastSquares, factorise, forward
@@ -130,7 +130,7 @@ class FreeNoise(Likelihood):
 
     def __init__(self, design: Design, offset: FloatArray) -> None:
         assert design.noise is not None
-        self.law, self.n = design.noise, design.n
+        self.dist, self.n = design.noise, design.n
         self.root_weights = np.ones(self.n) if design.weights is None else np.sqrt(design.weights)
         self.outcome = design.y - offset
         columns, outcome = design.Z * self.root_weights, self.outcome * self.root_weights
@@ -163,7 +163,7 @@ class FreeNoise(Likelihood):
     ) -> tuple[Modes, FloatArray]:
         """Alternate between the coefficients given 1/σ², and 1/σ² given their expected misfit."""
         moments = self.moments[models] + (grams @ self.shift[models][..., None])[..., 0]
-        weight = self.law.precision(np.full(len(models), unexplained * self.squares.length**2))
+        weight = self.dist.precision(np.full(len(models), unexplained * self.squares.length**2))
         for _ in range(200):
             used = weight
             factor, _ = factorise(grams * used[:, None, None] + precisions)
@@ -171,22 +171,22 @@ class FreeNoise(Likelihood):
             centre = inverse.mT @ forward(factor, moments * used[:, None])[..., None]
             spread = models.shape[1] - ((inverse @ precisions) * inverse).sum(axis=(1, 2))
             rss = self._rss(models, grams, centre)[:, 0] + np.maximum(spread, 0) / used
-            weight = self.law.precision(rss)
+            weight = self.dist.precision(rss)
             if np.abs(weight / used - 1).max() < 0.05 / np.sqrt(self.n):
                 break
         # A variational bound, which allows for the spread of the coefficients as Laplace does not.
-        peak = self.law.log_likelihood(rss) + spread / 2
+        peak = self.dist.log_likelihood(rss) + spread / 2
         peak -= (centre * (precisions @ centre)).sum(axis=(1, 2)) / 2
         return Modes(centre[..., 0], factor, peak), weight
 
     def log_likelihood(self, models: IntArray, betas: FloatArray) -> FloatArray:
-        return self.law.log_likelihood(self._rss(models, self.squares.grams(models), betas))
+        return self.dist.log_likelihood(self._rss(models, self.squares.grams(models), betas))
 
     def working_problem(self, model: IntArray, beta: FloatArray, *, local: bool) -> WorkingProblem:
         rss = self._rss(model[None], self.squares.grams(model[None]), beta[None, :, None])[0]
-        root_weights = self.root_weights * np.sqrt(self.law.precision(rss))
-        degrees = np.inf if isinstance(self.law, KnownNoise) else self.n
+        root_weights = self.root_weights * np.sqrt(self.dist.precision(rss))
+        degrees = np.inf if isinstance(self.dist, KnownNoise) else self.n
         return WorkingProblem(root_weights, self.outcome, degrees)
 
     def noise(self, models: IntArray, betas: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return self.law.draw(self._rss(models, self.squares.grams(models), betas), rng)
+        return self.dist.draw(self._rss(models, self.squares.grams(models), betas), rng)

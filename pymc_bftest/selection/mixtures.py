@@ -11,7 +11,7 @@ from numpy.polynomial import chebyshev
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
-from pymc_bftest.estimators.line_integral import log_integral
+from pymc_bftest.numerics.line_integral import log_integral
 from pymc_bftest.selection.kernels import TABLE_ORDER, Rule
 from pymc_bftest.selection.slabs import GMixture
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.standard_laws import log_moment_constant
+from pymc_bftest.numerics.densities import log_moment_constant
 
 
 def log_normaliser(sigmas: FloatArray, orders: IntArray) -> FloatArray:

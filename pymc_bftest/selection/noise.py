@@ -9,7 +9,7 @@ from scipy import interpolate
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.line_integral import log_integral
+from pymc_bftest.numerics.line_integral import log_integral
 from pymc_bftest.results import Record
 from pymc_bftest.selection.marginal import draw_on_grid
 

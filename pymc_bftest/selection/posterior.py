@@ -10,8 +10,8 @@ from scipy import sparse, special
 
 from pymc_bftest.arguments import FloatArray, IntArray, as_floats, probability
 from pymc_bftest.errors import InputError, LimitError
-from pymc_bftest.estimators.resampling import systematic
-from pymc_bftest.selection.design import Design, vector
+from pymc_bftest.numerics.weights import systematic_resample
+from pymc_bftest.selection.data.design_matrix import Design, vector
 from pymc_bftest.selection.found import Found
 from pymc_bftest.selection.problem import Problem
 from pymc_bftest.selection.weighing import Weigher
@@ -32,7 +32,7 @@ class Draws:
 
     @classmethod
     def of(cls, problem: Problem, found: Found, count: int, rng: np.random.Generator) -> "Draws":
-        models = found.models[rng.permutation(systematic(found.weights, count, rng))]
+        models = found.models[rng.permutation(systematic_resample(found.weights, count, rng))]
         noise, standardised = Weigher(problem.marginal, problem.space).draw(models, rng)
         return cls(problem, models, standardised, noise)
 

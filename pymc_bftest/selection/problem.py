@@ -8,15 +8,15 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError, LimitError
-from pymc_bftest.estimators.compiling import workers
 from pymc_bftest.model_priors import ModelPrior, log_choose
+from pymc_bftest.numerics.compiling import workers
 from pymc_bftest.results import Check, OnFailure, Record, enforce
 from pymc_bftest.results.storage import NOT_PICKLED
 from pymc_bftest.selection import dispersion
 from pymc_bftest.selection.budget import Budget
 from pymc_bftest.selection.conjugate import Conjugate
 from pymc_bftest.selection.conjugate_moment import ConjugateMoment
-from pymc_bftest.selection.design import Design
+from pymc_bftest.selection.data.design_matrix import Design
 from pymc_bftest.selection.exhaustive import visit_all
 from pymc_bftest.selection.found import Found
 from pymc_bftest.selection.laplace import ColumnPriors, Laplace

@@ -9,9 +9,9 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable
 from pymc_bftest.errors import InputError, UnsupportedModelError
-from pymc_bftest.graph.audit.laws import Law, constant, random_parents, read_law
-from pymc_bftest.graph.batched import BatchedFunction
-from pymc_bftest.graph.shapes import shape_of
+from pymc_bftest.model.batched import BatchedFunction
+from pymc_bftest.model.dists import Dist, constant, random_parents, read_dist
+from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.model_priors import Bernoulli, BetaBinomial
 from pymc_bftest.selection.noise import KnownNoise, UnknownNoise
 from pymc_bftest.selection.problem import SubsetPrior
@@ -23,12 +23,12 @@ def refusal(cause: str) -> UnsupportedModelError:
     )
 
 
-def _numbers(law: Law) -> dict[str, FloatArray]:
+def _numbers(dist: Dist) -> dict[str, FloatArray]:
     """The parameters, one for each element."""
-    values = {name: constant(value) for name, value in law.values.items()}
+    values = {name: constant(value) for name, value in dist.values.items()}
     if any(value is None for value in values.values()):
-        raise refusal(f"The prior of {law.rv.name!r} has a random parameter")
-    shape = shape_of(law.rv)
+        raise refusal(f"The prior of {dist.rv.name!r} has a random parameter")
+    shape = shape_of(dist.rv)
     return {
         name: np.broadcast_to(np.asarray(v, float), shape).ravel() for name, v in values.items()
     }
@@ -36,13 +36,13 @@ def _numbers(law: Law) -> dict[str, FloatArray]:
 
 def coefficient_prior(model: pm.Model, rv: Any, always_in: bool) -> FloatArray:
     """Rows of means, sigmas and orders."""
-    law = read_law(rv)
-    if model.rvs_to_transforms[rv] is not None or law.kind not in ("Normal", "Moment", "Flat"):
+    dist = read_dist(rv)
+    if model.rvs_to_transforms[rv] is not None or dist.kind not in ("Normal", "Moment", "Flat"):
         raise refusal(f"The prior of {rv.name!r} is not a plain Normal or Moment")
-    if law.kind == "Flat" and always_in:
+    if dist.kind == "Flat" and always_in:
         return np.outer([0.0, np.inf, 0.0], np.ones(shape_of(rv)))
-    numbers = _numbers(law)
-    if law.kind == "Flat" or (numbers["mu"].any() and not always_in):
+    numbers = _numbers(dist)
+    if dist.kind == "Flat" or (numbers["mu"].any() and not always_in):
         raise refusal(f"The slab {rv.name!r} is not a proper prior centred on 0")
     if not (numbers["sigma"] > 0).all():
         raise InputError(f"The sigma of {rv.name!r} must be positive.")
@@ -74,16 +74,16 @@ def _shared_probability(
 ) -> SubsetPrior:
     probs = [variable.inclusion_prob for variable in variables]
     shared, *more = random_parents(probs)
-    law, trial = read_law(shared), np.array([0.2, 0.7])
-    used = random_parents(read_law(observed).values.values(), [v.variable for v in variables])
-    if not more and not shared.ndim and shared not in used and law.kind in ("Beta", "Uniform"):
-        a, b = (float(value[0]) for value in _numbers(law).values())
+    dist, trial = read_dist(shared), np.array([0.2, 0.7])
+    used = random_parents(read_dist(observed).values.values(), [v.variable for v in variables])
+    if not more and not shared.ndim and shared not in used and dist.kind in ("Beta", "Uniform"):
+        a, b = (float(value[0]) for value in _numbers(dist).values())
         same = all(
             np.allclose(values.T, trial, rtol=1e-12)
             for values in BatchedFunction([shared], probs)(trial)
         )
-        if same and (law.kind == "Beta" or (a, b) == (0, 1)):
-            return SubsetPrior.of(BetaBinomial(a, b) if law.kind == "Beta" else BetaBinomial(), p)
+        if same and (dist.kind == "Beta" or (a, b) == (0, 1)):
+            return SubsetPrior.of(BetaBinomial(a, b) if dist.kind == "Beta" else BetaBinomial(), p)
     raise refusal(
         f"The inclusion_prob {shared.name!r} is not one Beta variable shared by all terms"
     )
@@ -91,22 +91,22 @@ def _shared_probability(
 
 def noise_prior(
     model: pm.Model,
-    law: Law,
+    dist: Dist,
     shape: tuple[int, ...],
     outcome: FloatArray,
     from_prior_mean: FloatArray,
     coefficients: list[Any],
 ) -> tuple[KnownNoise | UnknownNoise, FloatArray | None]:
     """The law of σ, and the observations' relative precisions if they differ."""
-    expression = law.values["sigma"]
+    expression = dist.values["sigma"]
     if (known := constant(expression)) is not None:
         if not (known > 0).all():
-            raise InputError(f"The sigma of {law.rv.name!r} must be positive.")
+            raise InputError(f"The sigma of {dist.rv.name!r} must be positive.")
         sigma, weights = _split(np.log(np.broadcast_to(known, shape).ravel().astype(float)))
         return KnownNoise(sigma=float(np.exp(sigma))), weights
     rv, *more = random_parents([expression])
-    if more or np.prod(shape_of(rv)) != 1 or rv in coefficients or read_law(rv).discrete:
-        raise refusal(f"The sigma of {law.rv.name!r} depends on more than one variable of its own")
+    if more or np.prod(shape_of(rv)) != 1 or rv in coefficients or read_dist(rv).discrete:
+        raise refusal(f"The sigma of {dist.rv.name!r} depends on more than one variable of its own")
     if set(random_parents(rv.owner.inputs)) & set(model.basic_RVs):
         raise refusal(f"The prior of {rv.name!r} has a random parameter")
 
@@ -123,7 +123,7 @@ def noise_prior(
             (intercept, weights), is_logged = _split(start[0]), logged
             break
     else:
-        raise refusal(f"The sigma of {law.rv.name!r} is not a multiple of a power of {rv.name!r}")
+        raise refusal(f"The sigma of {dist.rv.name!r} is not a multiple of a power of {rv.name!r}")
     log_density = BatchedFunction([value], [pm.logp(rv, value)])
 
     def log_prior(log_sigma: FloatArray) -> FloatArray:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.resampling import systematic
+from pymc_bftest.numerics.weights import systematic_resample
 from pymc_bftest.selection.estimates import Corrections, RareSide
 from pymc_bftest.selection.sampler import CHAINS
 from pymc_bftest.selection.scanning import Scanner
@@ -79,7 +79,7 @@ def flipped(models: IntArray, scanner: Scanner, rng: np.random.Generator) -> OnS
         totals = parts.sum(axis=1)
         rows = np.concatenate(
             [
-                chain * len(part) + systematic(part, count, rng)
+                chain * len(part) + systematic_resample(part, count, rng)
                 if totals[chain] > 0
                 else np.full(count, gains.argmax())
                 for chain, part in enumerate(parts)

@@ -13,7 +13,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import InputError, LimitError
-from pymc_bftest.estimators.compiling import Mapper
+from pymc_bftest.numerics.compiling import Mapper
 from pymc_bftest.selection.kernels import jump
 from pymc_bftest.selection.partners import joint_additions
 from pymc_bftest.selection.quadratic import Quadratic

@@ -145,13 +145,13 @@ def read_slab(name: str, slab: Any) -> Slab:
     choices = "bft.GPrior(), bft.HyperG(), bft.JZS(), pm.Normal.dist(0, s) or bft.Moment.dist(0, s)"
     if not hasattr(slab, "owner"):
         raise InputError(f"{name} must be {choices}, not {slab!r}.")
-    from pymc_bftest.graph.slab import StandAlone
+    from pymc_bftest.model.slab import StandaloneDist
 
-    law = StandAlone(slab, name)
-    if law.family not in ("Normal", "Moment") or law["mu"].any() or law["sigma"].size > 1:
+    dist = StandaloneDist(slab, name)
+    if dist.family not in ("Normal", "Moment") or dist["mu"].any() or dist["sigma"].size > 1:
         raise InputError(
-            f"{name} must be {choices} with one number s, not {law}. For other priors, write a "
+            f"{name} must be {choices} with one number s, not {dist}. For other priors, write a "
             "model with bft.SpikeAndSlab, and use pm.sample() and bft.inclusion."
         )
-    order = int(law["order"].item()) if law.family == "Moment" else 0
-    return Independent(positive_number(f"The sigma of {name}", law["sigma"].item()), order)
+    order = int(dist["order"].item()) if dist.family == "Moment" else 0
+    return Independent(positive_number(f"The sigma of {name}", dist["sigma"].item()), order)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.indexing import runs
 from pymc_bftest.model_priors import log_choose
+from pymc_bftest.numerics.indexing import runs
 
 #: With more parent terms than this, the prior under heredity is summed by Monte Carlo.
 MOST_PARENTS_COUNTED = 16

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.resampling import systematic
+from pymc_bftest.numerics.weights import systematic_resample
 from pymc_bftest.progress import progress
 from pymc_bftest.selection import surrogate
 from pymc_bftest.selection.budget import Budget
@@ -62,7 +62,7 @@ class Epoch:
         if len(models) > KEPT:
             total = special.logsumexp(log_weights)
             rng = np.random.default_rng(self.rounds)
-            rows = systematic(np.exp(log_weights - total), KEPT, rng)
+            rows = systematic_resample(np.exp(log_weights - total), KEPT, rng)
             models, halves, scores = models[rows], halves[rows], scores[rows]
             log_weights = np.full(KEPT, total - np.log(KEPT))
         return Epoch(

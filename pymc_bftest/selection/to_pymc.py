@@ -9,9 +9,9 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.distributions import Moment
 from pymc_bftest.distributions.reading import spike_and_slab_variables
 from pymc_bftest.errors import InputError
-from pymc_bftest.graph.editing import ModelEditor
-from pymc_bftest.graph.shapes import shape_of
-from pymc_bftest.selection.design import Design
+from pymc_bftest.model.editing import ModelEditor
+from pymc_bftest.model.shapes import shape_of
+from pymc_bftest.selection.data.design_matrix import Design
 from pymc_bftest.selection.problem import Problem
 from pymc_bftest.selection.quadratic import factorise
 from pymc_bftest.selection.slabs import JZS, GPrior, HyperG, Independent

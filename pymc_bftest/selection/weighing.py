@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.compiling import Mapper
+from pymc_bftest.numerics.compiling import Mapper
 from pymc_bftest.selection.marginal import Marginal
 from pymc_bftest.selection.space import Space, distinct
 

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import special, stats
 
 import pymc_bftest as bft
-from pymc_bftest.graph.prepare import Declarations, prepare
+from pymc_bftest.audit.prepare import Declarations, prepare
 from tests.audit.helpers import Y, assert_right, evidence, trace
 
 pytestmark = pytest.mark.internals

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_bftest as bft
-from pymc_bftest.graph.prepare import as_pymc_model
+from pymc_bftest.model.intake import as_pymc_model
 from tests.audit.exported import PATH
 from tests.audit.helpers import Y, assert_right, evidence, trace
 

@@ -146,8 +146,8 @@ def test_a_likelihood_that_is_not_the_filter_of_the_data_is_refused():
         evidence(pm.observe(local_level(LEVEL[:, :1]), {"obs": LEVEL[:, 1:]}))
     with pm.Model() as model:
         means, covs = np.zeros((30, 1)), np.ones((30, 1, 1))
-        law = statespace.filters.distributions.SequenceMvNormal
-        law("obs", mus=means, covs=covs, logp=-pt.full(30, pm.Normal("a") ** 2), observed=means)
+        dist = statespace.filters.distributions.SequenceMvNormal
+        dist("obs", mus=means, covs=covs, logp=-pt.full(30, pm.Normal("a") ** 2), observed=means)
     with pytest.raises(bft.UnsupportedModelError, match="normalized="):
         evidence(model)
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pymc_bftest.graph.prepare import Declarations, prepare
+from pymc_bftest.audit.prepare import Declarations, prepare
 from tests.audit.helpers import Y
 
 pytestmark = [pytest.mark.internals, pytest.mark.filterwarnings("ignore::UserWarning")]

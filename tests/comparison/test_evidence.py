@@ -5,8 +5,8 @@ import xarray as xr
 from scipy import special, stats
 
 import pymc_bftest as bft
-from benchmarks.evidence.cases import CASES
-from pymc_bftest.graph.density import ModelDensity
+from pymc_bftest.model.density import ModelDensity
+from references.evidence import CASES
 from tests.exact import SHAPE, as_posterior, assert_within_error
 
 BETA_BINOMIAL = stats.betabinom.logpmf(7, 20, 2, 2)

@@ -10,8 +10,8 @@ from scipy import stats
 
 import pymc_bftest as bft
 from pymc_bftest.comparison.same_data import Compared, check_same_data
-from pymc_bftest.graph.audit.laws import read_law
-from pymc_bftest.graph.observations import is_distinctive, read_observations
+from pymc_bftest.model.data.observations import is_distinctive, read_observations
+from pymc_bftest.model.dists import read_law
 from pymc_bftest.results import Observations
 
 RNG = np.random.default_rng(0)

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import pymc_bftest as bft
-from tests.design.models import regression
+from references.model_pairs import regression
 
 analyse = partial(bft.design_analysis, random_seed=1, progressbar=False)
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_bftest as bft
-from tests.design.models import mixed, normal_mean
+from references.model_pairs import mixed, normal_mean
 
 calibrate = partial(bft.calibrate, random_seed=1, progressbar=False)
 SIMULATE = (lambda rng, n: rng.normal(rng.normal(), 1, n), lambda rng, n: rng.normal(0, 1, n))

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import pymc_bftest as bft
-from tests.design.models import mixed, normal_mean, one_variable, regression
+from references.model_pairs import mixed, normal_mean, one_variable, regression
 
 pytestmark = pytest.mark.internals
 analyse = partial(bft.design_analysis, random_seed=1, progressbar=False)

@@ -7,13 +7,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import pymc_bftest as bft
-from tests.hypotheses.exact_draws import (
-    SLEEP,
-    EffectSizeGrid,
-    as_idata,
-    effect_size_model,
-    normal_means,
-)
+from references.exact_draws import SLEEP, EffectSizeGrid, as_idata, effect_size_model, normal_means
 
 
 def assert_within_errors(curve, exact, largest=0.03):

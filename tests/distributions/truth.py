@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 from scipy import special, stats
 
-from pymc_bftest.estimators.chains import effective_size
+from pymc_bftest.numerics.chains import autocorrelation_ess
 
 
 def moment_pdf(x, sigma, order=1):
@@ -49,7 +49,7 @@ class Grid:
 def assert_mean(series, mean, sd=None, *, least_ess=100):
     """Within four standard errors. Without ``sd``, the series is an indicator."""
     series = np.asarray(series, dtype=float)
-    ess = effective_size(series)
+    ess = autocorrelation_ess(series)
     assert ess >= least_ess, (ess, mean)
     # An event that is expected only a few times is Poisson, not normal: allow it two visits more.
     slack = 2 / ess if set(np.unique(series)) <= {0, 1} else 0

@@ -12,7 +12,6 @@ from scipy import special, stats
 
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.bridge import bridge
-from pymc_bftest.estimators.chains import Chains, effective_size
 from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.estimators.integrate import integrate, integrate_with_draws
 from pymc_bftest.estimators.proposals import Sample
@@ -21,6 +20,7 @@ from pymc_bftest.estimators.proposals.linear import correlate, rescale
 from pymc_bftest.estimators.proposals.marginal import reshape
 from pymc_bftest.estimators.proposals.tails import tame
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.chains import Chains, autocorrelation_ess
 
 QUICK = Goal(effort=0.02)
 
@@ -35,7 +35,7 @@ def log_gammas(dim, shape=3.0, *, gradient=True):
     )
 
 
-def chains_of(points):
+def audited_chains(points):
     return Chains(points, ["x"] * points.shape[2])
 
 
@@ -43,7 +43,7 @@ def autocorrelated_log_gammas(rng, dim, correlation):
     noise = rng.normal(size=(500, 4, dim))
     for i in range(1, len(noise)):
         noise[i] = correlation * noise[i - 1] + np.sqrt(1 - correlation**2) * noise[i]
-    return chains_of(np.log(special.gammaincinv(3.0, special.ndtr(noise.swapaxes(0, 1)))))
+    return audited_chains(np.log(special.gammaincinv(3.0, special.ndtr(noise.swapaxes(0, 1)))))
 
 
 def assert_calibrated(estimates, truth):
@@ -72,7 +72,7 @@ def test_bridge_error_holds_when_the_draws_carry_much_of_it():
 
     def estimate(rng):
         directions = stats.uniform_direction(dim).rvs((4, 500), random_state=rng)
-        chains = chains_of(directions * rng.normal(radius, width, (4, 500, 1)))
+        chains = audited_chains(directions * rng.normal(radius, width, (4, 500, 1)))
         target = Target(dim=dim, log_density=log_density, cost=100)
         return bridge(target, chains, rng, Goal(effort=0.1, repair=False))
 
@@ -85,7 +85,9 @@ def test_bridge_error_holds_when_the_draws_carry_much_of_it():
 def test_effective_size_is_arvizs(correlation):
     series = autocorrelated_log_gammas(np.random.default_rng(0), 1, correlation).points[..., 0]
     # They differ only in how the last, smallest term of the sum is treated.
-    assert effective_size(series) == pytest.approx(array_stats.ess(series, method="mean"), rel=0.03)
+    assert autocorrelation_ess(series) == pytest.approx(
+        array_stats.ess(series, method="mean"), rel=0.03
+    )
 
 
 @pytest.mark.parametrize("length", [500, 501])
@@ -150,7 +152,7 @@ def two_bumps(dim=5):
 @pytest.mark.parametrize("visited", [(0, 0, 0, 1), (0, 0, 0, 0), (1, 1, 1, 1)])
 def test_modes_count_however_the_chains_fell(visited):
     (target, bumps), rng = two_bumps(), np.random.default_rng(4)
-    chains = chains_of(np.array([bumps[i].rvs(500, random_state=rng) for i in visited]))
+    chains = audited_chains(np.array([bumps[i].rvs(500, random_state=rng) for i in visited]))
     estimate = integrate_with_draws(target, chains, 4 * rng.normal(size=(100, 5)), rng)
     assert estimate.passed
     assert abs(estimate.log_value) < 4 * estimate.error < 0.004
@@ -158,7 +160,7 @@ def test_modes_count_however_the_chains_fell(visited):
 
 def test_zero_density_is_no_fault_but_nan_is_reported():
     rng = np.random.default_rng(5)
-    chains = chains_of(np.abs(rng.normal(size=(4, 500, 1))))
+    chains = audited_chains(np.abs(rng.normal(size=(4, 500, 1))))
 
     def half_normal(outside):
         def log_density(x):
@@ -225,5 +227,5 @@ def test_a_funnel_with_many_leaves_is_followed():
         return np.column_stack([(pull * x[:, 1:]).sum(axis=1) - leaves - x[:, 0], -pull])
 
     target = Target(dim=leaves + 1, log_density=log_density, gradient=gradient, cost=500)
-    estimate = bridge(target, chains_of(points), rng, Goal(effort=0.3, repair=False))
+    estimate = bridge(target, audited_chains(points), rng, Goal(effort=0.3, repair=False))
     assert abs(estimate.log_value - target.dim * np.log(2 * np.pi) / 2) < 4 * estimate.error < 0.1

@@ -8,7 +8,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import pymc_bftest as bft
-from tests.hypotheses.t_references import REFERENCES
+from references.t_tests import REFERENCES
 
 DRUG_1 = np.array([0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0])
 DRUG_2 = np.array([1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4])

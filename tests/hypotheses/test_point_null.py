@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import pymc_bftest as bft
-from tests.hypotheses.exact_draws import SLEEP, EffectSizeGrid, effect_size_model, normal_means
+from references.exact_draws import SLEEP, EffectSizeGrid, effect_size_model, normal_means
 
 pytestmark = pytest.mark.internals
 

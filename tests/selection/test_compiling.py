@@ -6,7 +6,7 @@ import numba
 import pytest
 
 from pymc_bftest.distributions.sampling import kernel, line
-from pymc_bftest.estimators import compiling
+from pymc_bftest.numerics import compiling
 
 
 def test_an_interrupt_drops_the_tasks_that_have_not_started():

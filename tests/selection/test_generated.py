@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_bftest as bft
-from benchmarks.generated import selections
+from references.generated import selections
 from tests.selection.truth import simulated
 
 

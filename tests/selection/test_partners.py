@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import pymc_bftest as bft
-from benchmarks.selection.problems import change_score
 from pymc_bftest.model_priors import Complexity
+from references.selection import change_score
 from tests.selection.truth import assert_within_error, fixed_g
 
 QUICK = {"random_seed": 1, "target_error": 0.02}

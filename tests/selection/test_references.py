@@ -6,7 +6,7 @@ import pymc as pm
 import pytest
 
 import pymc_bftest as bft
-from benchmarks.selection import problems
+from references import selection as problems
 from tests.selection.truth import REFERENCE, real_data
 
 PRIORS = {"uniform": bft.model_priors.Uniform(), "beta_binomial": bft.model_priors.BetaBinomial()}

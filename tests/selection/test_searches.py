@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 import pymc_bftest as bft
-from benchmarks.selection import problems
 from pymc_bftest.model_priors import BetaBinomial, BySize, Complexity, Uniform
 from pymc_bftest.selection import quadratic, sampler, space
+from references import selection as problems
 from tests.selection.truth import (
     assert_within_error,
     brute_force,

@@ -12,7 +12,7 @@ from pymc_bftest.distributions.reading import untruncated
 from pymc_bftest.distributions.sampling import line
 
 
-class Law(NamedTuple):
+class KernelPrior(NamedTuple):
     """Its fields are the first columns of the kernel's table of priors."""
 
     family: int
@@ -24,40 +24,42 @@ class Law(NamedTuple):
 
 
 #: By the name of the operation, from its parameters.
-READERS: dict[str, Callable[..., Law]] = {
-    "normal": lambda mu, sigma: Law(line.NORMAL, mu, sigma),
-    "halfnormal": lambda loc, sigma: Law(line.NORMAL, loc, sigma, lower=loc),
-    "truncated_normal": lambda mu, sigma, *bounds: Law(line.NORMAL, mu, sigma, 1.0, *bounds),
-    "t": lambda nu, mu, sigma: Law(line.STUDENT, mu, sigma, nu),
-    "halfstudentt": lambda nu, sigma: Law(line.STUDENT, 0.0, sigma, nu, lower=0.0),
-    "cauchy": lambda alpha, beta: Law(line.STUDENT, alpha, beta),
-    "halfcauchy": lambda beta: Law(line.STUDENT, 0.0, beta, lower=0.0),
-    "laplace": lambda mu, b: Law(line.LAPLACE, mu, b),
-    "exponential": lambda scale: Law(line.LAPLACE, 0.0, scale, lower=0.0),
-    "uniform": lambda lower, upper: Law(line.FLAT, lower, upper - lower, 1.0, lower, upper),
-    "flat": lambda: Law(line.FLAT, scale=np.inf),
-    "moment": lambda mu, sigma, order: Law(line.MOMENT, mu, sigma, order),
-    "inverse_moment": lambda mu, sigma: Law(line.INVERSE_MOMENT, mu, sigma),
-    "exponential_moment": lambda mu, sigma: Law(line.EXPONENTIAL_MOMENT, mu, sigma),
+READERS: dict[str, Callable[..., KernelPrior]] = {
+    "normal": lambda mu, sigma: KernelPrior(line.NORMAL, mu, sigma),
+    "halfnormal": lambda loc, sigma: KernelPrior(line.NORMAL, loc, sigma, lower=loc),
+    "truncated_normal": lambda mu, sigma, *bounds: KernelPrior(
+        line.NORMAL, mu, sigma, 1.0, *bounds
+    ),
+    "t": lambda nu, mu, sigma: KernelPrior(line.STUDENT, mu, sigma, nu),
+    "halfstudentt": lambda nu, sigma: KernelPrior(line.STUDENT, 0.0, sigma, nu, lower=0.0),
+    "cauchy": lambda alpha, beta: KernelPrior(line.STUDENT, alpha, beta),
+    "halfcauchy": lambda beta: KernelPrior(line.STUDENT, 0.0, beta, lower=0.0),
+    "laplace": lambda mu, b: KernelPrior(line.LAPLACE, mu, b),
+    "exponential": lambda scale: KernelPrior(line.LAPLACE, 0.0, scale, lower=0.0),
+    "uniform": lambda lower, upper: KernelPrior(line.FLAT, lower, upper - lower, 1.0, lower, upper),
+    "flat": lambda: KernelPrior(line.FLAT, scale=np.inf),
+    "moment": lambda mu, sigma, order: KernelPrior(line.MOMENT, mu, sigma, order),
+    "inverse_moment": lambda mu, sigma: KernelPrior(line.INVERSE_MOMENT, mu, sigma),
+    "exponential_moment": lambda mu, sigma: KernelPrior(line.EXPONENTIAL_MOMENT, mu, sigma),
 }
 
 
-def read_law(rv: Tensor) -> Law | None:
+def read_dist(rv: Tensor) -> KernelPrior | None:
     base, lower, upper = untruncated(rv)
     op = base.owner.op
     # A CustomDist may carry any name.
     ours = type(op).__module__.startswith(("pytensor.", "pymc.distributions.cont", "pymc_bftest."))
     if not ours or getattr(op, "name", None) not in READERS:
         return None
-    law = READERS[op.name](*op.dist_params(base.owner))
+    dist = READERS[op.name](*op.dist_params(base.owner))
     if base is rv:
-        return law
-    return law._replace(lower=pt.maximum(law.lower, lower), upper=pt.minimum(law.upper, upper))
+        return dist
+    return dist._replace(lower=pt.maximum(dist.lower, lower), upper=pt.minimum(dist.upper, upper))
 
 
-def log_constant(rv: Tensor, law: Law) -> tuple[Tensor, Tensor]:
+def log_constant(rv: Tensor, dist: KernelPrior) -> tuple[Tensor, Tensor]:
     """A distance in scales, and the log density there. They fix the normalising constant."""
-    loc, scale, _, lower, upper = (pt.cast(value, "float64") for value in law[1:])
+    loc, scale, _, lower, upper = (pt.cast(value, "float64") for value in dist[1:])
     # An uneven share of the range keeps clear of a nonlocal zero at its middle.
     margin = pt.minimum(scale, 0.37 * (upper - lower))
     point = pt.clip(loc + scale, lower + margin, upper - margin)

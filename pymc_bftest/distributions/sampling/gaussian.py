@@ -16,9 +16,9 @@ from pymc_bftest.distributions.sampling.functions import Parameters, State, depe
 from pymc_bftest.distributions.sampling.kernel import Quadratic
 from pymc_bftest.distributions.sampling.matrices import gram
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.graph.density import ModelDensity
-from pymc_bftest.graph.linear import affine_form
-from pymc_bftest.graph.shapes import shape_of
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.shapes import shape_of
+from pymc_bftest.model.structure.affine import affine_form
 
 #: The most multiplications at each draw for cross products that cannot be computed once.
 REBUILD_COST = 1e7

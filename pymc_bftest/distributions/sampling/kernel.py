@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.distributions.sampling.line import LOC, PRECISION, compiled, log_prior, propose
-from pymc_bftest.estimators.compiling import cached
+from pymc_bftest.numerics.compiling import cached
 
 #: A move is a row (kind, a, b): flip group a, swap groups a and b, or redraw coefficient a.
 FLIP, SWAP, REDRAW = range(3)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.estimators.compiling import cached
+from pymc_bftest.numerics.compiling import cached
 
 FLAT, NORMAL, STUDENT, LAPLACE, MOMENT, INVERSE_MOMENT, EXPONENTIAL_MOMENT = range(7)
 
@@ -185,7 +185,7 @@ def propose(
 
 @compiled
 def tabulate(columns: FloatArray) -> FloatArray:
-    """The table of priors, from rows: a `Law`, a log density, its distance, and the null."""
+    """The priors' table, from rows: a `KernelPrior`, a log density, its distance, and the null."""
     priors = np.empty((columns.shape[1], PRECISION + 1))
     for j in range(len(priors)):
         family, shape = columns[FAMILY, j], columns[SHAPE, j]

@@ -16,7 +16,7 @@ from pymc_bftest.distributions.reading import (
     needs_our_step,
     spike_and_slab_variables,
 )
-from pymc_bftest.distributions.sampling.families import read_law
+from pymc_bftest.distributions.sampling.families import read_dist
 from pymc_bftest.distributions.sampling.functions import depends_on, free_inputs
 from pymc_bftest.distributions.sampling.gaussian import GaussianLikelihood
 from pymc_bftest.distributions.sampling.hyperparameters import HyperparameterMove
@@ -26,8 +26,8 @@ from pymc_bftest.distributions.sampling.sampler import Sampler
 from pymc_bftest.distributions.sampling.space import Space
 from pymc_bftest.distributions.sampling.wrappers import check_wrappers
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.graph.shapes import shape_of
-from pymc_bftest.graph.views import with_transforms
+from pymc_bftest.model.editing import with_transforms
+from pymc_bftest.model.shapes import shape_of
 
 #: The most values of other variables, such as an intercept, that follow our coefficients.
 MAX_COMPANIONS = 128
@@ -135,7 +135,7 @@ class _Planner:
             for rv in view.free_RVs
             if view.rvs_to_values[rv] in beside and isinstance(rv, Tensor)
             if not (rv in parents or rv in children or rv in self.own or needs_our_step(rv))
-            if view.rvs_to_transforms[rv] is None and read_law(rv)
+            if view.rvs_to_transforms[rv] is None and read_dist(rv)
         }
         room = min(MAX_COMPANIONS, MAX_COUPLED - sum(map(_size, self.own)))
         ranked = sorted(sizes, key=sizes.__getitem__)

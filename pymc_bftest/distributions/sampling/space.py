@@ -15,11 +15,11 @@ from scipy import special, stats
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable
 from pymc_bftest.distributions.sampling import line
-from pymc_bftest.distributions.sampling.families import Law, log_constant, read_law
+from pymc_bftest.distributions.sampling.families import KernelPrior, log_constant, read_dist
 from pymc_bftest.distributions.sampling.functions import Parameters, State, StateFunction
 from pymc_bftest.distributions.sampling.kernel import Groups
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.graph.shapes import shape_of
+from pymc_bftest.model.shapes import shape_of
 
 #: A prior of no known family is proposed from as a t law with its median and quartiles.
 STAND_IN = stats.t(4)
@@ -33,7 +33,7 @@ class Block:
     shape: tuple[int, ...]
     columns: slice
     atom: SpikeAndSlabVariable | None
-    law: Law | None
+    dist: KernelPrior | None
 
     @property
     def name(self) -> str:
@@ -58,19 +58,19 @@ class Space:
         for rv in (*companions, *own):
             shape = shape_of(rv)
             columns = slice(self.size, self.size + int(np.prod(shape)))
-            self.blocks.append(Block(rv, shape, columns, own.get(rv), read_law(rv)))
+            self.blocks.append(Block(rv, shape, columns, own.get(rv), read_dist(rv)))
             self.size = columns.stop
         self.own = self.blocks[len(companions) :]
         self.first = self.own[0].columns.start
         self.atoms = [(block, block.atom) for block in self.own if block.atom]
-        self.exact = all(block.law for block in self.blocks)
+        self.exact = all(block.dist for block in self.blocks)
         self.groups = self._groups()
         self._indicator_shapes = [shape_of(atom.indicator) for _, atom in self.atoms]
         self._transforms = {b: t for b in self.own if (t := model.rvs_to_transforms[b.rv])}
         self._transformed_names = [model.rvs_to_values[b.rv].name for b in self._transforms]
         self._forward, self._backward = self._conversions(model, compile_kwargs)
         self._parameters = Parameters(self._parameter_graphs(), compile_kwargs)
-        self._drawn = [block for block in self.own if block.atom or not block.law]
+        self._drawn = [block for block in self.own if block.atom or not block.dist]
         self._draw = self._drawn and StateFunction([self._draws(b) for b in self._drawn], None)
         self._values: dict[Any, Any] = dict(self._parameters.fixed)
         self._table: tuple[FloatArray, FloatArray] | None = None
@@ -126,7 +126,7 @@ class Space:
         low, median, high = np.quantile(draws, [0.25, 0.5, 0.75], axis=0)
         scale = np.maximum((high - low) / (2 * STAND_IN.ppf(0.75)), 1e-100)
         for block in self.own:
-            if not block.law:
+            if not block.dist:
                 self._values[block, "loc"] = median[block.columns].reshape(block.shape)
                 self._values[block, "scale"] = scale[block.columns].reshape(block.shape)
                 self._values[block, "height"] = STAND_IN.logpdf(0) - np.log(
@@ -148,7 +148,7 @@ class Space:
         return self._table
 
     def _tabulate(self) -> tuple[FloatArray, FloatArray]:
-        fields = (*Law._fields, "height", "distance", "null")
+        fields = (*KernelPrior._fields, "height", "distance", "null")
         columns = np.zeros((len(fields), self.size))
         for block in self.blocks:
             for column, field in zip(columns, fields, strict=True):
@@ -160,27 +160,27 @@ class Space:
     def _parameter_graphs(self) -> dict[Any, Tensor]:
         graphs: dict[Any, Tensor] = {}
         for block in self.blocks:
-            fields = (block.law or self._stand_in(block))._asdict()
+            fields = (block.dist or self._stand_in(block))._asdict()
             if block.atom:
                 fields["null"] = block.atom.null
                 if block.atom.inclusion_prob is not None:
                     fields["prob"] = block.atom.inclusion_prob
-                if block.law:
-                    fields["distance"], fields["height"] = log_constant(block.rv, block.law)
+                if block.dist:
+                    fields["distance"], fields["height"] = log_constant(block.rv, block.dist)
             graphs |= {(block, field): pt.as_tensor(value) for field, value in fields.items()}
         return dict(
             zip(graphs, self.view.replace_rvs_by_values(list(graphs.values())), strict=True)
         )
 
-    def _stand_in(self, block: Block) -> Law:
-        law = Law(line.STUDENT, shape=STAND_IN.args[0])
+    def _stand_in(self, block: Block) -> KernelPrior:
+        dist = KernelPrior(line.STUDENT, shape=STAND_IN.args[0])
         if block not in self._transforms:
-            return law
+            return dist
         ends = [
             self._transforms[block].backward(pt.full(block.shape, end), *block.rv.owner.inputs)
             for end in (np.float64(-700), np.float64(700))
         ]
-        return law._replace(lower=pt.minimum(*ends), upper=pt.maximum(*ends))
+        return dist._replace(lower=pt.minimum(*ends), upper=pt.maximum(*ends))
 
     def _draws(self, block: Block) -> Tensor:
         parents = {rv: value for rv, value in self.view.rvs_to_values.items() if rv is not block.rv}

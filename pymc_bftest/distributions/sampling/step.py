@@ -8,7 +8,7 @@ from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
 from pymc_bftest.distributions.reading import lone_indicators, variables_of_our_step
-from pymc_bftest.distributions.routes import claims
+from pymc_bftest.distributions.sampler_guard import claims
 from pymc_bftest.distributions.sampling.functions import State
 
 

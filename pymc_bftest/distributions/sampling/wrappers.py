@@ -8,11 +8,11 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from pymc_bftest.audit.refusals import check_no_atoms, check_smooth
 from pymc_bftest.distributions.reading import as_nonlocal, has_atom, has_two_sides, our_parts
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.graph.audit.laws import Law, random_parents, read_law
-from pymc_bftest.graph.audit.refusals import check_no_atoms, check_smooth
-from pymc_bftest.graph.plain import has_dims
+from pymc_bftest.model.dists import Dist, random_parents, read_dist
+from pymc_bftest.model.plain import has_dims
 
 
 def check_wrappers(rv: Tensor) -> None:
@@ -24,28 +24,28 @@ def check_wrappers(rv: Tensor) -> None:
         )
     if as_nonlocal(rv) or not has_two_sides(rv):
         return
-    law = read_law(rv)
-    check_no_atoms(rv.name, law)
-    if has_dims(rv) or not all(map(_is_elementwise, law.parts())):
+    dist = read_dist(rv)
+    check_no_atoms(rv.name, dist)
+    if has_dims(rv) or not all(map(_is_elementwise, dist.parts())):
         raise UnsupportedModelError(
-            f"'{rv.name}' has a nonlocal prior inside its {law.name}, where the sampler could not "
+            f"'{rv.name}' has a nonlocal prior inside its {dist.name}, where the sampler could not "
             "move between the two sides of the zero. Make it a variable of its own, and build on "
             'it in a pm.Deterministic: a random walk is bft.Moment("steps", shape=n).cumsum().'
         )
-    check_smooth(rv.name, law)
+    check_smooth(rv.name, dist)
 
 
-def _is_elementwise(law: Law) -> bool:
-    if not our_parts(law.rv) or as_nonlocal(law.rv):
-        return not law.in_loop
-    if law.marginalised or law.partial:
+def _is_elementwise(dist: Dist) -> bool:
+    if not our_parts(dist.rv) or as_nonlocal(dist.rv):
+        return not dist.in_loop
+    if dist.marginalised or dist.partial:
         return False
-    if law.formula is None:
-        return law.kind in ("Mixture", "Truncated")
-    given = [parameter.value for parameter in law.parameters]
-    sources = random_parents([law.formula], given)
+    if dist.formula is None:
+        return dist.kind in ("Mixture", "Truncated")
+    given = [parameter.value for parameter in dist.parameters]
+    sources = random_parents([dist.formula], given)
     return all(
         isinstance(variable.owner.op, Elemwise | DimShuffle)
-        for variable in ancestors([law.formula], [*given, *sources])
+        for variable in ancestors([dist.formula], [*given, *sources])
         if variable not in sources and random_parents([variable], given)
     )

@@ -1,0 +1,307 @@
+"""The audit of one model: every variable is passed, corrected or refused."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import log2, prod
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_bftest.audit import refusals
+from pymc_bftest.audit.constants import missing_constants
+from pymc_bftest.audit.declarations import Declarations
+from pymc_bftest.audit.images import covers, read_image
+from pymc_bftest.audit.outcomes import check_outcomes
+from pymc_bftest.audit.restrictions import (
+    Renormaliser,
+    Restriction,
+    log_indicator,
+    transform_restriction,
+)
+from pymc_bftest.audit.weighted_mass import integrated_mass
+from pymc_bftest.errors import ImproperPriorError, UnsupportedModelError
+from pymc_bftest.estimators.estimate import Goal
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.dists import Dist, random_ancestors, random_parents, read_dist
+from pymc_bftest.model.editing import prior_only
+from pymc_bftest.model.intervals import Intervals
+from pymc_bftest.model.prior_draws import PriorSampler, prior_points
+from pymc_bftest.model.shapes import shape_of
+from pymc_bftest.model.validity import (
+    Condition,
+    custom_conditions,
+    has_missing_values,
+    open_conditions,
+    stated_conditions,
+)
+from pymc_bftest.results import Correction
+
+#: The search for invalid parameters: its first and largest number of draws, and its budget.
+FIRST_SEARCH, LARGEST_SEARCH, SEARCH_WORK = 16, 2**14, 1.5e7
+#: With 32 draws, the last of these reaches about 5 standard deviations of a normal prior.
+STRETCHES = (1.5, 2.0, 3.0, 4.0)
+#: A declared density of up to this many values is integrated, and must be this close, in nats.
+LARGEST_CHECKED, MASS_TOLERANCE = 4, 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class _Doubt:
+    name: str
+    condition: Condition
+
+
+class Audit:
+    """Making one raises every refusal that needs no simulation."""
+
+    def __init__(self, model: pm.Model, declarations: Declarations) -> None:
+        self.model, self._declared = model, declarations
+        self.dists = {rv: read_dist(rv) for rv in model.basic_RVs}
+        refusals.check_evaluation(model, self.dists)
+        declarations.check_against(model)
+        #: Conditions on parameters that the prior breaks, as `corrections` has found them.
+        self._broken: list[Condition] = []
+        self.prior_potentials = [
+            p for p in model.potentials if declarations.potentials[p.name] == "prior"
+        ]
+        self.likelihood_potentials = [p for p in model.potentials if p not in self.prior_potentials]
+        for rv in model.observed_RVs:
+            self._check_likelihood(rv, self.dists[rv])
+        for rv in model.free_RVs:
+            self._check_prior(rv, self.dists[rv])
+        transforms = model.rvs_to_transforms
+        self.images = {
+            rv: read_image(rv, self.dists[rv], transforms[rv], vouched=self._is_vouched(rv))
+            for rv in model.free_RVs
+        }
+        self._ranges = Intervals({rv: (i.lower, i.upper) for rv, i in self.images.items()})
+        #: The variables whose transform may cut off part of their support.
+        self.truncated = [rv for rv in model.free_RVs if not self._is_covered(rv)]
+        for rv in self.truncated:
+            refusals.check_not_censored_data(rv, model, self.likelihood_potentials)
+        # The observed and the missing part of an imputed variable have one constant between them.
+        once = {dist.rv: (rv, dist) for rv, dist in self.dists.items() if rv not in self.shared}
+        self._constants = [
+            correction
+            for rv, dist in once.values()
+            for correction in missing_constants(rv.name, dist, self._ranges)
+        ]
+
+    @cached_property
+    def shared(self) -> list[Variable]:
+        """Those declared ``shared_improper``, less any whose prior is plainly proper."""
+        weighted = random_parents(self.prior_potentials)
+        return [
+            rv
+            for rv in self.model.free_RVs
+            if rv.name in self._declared.shared_improper
+            and (self.dists[rv].improper or rv in weighted or not _is_listed(self.dists[rv]))
+        ]
+
+    def _is_vouched(self, rv: Variable) -> bool:
+        return self._declared.vouches_for(rv.name) or rv in self.shared
+
+    def _check_likelihood(self, rv: Variable, dist: Dist) -> None:
+        if dist.improper:
+            raise ImproperPriorError(
+                f"'{rv.name}' is observed, but its distribution is or contains a Flat one, so the "
+                "data have no probability. Give it a proper distribution, init_dist included."
+            )
+        if not self._is_vouched(rv):
+            refusals.check_listed(rv.name, dist)
+
+    def _check_prior(self, rv: Variable, dist: Dist) -> None:
+        if (
+            dist.improper
+            and rv not in self.shared
+            and rv not in random_parents(self.prior_potentials)
+        ):
+            flat = next(part for part in dist.parts() if part.kind in ("Flat", "HalfFlat"))
+            where = "" if flat is dist else f" inside its {dist.name}"
+            raise ImproperPriorError(
+                f"'{rv.name}' has a {flat.name} prior{where}, so this model's marginal likelihood "
+                "is defined only up to an arbitrary constant. Give it a proper prior on the scale "
+                "of effects you expect. If it is a nuisance parameter with the same prior in every "
+                f"model compared, pass shared_improper=[{rv.name!r}]."
+            )
+        refusals.check_no_atoms(rv.name, dist)
+        if not self._is_vouched(rv):
+            refusals.check_listed(rv.name, dist)
+            refusals.check_smooth(rv.name, dist)
+
+    def corrections(
+        self, density: ModelDensity, rng: np.random.Generator, target_error: float
+    ) -> list[Correction]:
+        """What to add to the log integral of ``density``, once its circles are cut open."""
+        check_outcomes(density, self.dists, self._ranges, rng)
+        for rv in self.model.free_RVs:
+            if not _is_listed(self.dists[rv]) and rv not in self.shared:
+                self._check_declared_mass(rv, rng)
+        restrictions = self.restrictions(density, rng)
+        renormaliser = Renormaliser(density, self.images, self._constants, rng, target_error)
+        return [*self._constants, *renormaliser.corrections(restrictions)]
+
+    def _check_declared_mass(self, rv: Variable, rng: np.random.Generator) -> None:
+        """Test the user's word where that is quick: a small variable with fixed parameters."""
+        dist, image = self.dists[rv], self.images[rv]
+        fixed = not random_parents([parameter.value for parameter in dist.parameters])
+        plain = image.ascending is None and not (
+            image.circular or dist.partial or dist.marginalised
+        )
+        if not (fixed and plain and prod(shape_of(rv)) <= LARGEST_CHECKED):
+            return
+        mass = integrated_mass(prior_only(self.model, [rv], []), [], rng, Goal(effort=0.1))
+        if mass is not None and abs(mass.log_value) > 5 * mass.error + MASS_TOLERANCE:
+            raise UnsupportedModelError(
+                f"'{rv.name}' is declared normalised, but the log of its density's integral, over "
+                f"the range of its transform, is {mass.log_value:.6g}. Subtract that from its logp."
+            )
+
+    def restrictions(self, density: ModelDensity, rng: np.random.Generator) -> list[Restriction]:
+        """Every factor on the proper priors, which draws made from the distributions alone lack."""
+        by_transforms = [r for rv in self.model.free_RVs if (r := self._by_transform(rv))]
+        by_potentials = [
+            Restriction(
+                name=potential.name,
+                reason="A Potential in the prior changes its mass.",
+                log_weight=potential.sum(),
+                log_terms=potential,
+                bounded=False,
+            )
+            for potential in self.prior_potentials
+        ]
+        every = [*by_transforms, *self._by_validity(density, by_transforms, rng), *by_potentials]
+        return [restriction for restriction in every if not self._is_shared(restriction)]
+
+    def zero_where_invalid(self, density: ModelDensity) -> ModelDensity:
+        """PyMC gives NaN, not zero density, for some of what `corrections` counted as invalid."""
+        conditions = [condition.holds for condition in self._broken if condition.may_give_nan]
+        if not conditions:
+            return density
+        [valid] = density.in_values([pt.all(conditions)])
+        terms = {name: pt.switch(valid, term, -np.inf) for name, term in density.terms.items()}
+        return density.with_terms(terms)
+
+    def _is_covered(self, rv: Variable) -> bool:
+        dist, image = self.dists[rv], self.images[rv]
+        # A density that the user vouches for is taken to be normalised over its transform's range.
+        covered = image.first is None or not _is_listed(dist) or covers(image, dist, self._ranges)
+        if image.circular and not covered:
+            raise UnsupportedModelError(
+                f"'{rv.name}' has the circular transform, but its prior reaches beyond (-pi, pi). "
+                "Use pm.VonMises, or pm.Uniform(-np.pi, np.pi)."
+            )
+        return covered
+
+    def _by_transform(self, rv: Variable) -> Restriction | None:
+        image, truncates = self.images[rv], rv in self.truncated
+        if image.ascending is None and not truncates:
+            return None
+        transform = self.model.rvs_to_transforms[rv]
+        return transform_restriction(rv, self.dists[rv], image, transform, truncates=truncates)
+
+    def _is_shared(self, restriction: Restriction) -> bool:
+        """Whether it belongs to the shared improper prior, whose constant is left to cancel."""
+        if restriction.rv in self.shared:
+            return True
+        variables = random_ancestors([restriction.log_weight], self.model.observed_RVs)
+        improper = [rv.name for rv in self.shared if rv in variables]
+        if not improper or restriction.exact:
+            return False
+        if variables <= set(self.shared):
+            return True
+        raise ImproperPriorError(
+            f"'{restriction.name}' ties proper priors to the improper one of "
+            f"{', '.join(map(repr, improper))}, so they cannot be normalised. {restriction.reason} "
+            "Keep the improper prior in a Potential of its own, or make it proper."
+        )
+
+    def _by_validity(
+        self, density: ModelDensity, by_transforms: list[Restriction], rng: np.random.Generator
+    ) -> list[Restriction]:
+        if not (doubts := list(self._doubts())):
+            return []
+        restrictions = []
+        failures = self._failure_rates(density, doubts, by_transforms, rng)
+        unseen = [doubt for doubt, rate in zip(doubts, failures, strict=True) if not rate]
+        rare = _failing_in_the_tails(density, unseen, rng.spawn(1)[0])
+        for doubt, rate in zip(doubts, failures, strict=True):
+            if rate or doubt in rare:
+                restrictions.append(self._invalid(doubt, rate))
+                self._broken.append(doubt.condition)
+        return restrictions
+
+    def _doubts(self) -> Iterator[_Doubt]:
+        ranges = self._ranges
+        for rv, dist in self.dists.items():
+            yield from (_Doubt(rv.name, c) for c in open_conditions(dist, ranges))
+        for rv in self.model.observed_RVs:
+            conditions = custom_conditions(self.dists[rv], self.model.rvs_to_values[rv], ranges)
+            yield from (_Doubt(rv.name, c) for c in conditions)
+        for potential in self.likelihood_potentials:
+            yield from (_Doubt(potential.name, c) for c in stated_conditions(potential, ranges))
+
+    def _failure_rates(
+        self,
+        density: ModelDensity,
+        doubts: list[_Doubt],
+        by_transforms: list[Restriction],
+        rng: np.random.Generator,
+    ) -> list[float]:
+        """How often each condition fails at prior draws that the transforms can reach."""
+        conditions = [doubt.condition.holds for doubt in doubts]
+        involved = random_ancestors(conditions, self.model.observed_RVs)
+        reach = sum((r.log_weight for r in by_transforms if r.rv in involved), pt.zeros(()))
+        ascending = {rv: i.ascending for rv, i in self.images.items() if i.ascending is not None}
+        sampler, size = PriorSampler(density, ascending), FIRST_SEARCH
+        reached, *held = sampler([reach, *conditions], size, rng)
+        if involved and (growth := min(SEARCH_WORK / sampler.work, LARGEST_SEARCH / size)) >= 2:
+            size *= 2 ** int(log2(growth))
+            reached, *held = sampler([reach, *conditions], size, rng, sobol=True)
+        return [float((~holds & (reached == 0)).mean()) for holds in held]
+
+    def _invalid(self, doubt: _Doubt, rate: float) -> Restriction:
+        condition = doubt.condition
+        parents = [rv.name for rv in random_parents([condition.holds]) if rv.name]
+        culprits = ", ".join(map(repr, parents))
+        if not parents or (rate == 1 and has_missing_values(condition)):
+            raise UnsupportedModelError(
+                f"'{doubt.name}' has an invalid parameter: {condition.text}. Check its inputs, "
+                "above all for missing values in a predictor; no row is dropped for you."
+            )
+        if condition.in_mixture:
+            raise UnsupportedModelError(
+                f"In a component of '{doubt.name}', {condition.text}, but the prior of {culprits} "
+                "allows other values, at which the mixture loses mass. Give it a prior that keeps "
+                "the parameter valid."
+            )
+        reason = f"The prior of {culprits} allows invalid values: {condition.text}."
+        return Restriction(
+            name=doubt.name, reason=reason, log_weight=log_indicator(condition.holds)
+        )
+
+
+def _failing_in_the_tails(
+    density: ModelDensity, doubts: list[_Doubt], rng: np.random.Generator
+) -> list[_Doubt]:
+    """Those that fail at prior draws stretched away from their centre.
+
+    Such a region is too rare for the draws themselves, but it has mass, which must be measured.
+    """
+    doubts = [doubt for doubt in doubts if random_parents([doubt.condition.holds])]
+    if not doubts:
+        return []
+    conditions = [doubt.condition.holds for doubt in doubts]
+    function = density.function(conditions)
+    size = int(np.clip(SEARCH_WORK / 4 / function.cost, 2 * FIRST_SEARCH, 512))
+    points = prior_points(density, size, rng)
+    centre = np.median(points, axis=0)
+    stretched = centre + (points - centre) * np.resize(STRETCHES, (size, 1))
+    held = function(np.where(density.discrete, points, stretched))
+    return [doubt for doubt, holds in zip(doubts, held, strict=True) if not holds.all()]
+
+
+def _is_listed(dist: Dist) -> bool:
+    return all(part.family is not None or part.formula is not None for part in dist.parts())

@@ -1,0 +1,106 @@
+"""From a user's model and draws to a density whose integral, once corrected, is the evidence."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_bftest.audit.declarations import Declarations
+from pymc_bftest.audit.model_audit import Audit
+from pymc_bftest.audit.provenance import check_provenance
+from pymc_bftest.audit.statements import likelihood_of, notes_on, priors_of
+from pymc_bftest.errors import DrawsError
+from pymc_bftest.model import bambi
+from pymc_bftest.model.circular import likely_point, unwrap_angles
+from pymc_bftest.model.data.observations import read_observations
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.draws import Draws, as_tree, moved_draws, read_draws
+from pymc_bftest.model.intake import as_pymc_model
+from pymc_bftest.results import Correction, Observations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    """An audited model.
+
+    Attributes
+    ----------
+    density : ModelDensity
+        What to integrate. Circular variables are cut open, at a place that depends on the draws.
+    model : pymc.Model
+        What to sample.
+    corrections : tuple of Correction
+        To be added to the log integral.
+    priors, likelihood : dict
+        Each variable's and each Potential's distribution, as text.
+    sampled : ModelDensity
+        The density of ``model`` as PyMC samples it.
+    """
+
+    density: ModelDensity
+    model: pm.Model
+    draws: Draws | None
+    corrections: tuple[Correction, ...]
+    notes: tuple[str, ...]
+    shared_improper: tuple[str, ...]
+    priors: dict[str, str]
+    likelihood: dict[str, str]
+    observations: Observations
+    sampled: ModelDensity
+
+    def with_draws(self, idata: Any) -> "Prepared":
+        """With draws that were just made from ``model``. ``density`` stays as it is."""
+        draws = read_draws(self.sampled, as_tree(idata))
+        return replace(self, draws=moved_draws(draws, self.sampled, self.density))
+
+
+def prepare(
+    model: Any,
+    idata: Any,
+    declarations: Declarations,
+    *,
+    rng: np.random.Generator,
+    target_error: float,
+) -> Prepared:
+    """Audit a model and its draws, if any. Corrections aim at half of ``target_error``."""
+    model = as_pymc_model(model)
+    audit = Audit(model, declarations)
+    sampled = density = ModelDensity(model)
+    corrections = audit.corrections(sampled, rng, target_error)
+    draws = None if idata is None else audited_draws(sampled, idata, rng)
+    if angles := [rv for rv, image in audit.images.items() if image.circular]:
+        points = likely_point(sampled, rng) if draws is None else draws.points
+        density = unwrap_angles(sampled, angles, points.reshape(-1, sampled.dim))
+    density = audit.zero_where_invalid(density)
+    return Prepared(
+        density=density,
+        model=model,
+        draws=draws and moved_draws(draws, sampled, density),
+        corrections=tuple(corrections),
+        notes=(*notes_on(audit), *([bambi.NOTE] if bambi.source_of(model) else [])),
+        shared_improper=tuple(rv.name for rv in audit.shared),
+        priors=priors_of(audit),
+        likelihood=likelihood_of(audit),
+        observations=read_observations(model, audit.dists, audit.likelihood_potentials),
+        sampled=sampled,
+    )
+
+
+def audited_draws(density: ModelDensity, idata: Any, rng: np.random.Generator) -> Draws:
+    """The user's draws, once they are known to belong to the density's model."""
+    idata = as_tree(idata)
+    tidied, source = bambi.is_bambi_fit(idata["posterior"]), bambi.source_of(density.model)
+    if tidied and source is not None:
+        idata = bambi.as_sampled(source, idata)
+    try:
+        draws = read_draws(density, idata)
+        check_provenance(density, draws, rng)
+    except DrawsError as refusal:
+        if tidied and source is None:
+            raise DrawsError(
+                "These draws come from Bambi, which changes 'Intercept' and drops offsets after "
+                "sampling. Pass the Bambi model itself as model=, not its backend.model."
+            ) from refusal
+        raise
+    return draws

@@ -1,0 +1,1 @@
+"""A Bayes factor as a function of a prior hyperparameter."""

@@ -1,0 +1,281 @@
+"""The sensitivity of Bayes factors that came from PyMC models."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
+from pymc_bftest.design.prior_sensitivity.reweighting import Fit, Point, Track
+from pymc_bftest.errors import DiagnosticError, InputError, LimitError
+from pymc_bftest.estimators.estimate import DEFAULT_ERROR, Goal
+from pymc_bftest.estimators.modes import ModeHints, find_modes
+from pymc_bftest.estimators.population import (
+    MOST_DIMENSIONS,
+    Population,
+    affordable_size,
+    populate,
+    populate_near,
+)
+from pymc_bftest.hypotheses.regions.api import RegionSource, audited_chains, convergence
+from pymc_bftest.hypotheses.regions.counts import Odds
+from pymc_bftest.hypotheses.regions.odds import WORK, Regions
+from pymc_bftest.integration.mcmc import sample_posterior
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.hyperparameters import Hyperparameter
+from pymc_bftest.model.intake import as_pymc_model
+from pymc_bftest.model.null_model import Equations, null_model
+from pymc_bftest.model.prior_draws import prior_points
+from pymc_bftest.progress import progress
+from pymc_bftest.results import BayesFactor, Evidence
+
+SAMPLE_SIZE, COSTLY_SAMPLE_SIZE = 2**15, 2**12
+
+
+@dataclass(frozen=True)
+class Run:
+    """The settings that every refit shares."""
+
+    hyperparameter: Hyperparameter
+    largest_error: float
+    rng: np.random.Generator
+    progressbar: bool
+
+
+def read_hyperparameter(result: BayesFactor, over: Any, parameter: str | None) -> Hyperparameter:
+    models = _models(result)
+    if isinstance(result.source, RegionSource):
+        tested = result.source.regions.tested
+    elif isinstance(result.source, Equations):
+        tested = result.source.tested
+    else:
+        shared = {rv.name for rv in models[1].free_RVs}
+        tested = [rv.name for rv in models[0].free_RVs if rv.name not in shared]
+    if over is None and len(tested) != 1:
+        names = tested or [rv.name for rv in models[0].free_RVs]
+        raise InputError(
+            f"Say whose prior to vary, with over= one or a list of {', '.join(map(repr, names))}, "
+            "or the name of a pm.Data."
+        )
+    names = tested if over is None else list(over) if isinstance(over, list | tuple) else [over]
+    return Hyperparameter.read(models, [getattr(name, "name", name) for name in names], parameter)
+
+
+def curve(result: BayesFactor, values: FloatArray, run: Run) -> list[Point]:
+    """The log Bayes factor at each value."""
+    copies = [run.hyperparameter.adjustable(model) for model in _models(result)]
+    if not any(run.hyperparameter.moves(m, [*m.basic_RVs, *m.potentials]) for m in copies):
+        raise InputError(f"Nothing in the model depends on {run.hyperparameter.description}.")
+    with progress("Sensitivity", 2 * len(values), enabled=run.progressbar) as advance:
+        if isinstance(result.source, RegionSource):
+            track = _RegionTrack(result.source, copies[0], run)
+            above = track.follow(values, run.largest_error, advance)
+            below = [track.prior_odds(value, advance) for value in values]
+        else:
+            sides = _sides(result, copies, run)
+            above, below = (side.follow(values, run.largest_error, advance) for side in sides)
+    return [
+        Point(
+            top.log_value - bottom.log_value,
+            math.hypot(top.error, bottom.error),
+            max(top.method, bottom.method, key=["computed", "reweighted", "refitted"].index),
+            (*top.checks, *bottom.checks),
+        )
+        for top, bottom in zip(above, below, strict=True)
+    ]
+
+
+def _models(result: BayesFactor) -> list[pm.Model]:
+    """Those that the user wrote."""
+    if isinstance(result.source, RegionSource):
+        return [result.source.regions.density.model]
+    evidences = result.evidences[:1] if isinstance(result.source, Equations) else result.evidences
+    return [as_pymc_model(evidence.model) for evidence in evidences]
+
+
+def _sides(result: BayesFactor, copies: list[pm.Model], run: Run) -> list["_EvidenceTrack"]:
+    if not isinstance(result.source, Equations):
+        return [_EvidenceTrack(*pair, run) for pair in zip(result.evidences, copies, strict=True)]
+    hyperparameter, (full,), equations = run.hyperparameter, copies, result.source
+    null = null_model(full, equations)
+
+    def derive(value: float) -> pm.Model:
+        hyperparameter.set(full, value)
+        return null_model(full, equations).model
+
+    # Conditioning computes numbers from the prior, which then no longer follow the dial.
+    stale = hyperparameter.moves(full, [full[name] for name in null.conditioned])
+    return [
+        _EvidenceTrack(result.evidences[0], full, run),
+        _EvidenceTrack(result.evidences[1], null.model, run, derive if stale else None),
+    ]
+
+
+class _ModelTrack(Track):
+    def __init__(self, copy: pm.Model, run: Run) -> None:
+        self._copy, self._run, self._density = copy, run, ModelDensity(copy)
+        self.is_scale, terms = run.hyperparameter.is_scale, self._density.terms
+        self._moving = [name for name in terms if run.hyperparameter.moves(copy, [terms[name]])]
+        if self._moving:
+            self._log_density = run.hyperparameter.log_density(self._density)
+
+    def log_density(self, points: FloatArray, value: float) -> FloatArray:
+        return self._log_density(points, value)
+
+    def _at(self, value: float) -> pm.Model:
+        self._run.hyperparameter.set(self._copy, value)
+        return self._copy
+
+    def _from(self, source: ModelDensity, sample: Population) -> Population:
+        """A copy of a model can hold its variables in another order."""
+        order = np.concatenate([source.columns_of([block.name]) for block in self._density.blocks])
+        return replace(sample, points=sample.points[:, order])
+
+
+class _EvidenceTrack(_ModelTrack):
+    def __init__(
+        self,
+        evidence: Evidence,
+        copy: pm.Model,
+        run: Run,
+        derive: Callable[[float], pm.Model] | None = None,
+    ) -> None:
+        super().__init__(copy, run)
+        settings = evidence.settings
+        self._derive = derive
+        # A curve needs less precision than one fit. Ask for a figure only if it is well in reach.
+        enough = run.largest_error / 4
+        self._options = EvidenceOptions(
+            target_error=enough if max(DEFAULT_ERROR, 5 * evidence.error) < enough else None,
+            effort=settings["effort"],
+            potentials=settings["potentials"],
+            normalized=settings["normalized"],
+            shared_improper=evidence.shared_improper,
+            progressbar=False,
+        )
+        self.first = self._fit(run.hyperparameter.reference, evidence, "computed", ())
+
+    def follow(
+        self, values: FloatArray, largest_error: float, advance: Callable[[float], None]
+    ) -> list[Point]:
+        if self._moving or self._derive:
+            return super().follow(values, largest_error, advance)
+        advance(len(values))
+        return [self.first.point] * len(values)
+
+    def refit(self, value: float, previous: Fit) -> Fit:
+        model = (self._derive or self._at)(value)
+        evidence = EvidenceJob(model, None, self._options, self._run.rng).run()
+        return self._fit(value, evidence, "refitted", previous.samples)
+
+    def _fit(
+        self, value: float, evidence: Evidence, method: str, near: Sequence[Population]
+    ) -> Fit:
+        checks = evidence.checks if method == "refitted" else ()
+        point = Point(evidence.log_evidence, evidence.error, method, checks)
+        return Fit(value, point, lambda: self._samples(value, evidence, near))
+
+    def _samples(
+        self, value: float, evidence: Evidence, near: Sequence[Population]
+    ) -> tuple[Population, ...]:
+        # A correction that follows the prior is not in the weights. An exact refit beats them.
+        shifting = any(c.error or c.variable in self._moving for c in evidence.corrections)
+        if shifting or self._derive or evidence.method == "analytic":
+            return ()
+        density, rng = ModelDensity(self._at(value)), self._run.rng
+        draws, settled = self._draws(evidence)
+        fallback = (draws,) if draws and settled else ()
+        size = min(affordable_size(density.dim, density.target.cost, WORK), SAMPLE_SIZE)
+        suitable = density.dim <= MOST_DIMENSIONS and not any(b.discrete for b in density.blocks)
+        if not suitable or (fallback and not size):
+            return fallback
+        # Weighted points are more even than draws, reach farther, and need no MCMC.
+        guide = draws or next(iter(near), None)
+        seeds = guide.resampled(4000, rng) if guide else _about_the_modes(density, rng)
+        if not len(seeds):
+            return fallback
+        if size:
+            sample = populate(density.log_density, seeds, seeds, self._focus, size, rng)
+        else:
+            sample = populate_near(density.log_density, seeds, COSTLY_SAMPLE_SIZE, rng)
+        return (sample,) if sample and _gives(sample, evidence) else fallback
+
+    def _draws(self, evidence: Evidence) -> tuple[Population | None, bool]:
+        """Any that the fit has, and whether they have converged."""
+        if evidence.idata is None:
+            return None, False
+        source = ModelDensity(as_pymc_model(evidence.model))
+        chains = audited_chains(source, evidence.idata, self._run.rng)
+        draws = Population(chains.flat, np.zeros(chains.size), len(chains.points))
+        return self._from(source, draws), all(check.passed for check in convergence(chains))
+
+    @property
+    def _focus(self) -> IntArray:
+        moving = self._density.columns_of(self._moving)
+        return moving if len(moving) else np.arange(self._density.dim)
+
+
+def _gives(sample: Population, evidence: Evidence) -> bool:
+    log_mass = evidence.log_evidence - sum(c.log_factor for c in evidence.corrections)
+    return abs(sample.log_mass - log_mass) <= 4 * math.hypot(sample.error, evidence.error)
+
+
+def _about_the_modes(density: ModelDensity, rng: np.random.Generator) -> FloatArray:
+    starts = prior_points(density, 256, rng)
+    try:
+        modes = find_modes(density.target, starts[:0], starts, ModeHints(), Goal())
+    except LimitError:
+        return starts[:0]
+    if not len(modes):
+        return starts[:0]
+    chosen = rng.choice(len(modes), 1000, p=special.softmax(modes.log_masses))
+    noise = rng.standard_normal((len(chosen), density.dim, 1))
+    return modes.peaks.points[chosen] + (modes.peaks.roots[chosen] @ noise)[..., 0]
+
+
+class _RegionTrack(_ModelTrack):
+    """The posterior odds of the regions. Their prior odds need no draws, and are found afresh."""
+
+    def __init__(self, source: RegionSource, copy: pm.Model, run: Run) -> None:
+        super().__init__(copy, run)
+        self._regions = source.regions
+        samples = tuple(self._from(source.regions.density, s) for s in source.posterior.samples())
+        point = replace(_point(source.posterior, "computed"), checks=())
+        self.first = Fit(run.hyperparameter.reference, point, lambda: samples)
+
+    def refit(self, value: float, previous: Fit) -> Fit:
+        regions, rng = self._regions_at(value), self._run.rng
+        odds = regions.posterior_odds_near(previous.samples) if previous.samples else None
+        if odds is None:
+            idata = sample_posterior(self._copy, rng)
+            chains = audited_chains(regions.density, idata, rng)
+            odds = regions.posterior_odds(chains, lambda _: None)
+            odds = replace(odds, checks=(*odds.checks, *convergence(chains)))
+        return Fit(value, _point(odds, "refitted"), odds.samples)
+
+    def prior_odds(self, value: float, advance: Callable[[float], None]) -> Point:
+        regions, rng = self._regions_at(value), self._run.rng
+        known = [sample.resampled(500, rng) for sample in self.first.samples]
+        known = known or [prior_points(regions.density, 16, rng)]
+        odds = regions.prior_odds(np.vstack(known), lambda _: None)
+        advance(1)
+        return _point(odds, "computed")
+
+    def _regions_at(self, value: float) -> Regions:
+        return Regions(
+            self._at(value), self._regions.written, self._regions.declared, self._run.rng
+        )
+
+
+def _point(odds: Odds, method: str) -> Point:
+    if odds.bound:
+        raise DiagnosticError(
+            "A region is too rare to measure under some of these priors, and a bound makes no "
+            "curve. Try a narrower range of values, or wider regions."
+        )
+    return Point(odds.log_odds, odds.error, method, odds.checks)

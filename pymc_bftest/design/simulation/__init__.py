@@ -1,0 +1,1 @@
+"""Simulates data from a model, and evaluates the model on them."""

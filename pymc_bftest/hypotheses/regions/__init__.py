@@ -1,0 +1,1 @@
+"""The Bayes factor of one region of a model's parameters over another."""

@@ -1,0 +1,176 @@
+"""Label switching: sets of array axes whose entries can be permuted together.
+
+Candidates come from the variables' shapes. Whether one is a symmetry is settled by the density.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, combinations, islice
+
+import numpy as np
+from scipy import stats
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.target import Target
+from pymc_bftest.integration.coordinates import Coordinates
+from pymc_bftest.numerics.chains import Chains
+
+MOST_COMPONENTS = 20
+MOST_CANDIDATES = 128
+#: A relabelled mode that is this many nats lower holds no mass worth climbing to.
+HOPELESS_DROP = 30.0
+#: Components this many standard deviations apart never change places.
+WELL_SEPARATED = 6.0
+#: R-hat across components, under which they are taken to have mixed.
+ALIKE_R_HAT = 1.03
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Axes of one length, each as (variable, axis); the batch is axis 0."""
+
+    length: int
+    members: tuple[tuple[str, int], ...]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self.members))
+
+
+class LabelSwitches:
+    def __init__(
+        self,
+        coordinates: Coordinates,
+        target: Target,
+    ) -> None:
+        self._density, self._kept, self._target = coordinates.density, coordinates.kept, target
+        self._embed, self._project = coordinates.embed, coordinates.project
+
+    def neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
+        """Images of ``points`` with two labels swapped, where the density stays nearly as high."""
+        images, origins = [points[:0]], [np.empty(0, dtype=np.intp)]
+        for axes in self._candidates:
+            orders = np.tile(np.arange(axes.length), (axes.length - 1, 1))
+            for i, order in enumerate(orders):
+                order[[i, i + 1]] = i + 1, i
+            rows = np.repeat(np.arange(len(points)), len(orders))
+            images.append(self.permuted(points[rows], axes, np.tile(orders, (len(points), 1))))
+            origins.append(rows)
+        swapped, rows = np.vstack(images), np.concatenate(origins)
+        if not len(rows):
+            return swapped, rows
+        drop = self._target.log_density(points)[rows] - self._target.log_density(swapped)
+        promising = (drop < HOPELESS_DROP) & (np.abs(swapped - points[rows]).max(axis=1) > 1e-6)
+        return swapped[promising], rows[promising]
+
+    def ordering(self, chains: Chains) -> "Ordering | None":
+        """One labelling for each exact symmetry that the chains do not cross freely."""
+        probes = chains.flat[[0, -1]]
+        keys: list[tuple[Axes, FloatArray]] = []
+        for axes in self._candidates:
+            taken = {name for other, _ in keys for name in other.names}
+            if taken.isdisjoint(axes.names) and self._is_symmetry(axes, probes):
+                features = self.features(chains.flat, axes)
+                if not _crosses_freely(features.reshape(*chains.points.shape[:2], axes.length, -1)):
+                    keys.append((axes, _separating_direction(features)))
+        return Ordering(self, keys) if keys else None
+
+    def permuted(self, points: FloatArray, axes: Axes, orders: IntArray) -> FloatArray:
+        values = self._density.constrain(self._embed(points))
+        for name, axis in axes.members:
+            shape = [1] * values[name].ndim
+            shape[0], shape[axis] = orders.shape
+            values[name] = np.take_along_axis(values[name], orders.reshape(shape), axis)
+        return self._project(self._density.unconstrain(values))
+
+    def features(self, points: FloatArray, axes: Axes) -> FloatArray:
+        """What describes each component, as an array of shape (point, component, feature)."""
+        values = self._density.constrain(self._embed(points))
+        parts = []
+        for name in axes.names:
+            first, *others = (axis for member, axis in axes.members if member == name)
+            part = np.diagonal(values[name], 0, first, others[0]) if others else values[name]
+            part = np.moveaxis(part, -1 if others else first, 1)
+            parts.append(part.reshape(len(points), axes.length, -1))
+        return np.concatenate(parts, axis=2)
+
+    @cached_property
+    def _candidates(self) -> list[Axes]:
+        blocks = [b for b in self._density.blocks if b.shape and b.columns.start in self._kept]
+        if not any(min(block.shape) <= MOST_COMPONENTS for block in blocks):
+            return []
+        values = self._density.constrain(self._embed(np.zeros((1, len(self._kept)))))
+        by_length: dict[int, list[tuple[str, int]]] = {}
+        for block in blocks:
+            for axis, length in enumerate(values[block.name].shape):
+                if 2 <= length <= MOST_COMPONENTS:
+                    by_length.setdefault(length, []).append((block.name, axis))
+        return [
+            Axes(length, members)
+            for length, axes in by_length.items()
+            for members in islice(_subsets(axes), MOST_CANDIDATES)
+        ]
+
+    def _is_symmetry(self, axes: Axes, probes: FloatArray) -> bool:
+        # One swap and one rotation generate every permutation.
+        same = np.arange(axes.length)
+        orders = np.repeat([same, [1, 0, *same[2:]], np.roll(same, 1)], len(probes), axis=0)
+        values = self._target.log_density(self.permuted(np.tile(probes, (3, 1)), axes, orders))
+        own, *others = values.reshape(3, -1)
+        return bool(np.isfinite(values).all() and np.allclose(others, own, rtol=1e-11, atol=1e-8))
+
+
+@dataclass(frozen=True)
+class Ordering:
+    """The labelling in which each symmetry's components increase along a direction."""
+
+    relabellings: LabelSwitches
+    keys: Sequence[tuple[Axes, FloatArray]]
+
+    @property
+    def count(self) -> int:
+        return math.prod(math.factorial(axes.length) for axes, _ in self.keys)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for axes, _ in self.keys for name in axes.names]
+
+    def holds(self, points: FloatArray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            steps = [
+                np.diff(self.relabellings.features(points, axes) @ key) for axes, key in self.keys
+            ]
+        return (np.hstack(steps) >= 0).all(axis=1)
+
+    def impose(self, points: FloatArray) -> FloatArray:
+        for axes, key in self.keys:
+            orders = np.argsort(self.relabellings.features(points, axes) @ key, axis=1)
+            points = self.relabellings.permuted(points, axes, orders)
+        return points
+
+
+def _subsets(items: list[tuple[str, int]]) -> "chain[tuple[tuple[str, int], ...]]":
+    """The whole set first, as the likeliest."""
+    return chain.from_iterable(combinations(items, size) for size in range(len(items), 0, -1))
+
+
+def _separating_direction(features: FloatArray) -> FloatArray:
+    """Of the single features and some mixes, the one that best tells the components apart."""
+    features = features[:: max(1, len(features) // 500)]
+    count = features.shape[2]
+    mixes = np.random.default_rng(0).normal(size=(count, 30 if count > 1 else 0))
+    directions = np.hstack([np.eye(count), mixes]) / (features.std(axis=(0, 1))[:, None] + 1e-300)
+    gaps = np.diff(np.sort(features @ directions, axis=1), axis=1)
+    separations = gaps.mean(axis=0) / (gaps.std(axis=0) + 1e-300)
+    return directions[:, np.argmax(np.minimum(separations, WELL_SEPARATED).sum(axis=0))]
+
+
+def _crosses_freely(features: FloatArray) -> bool:
+    """Whether all components look alike in every chain. Shape (chain, draw, component, feature)."""
+    as_chains = np.concatenate(np.moveaxis(features, 2, 0))
+    ranks = stats.rankdata(as_chains.reshape(-1, as_chains.shape[2]), axis=0).reshape(
+        as_chains.shape
+    )
+    return bool(Chains(ranks, []).r_hats.max() < ALIKE_R_HAT)

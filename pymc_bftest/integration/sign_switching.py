@@ -1,0 +1,178 @@
+"""Sign switching: sets of parameters that can be negated together, as a factor's loadings can.
+
+Each set gives the posterior a mirror image, which chains seldom visit. Candidates come from the
+variables' shapes, and the density says which are real. The prior need not be symmetric.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations, islice, product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.errors import LimitError
+from pymc_bftest.estimators.target import Target
+from pymc_bftest.integration.coordinates import Coordinates
+from pymc_bftest.numerics.chains import Chains
+from pymc_bftest.results.numbers import quoted
+
+#: An image this many nats lower holds no mass that counts.
+NEGLIGIBLE_DROP = 20.0
+#: The work allowed for trying candidates, and the least and most that are tried.
+WORK, LEAST_CANDIDATES, MOST_CANDIDATES = 5e7, 64, 1024
+#: An axis up to this long may run over factors, each of which has a sign of its own.
+MOST_FACTORS = 20
+#: Images under an asymmetric prior are evaluated one by one, so there can be 2 to this power.
+MOST_ASYMMETRIC = 5
+#: Draws this many of their standard deviations from the mirror do not cross it.
+SEPARATION = 3.0
+
+#: One row for each set, which marks its columns.
+type Masks = NDArray[np.bool_]
+
+
+class SignSwitches:
+    def __init__(self, coordinates: Coordinates, target: Target) -> None:
+        density, self._target = coordinates.density, target
+        self._names = [density.owners[column] for column in coordinates.kept]
+        #: Each variable's columns, in its shape. Under a transform, negation means something else.
+        self._variables = [
+            np.searchsorted(coordinates.kept, np.r_[block.columns]).reshape(block.shape)
+            for block in density.blocks
+            if block.size and block.columns.start in coordinates.kept and not block.discrete
+            if density.model.rvs_to_transforms[block.rv] is None
+            or getattr(density.model.rvs_to_transforms[block.rv], "name", "") == "zerosum"
+        ]
+        self._masks: Masks | None = None
+
+    def neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
+        """The images of modes that lie beyond a valley, and the row that each came from."""
+
+        def in_another_basin(masks: Masks) -> NDArray[np.bool_]:
+            return ~(self._heights(points[0], masks, 0) > self._heights(points[0], masks) - 1)
+
+        if self._masks is None:
+            self._masks = self._near_symmetries(points[0], in_another_basin)
+        rows = np.repeat(np.arange(len(points)), len(self._masks))
+        return points[rows] * np.tile(1 - 2.0 * self._masks, (len(points), 1)), rows
+
+    def one_side(self, chains: Chains) -> "OneSide | None":
+        """One side of each mirror that the chains do not cross freely."""
+        probes = chains.points[:, -1]
+        first = chains.points[0]
+        normal = first[-1] / (np.abs(first).var(axis=0) + 1e-300)
+
+        def is_apart(masks: Masks) -> NDArray[np.bool_]:
+            distances = np.abs(first @ (masks * normal).T)
+            return distances.mean(axis=0) > SEPARATION * distances.std(axis=0)
+
+        if not len(masks := self._near_symmetries(probes[0], is_apart)):
+            return None
+        heights = self._target.log_density(probes)[:, None]
+        images = np.array([self._heights(probe, masks) for probe in probes])
+        exact = np.isclose(images, heights, rtol=1e-11, atol=1e-8).all(axis=0)
+        names = list(dict.fromkeys(self._names[i] for i in np.flatnonzero(masks.any(axis=0))))
+        if (~exact).sum() > MOST_ASYMMETRIC:
+            raise LimitError(
+                f"The signs of {quoted(names)} can be switched in {len(masks)} sets, under a prior "
+                "that is not symmetric. Centre that prior at zero, or fix each set's sign with a "
+                "positive prior on one of its members."
+            )
+        return OneSide(masks, masks * normal, exact, names)
+
+    def _near_symmetries(self, point: FloatArray, matters: Callable[[Masks], Masks]) -> Masks:
+        """Small, disjoint sets that ``matters``, and whose negation costs ``point`` little."""
+        count = int(np.clip(WORK / self._target.cost, LEAST_CANDIDATES, MOST_CANDIDATES))
+        masks = np.array(list(islice(self._candidates(), count)), bool).reshape(-1, len(point))
+        floor = self._target.log_density(point[None])[0] - NEGLIGIBLE_DROP
+
+        def real(masks: Masks) -> Masks:
+            masks = masks[self._heights(point, masks) > floor]
+            return masks[matters(masks)]
+
+        found: list[NDArray[np.bool_]] = []
+        for mask in sorted(real(masks), key=np.count_nonzero):
+            if not any((mask & other).any() for other in found):
+                found += list(real(self._independent_parts(point, mask))) or [mask]
+        return np.array(found, bool).reshape(-1, len(point))
+
+    def _candidates(self) -> Iterator[NDArray[np.bool_]]:
+        """Sets of whole variables, the small ones first, and the same slice of each in a set."""
+        for size in range(1, len(self._variables) + 1):
+            for chosen in combinations(self._variables, size):
+                yield self._mask(chosen)
+                for length in {n for each in chosen if each.ndim > 1 for n in each.shape}:
+                    axes = [np.flatnonzero(np.equal(each.shape, length)) for each in chosen]
+                    for axis in product(*axes) if 1 < length <= MOST_FACTORS else ():
+                        for i in range(length):
+                            yield self._mask(map(np.take, chosen, [i] * size, axis))
+
+    def _mask(self, parts: Iterator[IntArray] | tuple[IntArray, ...]) -> NDArray[np.bool_]:
+        mask = np.zeros(self._target.dim, bool)
+        mask[np.concatenate([np.ravel(part) for part in parts])] = True
+        return mask
+
+    def _independent_parts(self, point: FloatArray, mask: NDArray[np.bool_]) -> Masks:
+        """Splits a set into parts whose negations change the log density additively."""
+        if mask.sum() * self._target.cost > 10 * WORK:
+            return mask[None]
+        singles = np.flatnonzero(mask)[:, None] == np.arange(len(mask))
+        base = self._target.log_density(point[None])[0]
+        alone, waiting, parts = self._heights(point, singles) - base, np.arange(len(singles)), []
+        while len(waiting):
+            part, joining = np.zeros_like(mask), waiting == waiting[0]
+            while joining.any():
+                part, waiting = part | singles[waiting[joining]].any(axis=0), waiting[~joining]
+                together = self._heights(point, part | singles[waiting])
+                apart = self._heights(point, part[None]) + alone[waiting]
+                joining = ~np.isclose(together, apart, rtol=1e-10, atol=1e-7)
+            parts.append(part)
+            if len(parts) == MOST_FACTORS and len(waiting):  # lone values, which are no factors
+                return mask[None]
+        return np.array(parts)
+
+    def _heights(self, point: FloatArray, masks: Masks, factor: float = -1) -> FloatArray:
+        if not len(masks):
+            return np.empty(0)
+        return self._target.log_density(np.where(masks, factor * point, point))
+
+
+@dataclass(frozen=True)
+class OneSide:
+    """The points on the positive side of each set's mirror, whose normals are ``normals``."""
+
+    masks: Masks
+    normals: FloatArray
+    exact: NDArray[np.bool_]
+    names: list[str]
+
+    def impose(self, points: FloatArray) -> FloatArray:
+        return np.where((points @ self.normals.T < 0) @ self.masks, -points, points)
+
+    def target(self, base: Target) -> Target:
+        """The sum of ``base`` over a point's images. On this side, it has the same integral."""
+        choices = np.array(list(product([False, True], repeat=int((~self.exact).sum()))), bool)
+        signs = 1 - 2.0 * (choices @ self.masks[~self.exact])
+
+        def at_images(points: FloatArray) -> FloatArray:
+            return np.array([base.log_density(points * sign) for sign in signs])
+
+        def log_density(points: FloatArray) -> FloatArray:
+            total = special.logsumexp(at_images(points), axis=0) + self.exact.sum() * math.log(2)
+            return np.where((points @ self.normals.T >= 0).all(axis=1), total, -np.inf)
+
+        def gradient(points: FloatArray) -> FloatArray:
+            assert base.gradient
+            slopes = np.array([base.gradient(points * sign) * sign for sign in signs])
+            return np.einsum("ij,ijk->jk", special.softmax(at_images(points), axis=0), slopes)
+
+        return replace(
+            base,
+            log_density=log_density,
+            gradient=gradient if base.gradient else None,
+            cost=len(signs) * base.cost + 4 * self.masks.size,
+        )

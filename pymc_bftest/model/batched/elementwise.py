@@ -1,0 +1,190 @@
+"""Elementwise functions, with the rewrites that keep a log density stable and cheap."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.model.batched.program import Traced, broadcast, with_batch_axis
+from pymc_bftest.model.ops import class_name
+
+
+def _softplus(x: FloatArray) -> FloatArray:
+    result = np.abs(x)
+    np.log1p(np.exp(np.negative(result, out=result), out=result), out=result)
+    result += np.maximum(x, 0.0)
+    return result
+
+
+def _log1mexp(x: FloatArray) -> FloatArray:
+    return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def _log_gamma(x: FloatArray) -> FloatArray:
+    # Densities subtract such values, and past this the difference is noise that can pose as a peak.
+    return np.where(x < 1e12, special.gammaln(x), np.nan)
+
+
+def _switch(condition: Any, if_true: Any, if_false: Any) -> Any:
+    # Most switches guard a support and go one way for a whole batch, and np.where is slow.
+    count = np.count_nonzero(condition)
+    if 0 < count < condition.size:
+        return np.where(condition, if_true, if_false)
+    chosen = if_true if count else if_false
+    shape = np.broadcast(condition, if_true, if_false).shape
+    return chosen if chosen.shape == shape else np.broadcast_to(chosen, shape)
+
+
+#: By scalar op: those for which PyTensor names no NumPy function, or a slow one.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Clip": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    "Log1mexp": _log1mexp,
+    "LogAddExp": np.logaddexp,
+    "LogNdtr": special.log_ndtr,
+    "RoundHalfAwayFromZero": lambda x: np.trunc(x + np.copysign(0.5, x)),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": _softplus,
+    "Switch": _switch,
+    "TriGamma": lambda x: special.polygamma(1, x),
+    "PolyGamma": special.polygamma,
+    # The rest are here because rewrites introduce them.
+    "Add": np.add,
+    "Log": np.log,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Sqr": np.square,
+    "Sub": np.subtract,
+}
+
+#: Work for one element, where it is far from that of an addition. SciPy's functions cost 25.
+COSTS = {
+    "Exp": 2,
+    "Log": 2,
+    "Log1p": 3,
+    "Pow": 10,
+    "Sigmoid": 4,
+    "Softplus": 7,
+    "LogAddExp": 25,
+    "GammaLn": 25,
+}
+WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64, "c": np.complex128}
+BOUNDS = {"Sigmoid": (0.0, 1.0), "Exp": (0.0, math.inf), "Erfc": (0.0, 2.0), "Erf": (-1.0, 1.0)}
+COMPARISONS = {"GE": operator.ge, "LE": operator.le, "GT": operator.gt, "LT": operator.lt}
+
+
+def function_of(scalar_op: Any) -> Callable[..., Any] | None:
+    return FUNCTIONS.get(class_name(scalar_op)) or numpy_function_of(scalar_op)
+
+
+def numpy_function_of(scalar_op: Any) -> Callable[..., Any] | None:
+    """The function that PyTensor names for one of its own scalar operations, if any."""
+    if not class_name(scalar_op) or not (specification := getattr(scalar_op, "nfunc_spec", None)):
+        return None
+    module, _, function = specification[0].rpartition(".")
+    return getattr(special if module.endswith("special") else np, function, None)
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    """To the widest type of its kind: NumPy would take the log of an int8 in half precision."""
+    wide = WIDEST.get(np.dtype(dtype).kind, dtype)
+    if value.dtype == wide:
+        return value
+    return (
+        Traced(np.ndarray.astype, value, wide) if isinstance(value, Traced) else value.astype(wide)
+    )
+
+
+def apply(kind: str, *arguments: Any, function: Callable[..., Any] | None = None) -> Any:
+    """The function ``kind`` of traced or constant arrays with equally many axes."""
+    function = function or FUNCTIONS[kind]
+    if len(arguments) != 2 and isinstance(function, np.ufunc) and function.nin == 2:
+        small_first = sorted(arguments, key=lambda a: (isinstance(a, Traced), a.size))
+        return reduce(lambda a, b: apply(kind, a, b, function=function), small_first)
+    if not any(isinstance(argument, Traced) for argument in arguments):
+        return np.asarray(function(*(a[..., None] for a in arguments)))[..., 0]
+    shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
+    if (simpler := _simplify(kind, *arguments)) is not None:
+        return broadcast(simpler, shape)
+    if kind == "GammaLn":
+        function = _log_gamma
+    from_scipy = getattr(special, getattr(function, "__name__", ""), None) is function
+    cost = math.prod(shape) * COSTS.get(kind, 25 if from_scipy else 0.5)
+    result = Traced(function, *map(with_batch_axis, arguments), kind=kind, cost=cost)
+    result.bounds = _bounds(kind, *arguments)
+    return result
+
+
+def _simplify(kind: str, *arguments: Any) -> Any:
+    match kind, *arguments:
+        case ("Log", x):
+            return _log(x)
+        case ("Log1p", Traced(kind="Neg", arguments=(Traced(kind="Sigmoid", arguments=(x,)),))):
+            return apply("Neg", apply("Softplus", x))
+        case ("Log1p", Traced(kind="Exp", arguments=(x,))):
+            return apply("Softplus", x)
+        case ("Neg", Traced(kind="Neg", arguments=(x,))):
+            return x
+        case ("Sub", one, Traced(kind="Sigmoid", arguments=(x,))) if _is(one, 1):
+            return apply("Sigmoid", apply("Neg", x))
+        case ("Pow", x, two) if _is(two, 2):
+            return apply("Sqr", x)
+        case ("Mul" | "TrueDiv" | "Pow", x, one) if _is(one, 1):
+            return x
+        case ("Mul", one, x) if _is(one, 1):
+            return x
+        case ("Add" | "Sub", x, zero) if _is(zero, 0):
+            return x
+        case ("Switch", np.ndarray() as condition, if_true, if_false):
+            return _constant_switch(condition.astype(bool), if_true, if_false)
+        case (_, Traced() as x, np.ndarray() as limit) if kind in COMPARISONS:
+            at_low, at_high = (COMPARISONS[kind](bound, limit) for bound in x.bounds)
+            if np.isfinite(x.bounds).any() and np.array_equal(at_low, at_high):
+                return np.asarray(at_low)
+    return None
+
+
+def _log(x: Any) -> Any:
+    match x:
+        case Traced(kind="Exp", arguments=(inner,)):
+            return inner
+        case Traced(kind="Sigmoid", arguments=(inner,)):
+            return apply("Neg", apply("Softplus", apply("Neg", inner)))
+        case Traced(kind="Softmax", arguments=(log_softmax,)):
+            return log_softmax
+        case Traced(kind="Add", arguments=(one, Traced(kind="Exp", arguments=(inner,)))):
+            return apply("Softplus", inner) if _is(one, 1) else None
+    return None
+
+
+def _constant_switch(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Observed data choose the branch, so compute one function of the chosen arguments."""
+    if condition.all() or not condition.any():
+        return if_true if condition.all() else if_false
+    match if_true, if_false:
+        case (Traced(kind="Neg", arguments=(x,)), _) if x is if_false:
+            return apply("Mul", np.where(condition, -1.0, 1.0), x)
+        case (_, Traced(kind="Neg", arguments=(x,))) if x is if_true:
+            return apply("Mul", np.where(condition, 1.0, -1.0), x)
+        case (Traced(kind=kind, arguments=(a,)), Traced(kind=other, arguments=(b,))):
+            if kind == other and kind in FUNCTIONS:
+                return apply(kind, apply("Switch", condition, a, b))
+        case (_, Traced(kind="Sub", arguments=(one, x))) if x is if_true and _is(one, 1):
+            signed = apply("Mul", np.where(condition, 1.0, -1.0), x)
+            return apply("Add", signed, np.where(condition, 0.0, 1.0))
+    return None
+
+
+def _bounds(kind: str, *arguments: Any) -> tuple[float, float]:
+    match kind, *arguments:
+        case ("Mul", np.ndarray() as factor, Traced() as x) if factor.size == 1 and factor > 0:
+            return x.bounds[0] * factor.item(), x.bounds[1] * factor.item()
+    return BOUNDS.get(kind, (-math.inf, math.inf))
+
+
+def _is(value: Any, number: float) -> bool:
+    return isinstance(value, np.ndarray) and bool((value == number).all())

@@ -1,0 +1,159 @@
+"""Rules for linear algebra. Each covers the plain operation and its stacked (Blockwise) form."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Apply
+from scipy import linalg, sparse
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.model.batched.program import Traced, reshape, with_batch_axis
+from pymc_bftest.model.batched.rules import rule
+from pymc_bftest.model.ops import class_name, has_complex_values
+
+#: Up to this order, a Python loop over a matrix's rows beats one LAPACK call for each point.
+SMALL_MATRIX = 12
+#: Multiplications that BLAS does in the time that NumPy takes for one element.
+BLAS_SPEED = 12
+
+#: The operations below, which also take stacks of matrices.
+STACKABLE = {"Dot", "Cholesky", "SolveTriangular", "CholeskySolve", "Solve", "MatrixInverse"}
+STACKABLE |= {"Det", "SLogDet"}
+
+
+@rule("Dot")
+def _dot(node: Apply, a: Any, b: Any) -> Any:
+    if sparse.issparse(a) or sparse.issparse(b):
+        return _sparse_dot(node, a, b)
+    if a.ndim < 2 or b.ndim < 2:
+        return None
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    inner = a.shape[-1]
+    cost = np.prod(shape) * (1 + inner / BLAS_SPEED)
+    if not isinstance(a, Traced) and a.size == shape[-2] * inner and b.size == inner * shape[-1]:
+        return reshape(_left_product(a.reshape(-1, inner), reshape(b, b.shape[-2:]), cost), shape)
+    if not isinstance(b, Traced):
+        return Traced(lambda x: np.swapaxes(b, -1, -2)[..., None, :, :] @ x, a, cost=cost)
+    if inner <= SMALL_MATRIX:
+        operands = map(with_batch_axis, (a, b))
+        return Traced(np.einsum, "...ijz,...jkz->...ikz", *operands, cost=np.prod(shape) * inner)
+    return _stacked(np.matmul, a, b, cost=cost)
+
+
+def _left_product(matrix: Any, b: Traced, cost: float) -> Traced:
+    def product(x: FloatArray) -> FloatArray:
+        return (matrix @ x.reshape(len(x), -1)).reshape(matrix.shape[0], *x.shape[1:])
+
+    return Traced(product, b, cost=cost)
+
+
+@rule("StructuredDot")
+def _sparse_dot(node: Apply, a: Any, b: Any) -> Any:
+    if not sparse.issparse(a):
+        return None
+    return _left_product(a, b, a.nnz * b.size / len(b.example))
+
+
+@rule("Cholesky")
+def _cholesky(node: Apply, a: Traced) -> Any:
+    lower = _core(node).lower
+    return _stacked(lambda stack: np.linalg.cholesky(stack, upper=not lower), a)
+
+
+@rule("MatrixInverse")
+def _inverse(node: Apply, a: Traced) -> Any:
+    return _stacked(np.linalg.inv, a)
+
+
+@rule("Det")
+def _determinant(node: Apply, a: Traced) -> Any:
+    determinant = _stacked(np.linalg.det, a)
+    determinant.kind = "Det"
+    return determinant
+
+
+@rule("SLogDet")
+def _log_determinant(node: Apply, a: Traced) -> Any:
+    return [_stacked(lambda stack, i=i: np.linalg.slogdet(stack)[i], a) for i in range(2)]
+
+
+@rule("Solve", "SolveTriangular", "CholeskySolve")
+def _solve(node: Apply, a: Any, b: Any) -> Any:
+    op = _core(node)
+    structure = getattr(op, "assume_a", "gen")
+    if getattr(op, "unit_diagonal", False) or has_complex_values(node):
+        return None
+    if structure not in ("gen", "sym", "her", "pos"):
+        return None
+    columns = reshape(b, (*b.shape, 1)) if op.b_ndim == 1 else b
+    if class_name(op) == "Solve":
+        solution = _stacked(partial(_solve_stack, structure, op.lower), a, columns)
+    elif class_name(op) == "SolveTriangular":
+        solution = _substitute(a, columns, lower=op.lower)
+    else:
+        flipped = Traced(np.swapaxes, a, -2, -3) if isinstance(a, Traced) else a.swapaxes(-1, -2)
+        below, above = (a, flipped) if op.lower else (flipped, a)
+        solution = _substitute(above, _substitute(below, columns, lower=True), lower=False)
+    return reshape(solution, solution.shape[:-1]) if op.b_ndim == 1 else solution
+
+
+def _solve_stack(structure: str, lower: bool, a: FloatArray, b: FloatArray) -> FloatArray:
+    if structure != "gen":  # LAPACK then reads one triangle only
+        half = a if lower else a.mT
+        a = np.tril(half) + np.tril(half, -1).mT
+    if structure == "pos":
+        np.linalg.cholesky(a)  # raises unless it is positive definite
+    return np.linalg.solve(a, b)
+
+
+def _substitute(a: Any, b: Any, *, lower: bool) -> Traced:
+    order = a.shape[-1]
+
+    def by_rows(matrix: FloatArray, right: FloatArray) -> FloatArray:
+        x = np.empty(np.broadcast_shapes(matrix[..., :1, :].shape, right.shape))
+        for i in range(order) if lower else reversed(range(order)):
+            done = slice(0, i) if lower else slice(i + 1, order)
+            known = np.einsum("...jz,...jkz->...kz", matrix[..., i, done, :], x[..., done, :, :])
+            x[..., i, :, :] = (right[..., i, :, :] - known) / matrix[..., i, i, None, :]
+        return x
+
+    def by_lapack(matrix: FloatArray, right: FloatArray) -> FloatArray:
+        return linalg.solve_triangular(matrix, right, lower=lower, check_finite=False)
+
+    def one_matrix(right: FloatArray) -> FloatArray:
+        rows_first = np.moveaxis(right, -3, 0)
+        x = by_lapack(a.reshape(order, order), rows_first.reshape(order, -1))
+        return np.moveaxis(x.reshape(rows_first.shape), 0, -3)
+
+    if order <= SMALL_MATRIX:
+        return Traced(by_rows, with_batch_axis(a), with_batch_axis(b), cost=b.size * order)
+    if not isinstance(a, Traced) and a.size == order**2:
+        return Traced(one_matrix, b, cost=b.size * (2 + order / BLAS_SPEED))
+    return _stacked(by_lapack, a, b, cost=10_000 + b.size * order)
+
+
+def _stacked(function: Callable[..., FloatArray], *operands: Any, cost: Any = None) -> Traced:
+    """Apply a function of stacks of matrices. A singular matrix gives NaN for its point alone."""
+
+    def on_points(*stacks: FloatArray) -> FloatArray:
+        try:
+            return function(*stacks)
+        except np.linalg.LinAlgError:
+            if (size := max(map(len, stacks))) == 1:
+                identity = np.broadcast_to(np.eye(stacks[0].shape[-1]), stacks[0].shape)
+                return function(identity, *stacks[1:]) * np.nan
+            rows = ([s[i : i + 1] if len(s) > 1 else s for s in stacks] for i in range(size))
+            return np.concatenate([on_points(*row) for row in rows])
+
+    def batch_last(*arrays: FloatArray) -> FloatArray:
+        return np.moveaxis(on_points(*(np.moveaxis(a, -1, 0) for a in arrays)), 0, -1)
+
+    if cost is None:
+        cost = 100 + operands[0].size * (6 + operands[0].shape[-1] / BLAS_SPEED)
+    return Traced(batch_last, *map(with_batch_axis, operands), cost=cost)
+
+
+def _core(node: Apply) -> Any:
+    return getattr(node.op, "core_op", node.op)

@@ -1,0 +1,301 @@
+"""How each kind of PyTensor operation acts on a batch.
+
+A rule takes a node and its inputs' values, at least one of them traced. It returns the outputs,
+or None for a form that it does not cover, which is then computed one point at a time.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.tensor.subtensor import unflatten_index_variables
+
+from pymc_bftest.model.batched import elementwise
+from pymc_bftest.model.batched.pointwise import performer
+from pymc_bftest.model.batched.program import (
+    Traced,
+    batch_size,
+    broadcast,
+    reshape,
+    with_batch_axis,
+)
+from pymc_bftest.model.ops import class_name, has_complex_values
+from pymc_bftest.numerics.indexing import summation
+
+#: NumPy reduces so short an axis slowly when the batch is small, so its slices are combined.
+SHORT_AXIS = 4
+
+#: Operations whose output's shape depends on the values of their inputs from this position on.
+SIZED_BY = {"Nonzero": 0, "Unique": 0, "ARange": 0, "Eye": 0, "AllocEmpty": 0}
+SIZED_BY |= {"Alloc": 1, "Repeat": 1, "Reshape": 1, "Split": 1}
+
+type Rule = Callable[..., Any]
+
+#: By the name of one of PyTensor's or PyMC's classes.
+RULES: dict[str, Rule] = {}
+
+
+def rule(*op_names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(op_names, function))
+        return function
+
+    return register
+
+
+def any_traced(values: Any) -> bool:
+    return any(isinstance(value, Traced) for value in values)
+
+
+def shape_varies(node: Apply, values: Sequence[Any]) -> bool:
+    """Whether the shape of the node's outputs depends on the point."""
+    name = class_name(node.op)
+    if name in ("Subtensor", "AdvancedSubtensor"):
+        return any(map(_sizes_by_value, unflatten_index_variables(values[1:], node.op.idx_list)))
+    if name == "Scan":
+        return any_traced(values if node.op.info.as_while else values[:1])
+    return name in SIZED_BY and any_traced(values[SIZED_BY[name] :])
+
+
+def _sizes_by_value(entry: Any) -> bool:
+    if isinstance(entry, slice):
+        return any_traced([entry.start, entry.stop, entry.step])
+    return isinstance(entry, Traced) and entry.dtype == bool
+
+
+@rule("Elemwise")
+def elementwise_rule(node: Apply, *values: Any) -> Any:
+    kind, dtype = class_name(node.op.scalar_op), node.outputs[0].type.dtype
+    if has_complex_values(node):
+        return _complex_elementwise(node, *values)
+    if kind in ("Cast", "Identity"):
+        return elementwise.cast(values[0], dtype)
+    if kind == "Second":
+        return broadcast(values[1], np.broadcast_shapes(values[0].shape, values[1].shape))
+    if (function := elementwise.function_of(node.op.scalar_op)) is None:
+        return None
+    untouched = {"Switch": 1, "PolyGamma": 1}.get(kind, len(values) if dtype == "bool" else 0)
+    arguments = [*values[:untouched], *(elementwise.cast(v, dtype) for v in values[untouched:])]
+    return elementwise.cast(elementwise.apply(kind, *arguments, function=function), dtype)
+
+
+def _complex_elementwise(node: Apply, *values: Any) -> Any:
+    """NumPy's own functions only: our rewrites and faster versions assume real numbers."""
+    function = elementwise.numpy_function_of(node.op.scalar_op)
+    if function is None or not any_traced(values) or len(node.outputs) > 1:
+        return None
+    arrays = [with_batch_axis(elementwise.cast(value, value.dtype)) for value in values]
+    if isinstance(function, np.ufunc) and function.nin == 2:
+        return Traced(lambda *all_: reduce(function, all_), *arrays)
+    return Traced(function, *arrays)
+
+
+@rule("ScalarOp")
+def _scalar(node: Apply, *values: Any) -> Any:
+    function = elementwise.function_of(node.op)
+    if function is None or len(values) != getattr(function, "nin", len(values)):
+        return None
+    return Traced(function, *map(with_batch_axis, values))
+
+
+@rule("IfElse")
+def _if_else(node: Apply, condition: Any, *branches: Any) -> Any:
+    """Both branches are computed. If the one not taken raises, the caller goes point by point."""
+    count = len(node.outputs)
+    pairs = list(zip(branches[:count], branches[count:], strict=True))
+    if not isinstance(condition, Traced):
+        return [if_true if condition else if_false for if_true, if_false in pairs]
+    if any(if_true.shape != if_false.shape for if_true, if_false in pairs):
+        return None
+    return [elementwise.apply("Switch", reshape(condition, (1,) * a.ndim), a, b) for a, b in pairs]
+
+
+def on_failed_check(op: Any) -> float:
+    """Zero density where PyMC says so, else NaN."""
+    return -np.inf if getattr(op, "can_be_replaced_by_ninf", False) else np.nan
+
+
+@rule("CheckAndRaise")
+def check_rule(node: Apply, value: Any, *conditions: Any) -> Any:
+    """A failed check spoils its own point only."""
+    spoilt = on_failed_check(node.op)
+    for condition in conditions:
+        if isinstance(condition, Traced) or not condition:
+            axes = (1,) * value.ndim
+            kept = elementwise.cast(value, float)
+            value = elementwise.apply(
+                "Switch", reshape(condition, axes), kept, np.full(axes, spoilt)
+            )
+    return value
+
+
+@rule("CAReduce")
+def reduce_rule(node: Apply, x: Any) -> Any:
+    if not x.ndim:  # PyMC's CAR sums a scalar along an axis, which NumPy would reject
+        return elementwise.cast(x, node.outputs[0].type.dtype)
+    if not isinstance(x, Traced):
+        return None
+    if not isinstance(function := elementwise.function_of(node.op.scalar_op), np.ufunc):
+        return None
+    x, axes = elementwise.cast(x, node.outputs[0].type.dtype), _axes(node.op, x)
+    if not axes:
+        return x
+
+    def by_slices(array: Any) -> Any:
+        return reduce(function, np.moveaxis(array, axes[0], 0))
+
+    short = len(axes) == 1 and 1 < x.shape[axes[0]] <= SHORT_AXIS
+    kind = "Prod" if function is np.multiply else ""
+    return Traced(
+        by_slices if short else partial(function.reduce, axis=axes), x, kind=kind, cost=x.size / 2
+    )
+
+
+@rule("CumOp")
+def _cumulative(node: Apply, x: Traced) -> Any:
+    function = np.cumsum if node.op.mode == "add" else np.cumprod
+    if node.op.axis is None:
+        return Traced(function, reshape(x, (x.size,)), 0, cost=2 * x.size)
+    return Traced(function, x, node.op.axis % x.ndim, cost=2 * x.size)
+
+
+@rule("LogSumExp", "LogSoftmax", "Softmax")
+def _exponential_family(node: Apply, x: Traced) -> Any:
+    axes = _axes(node.op, x)
+
+    def log_total(a: Any) -> Any:
+        top = a.max(axis=axes, keepdims=True)
+        top = np.where(np.isinf(top), 0.0, top)
+        return top + np.log(np.exp(a - top).sum(axis=axes, keepdims=True))
+
+    total = Traced(log_total, x, cost=5 * x.size)
+    if (name := class_name(node.op)) == "LogSumExp":
+        return reshape(total, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
+    log_share = elementwise.apply("Sub", x, total)
+    return log_share if name == "LogSoftmax" else Traced(np.exp, log_share, kind="Softmax")
+
+
+@rule("LogAddExp")
+def _log_add_exp(node: Apply, *values: Any) -> Any:
+    ndim = node.outputs[0].type.ndim
+    aligned = [reshape(v, (1,) * (ndim - v.ndim) + v.shape) for v in values]
+    return elementwise.apply("LogAddExp", *aligned)
+
+
+def _axes(op: Any, x: Traced) -> tuple[int, ...]:
+    if op.axis is None:
+        return tuple(range(x.ndim))
+    return tuple(int(axis) % x.ndim for axis in np.atleast_1d(op.axis))
+
+
+@rule("Shape", "Shape_i")
+def _shape(node: Apply, x: Traced) -> Any:
+    return np.array(x.shape[node.op.i] if hasattr(node.op, "i") else x.shape, dtype=np.int64)
+
+
+@rule("SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "TypeCastingOp", "DeepCopyOp")
+def _unchanged(node: Apply, x: Any, *_: Any) -> Any:
+    return x
+
+
+@rule("Alloc")
+def _alloc(node: Apply, x: Any, *shape: Any) -> Any:
+    return None if any_traced(shape) else broadcast(x, tuple(map(int, shape)))
+
+
+@rule("DimShuffle")
+def _dimshuffle(node: Apply, x: Traced) -> Any:
+    shape = tuple(1 if axis == "x" else x.shape[axis] for axis in node.op.new_order)
+    if list(node.op.shuffle) != sorted(node.op.shuffle):
+        x = Traced(np.transpose, x, [*node.op.shuffle, *node.op.drop, x.ndim], cost=0)
+    return reshape(x, shape)
+
+
+@rule("Subtensor", "AdvancedSubtensor", "ExtractDiag", "Repeat")
+@rule("Reshape", "Split", "JoinDims", "SplitDims")
+def _rearrange(node: Apply, x: Any, *settings: Any) -> Any:
+    """These only move elements, so running one on the elements' positions shows where they go."""
+    positions = np.arange(x.size).reshape(x.shape)
+    if not any_traced(settings):
+        return [_gather(x, moved) for moved in performer(node)(positions, *settings)]
+    return _index_by_point(node, x, positions, settings) if hasattr(node.op, "idx_list") else None
+
+
+def _gather(x: Traced, positions: Any) -> Traced:
+    flat, wanted = reshape(x, (x.size,)), positions.ravel()
+    if not wanted.size or not (np.diff(wanted) == 1).all():
+        return Traced(lambda a: a.take(positions, axis=0), flat)
+    run = slice(wanted[0], wanted[-1] + 1)
+    part = x if wanted.size == x.size else Traced(lambda a: a[run], flat, cost=0)
+    return reshape(part, positions.shape)
+
+
+def _index_by_point(node: Apply, x: Any, positions: Any, settings: tuple[Any, ...]) -> Any:
+    entries = unflatten_index_variables(settings, node.op.idx_list)
+    slices = [entry for entry in entries if isinstance(entry, slice)]
+    axes = [axis for axis, entry in enumerate(entries) if not isinstance(entry, slice)]
+    if any(any_traced([s.start, s.stop, s.step]) for s in slices):
+        return None
+    if any(entries[axis].dtype == bool for axis in axes):
+        return None
+    # NumPy puts the index arrays' axes first unless the arrays stand side by side.
+    first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
+    batch_axis = first + max(entries[axis].ndim for axis in axes)
+
+    def pick(flat: Any, *arrays: Any) -> Any:
+        by_axis = dict(zip(axes, arrays, strict=True))
+        index = tuple(by_axis.get(axis, entry) for axis, entry in enumerate(entries))
+        chosen = np.moveaxis(positions[index], batch_axis, -1)
+        return flat[chosen, np.arange(flat.shape[-1])]
+
+    return Traced(pick, *map(with_batch_axis, [reshape(x, (x.size,)), *(entries[a] for a in axes)]))
+
+
+@rule("IncSubtensor", "AdvancedIncSubtensor")
+def _scatter(node: Apply, x: Any, y: Any, *settings: Any) -> Any:
+    if any_traced(settings) or getattr(node.op, "ignore_duplicates", False):
+        return None
+    index = unflatten_index_variables(settings, node.op.idx_list)
+    positions = np.asarray(np.arange(x.size).reshape(x.shape)[index])
+    rows, assign = positions.ravel(), node.op.set_instead_of_inc
+    adder = summation(rows, x.size)
+
+    def scatter(base: Any, values: Any) -> Any:
+        if not assign:
+            return base + (adder @ values).astype(base.dtype, copy=False)
+        result = np.broadcast_to(base, (len(base), batch_size([base, values]))).copy()
+        result[rows] = values
+        return result
+
+    base = reshape(elementwise.cast(x, x.dtype), (x.size,))
+    values = reshape(broadcast(y, positions.shape), (rows.size,))
+    flat = Traced(scatter, with_batch_axis(base), with_batch_axis(values), cost=x.size + rows.size)
+    return reshape(flat, x.shape)
+
+
+@rule("MakeVector")
+def _make_vector(node: Apply, *values: Any) -> Any:
+    return concatenate([reshape(value, (1,)) for value in values], 0)
+
+
+@rule("Join")
+def _join(node: Apply, *values: Any) -> Any:
+    # PyTensor 3.3 passes the axis as the first input.
+    axis, *parts = (node.op.axis, *values) if hasattr(node.op, "axis") else values
+    return concatenate(parts, int(axis) % parts[0].ndim)
+
+
+def concatenate(parts: list[Any], axis: int) -> Any:
+    def join(*arrays: Any) -> Any:
+        size = batch_size(arrays)
+        return np.concatenate([np.broadcast_to(a, (*a.shape[:-1], size)) for a in arrays], axis)
+
+    if not any_traced(parts):
+        return np.concatenate(parts, axis)
+    return parts[0] if len(parts) == 1 else Traced(join, *map(with_batch_axis, parts))
+
+
+#: PyTensor's own versions of these would lose precision, or raise.
+ALSO_FOR_CONSTANTS = (elementwise_rule, check_rule, reduce_rule)

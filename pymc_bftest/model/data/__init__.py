@@ -1,0 +1,1 @@
+"""Reads and identifies a model's observed data."""

@@ -1,0 +1,219 @@
+"""Reads a random variable's distribution, looking through whatever wraps it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions import Censored
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import walk
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from pymc_bftest.model.batched import constant_values
+from pymc_bftest.model.families import DIST, Bound, Domain, Family, family_of
+from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.state_space import log_likelihood
+
+MIXTURES = ("Mixture", "Hurdle")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    #: As `Family.parameters` spells it.
+    key: str
+    domain: Domain
+    value: Variable
+
+    @property
+    def name(self) -> str:
+        return self.key.removeprefix("1/").removesuffix("=")
+
+
+@dataclass(frozen=True, eq=False)
+class Dist:
+    """A distribution as it stands in the graph.
+
+    Attributes
+    ----------
+    family : Family or None
+        None if it is not on the list, or if it is a ``formula``.
+    components : tuple of Law
+        The distributions that it is built from.
+    formula : Variable or None
+        For ``CustomDist(dist=...)``, the expression from which PyMC derives the density.
+    marginalised : tuple of Law
+        Variables that pymc-extras has summed or integrated out of it.
+    partial : bool
+        Whether the variable is only the observed, or only the missing, part of the distribution.
+    in_loop : bool
+        Whether it is a step inside a Scan, where its parameters cannot be evaluated.
+    """
+
+    rv: Variable
+    name: str
+    family: Family | None = None
+    parameters: tuple[Parameter, ...] = ()
+    components: tuple["Dist", ...] = ()
+    formula: Variable | None = None
+    marginalised: tuple["Dist", ...] = ()
+    partial: bool = False
+    in_loop: bool = False
+    values: dict[str, Variable] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", {p.name: p.value for p in self.parameters})
+
+    @property
+    def kind(self) -> str:
+        """The family's name; empty if there is none, whatever name the user gave."""
+        return self.family.name if self.family else ""
+
+    @property
+    def discrete(self) -> bool:
+        return not self.rv.type.dtype.startswith("float")
+
+    @property
+    def improper(self) -> bool:
+        return any(part.kind in ("Flat", "HalfFlat") for part in self.parts())
+
+    def parts(self) -> Iterator["Dist"]:
+        """This distribution and every one inside it."""
+        yield self
+        for inner in (*self.components, *self.marginalised):
+            yield from inner.parts()
+
+    def bounds(self) -> tuple[Variable, Variable]:
+        """The family's own bounds on the support, whatever its components add."""
+        lower, upper = (self.family or Family(self.name)).support
+        return self._bound(lower), self._bound(upper)
+
+    def _bound(self, bound: Bound) -> Variable:
+        if isinstance(bound, str):
+            return self.values[bound]
+        return bound(self.values) if callable(bound) else pt.constant(bound, dtype="float64")
+
+
+def read_dist(rv: Variable) -> Dist:
+    node = rv.owner
+    op = node.op
+    if not is_random(rv):
+        return _expression_dist(rv)
+    if is_a(op, "PartialObservedRV"):
+        return replace(read_dist(node.inputs[0]), partial=True)
+    if is_a(op, "EnumerableMarginalRV", "NormalNormalMarginalRV"):
+        inner = inlined(node)
+        inner[0].name = op.marginalized_name
+        return replace(read_dist(inner[rv.index]), marginalised=(read_dist(inner[0]),))
+    if is_a(op, "CustomSymbolicDistRV") and op.inline_logprob:
+        return _derived_dist(rv, type(op).__name__, inlined(node)[rv.index], node.inputs)
+    if (log_density := log_likelihood(rv)) is not None:
+        return _state_space_dist(rv, log_density)
+    family = family_of(op)
+    if family is None:
+        inputs = (Parameter("a parameter", Domain("anything"), v) for v in _inputs(node))
+        return Dist(rv, type(op).__name__.removesuffix("RV"), parameters=tuple(inputs))
+    slots = list(family.parameters.items())
+    parameters = tuple(
+        Parameter(*slots[min(i, len(slots) - 1)], value) for i, value in enumerate(_inputs(node))
+    )
+    components = tuple(read_dist(p.value) for p in parameters if p.domain is DIST)
+    return Dist(rv, family.name, family, parameters, components)
+
+
+def _state_space_dist(rv: Variable, log_density: Variable) -> Dist:
+    """Its parameters are invalid where the filter meets a variance that is not positive."""
+    domain = Domain("positive, which under a stationary start needs stationary coefficients", 0)
+    sign = pt.switch(pt.isnan(log_density).any(), -1.0, 1.0)
+    family = Family("StateSpace")
+    return Dist(rv, family.name, family, (Parameter("each prediction's variance", domain, sign),))
+
+
+def _inputs(node: Apply) -> list[Variable]:
+    op = node.op
+    if is_a(op, "TruncatedRV"):
+        *base, lower, upper = node.inputs
+        return [op.base_rv_op.make_node(*base).default_output(), lower, upper]
+    if isinstance(op, RandomVariable) or "[size]" in (getattr(op, "extended_signature", "") or ""):
+        return list(op.dist_params(node))
+    inputs = [v for v in node.inputs if not isinstance(v.type, RandomType)]
+    return inputs[1:] if is_a(op, "KroneckerNormalRV") else inputs
+
+
+def _expression_dist(rv: Variable) -> Dist:
+    """An expression of unnamed distributions that was made a variable, as ``pm.observe`` allows."""
+    base, *bounds = rv.owner.inputs
+    if is_a(getattr(rv.owner.op, "scalar_op", None), "Clip") and is_random(base) and not base.name:
+        # PyMC writes a missing bound as the variable itself.
+        lower, upper = (
+            pt.constant(none) if bound is base else bound
+            for bound, none in zip(bounds, (-np.inf, np.inf), strict=True)
+        )
+        return replace(read_dist(Censored.dist(base, lower, upper)), rv=rv)
+    named = [parent for parent in random_parents([rv]) if parent.name]
+    return _derived_dist(rv, "Derived", rv, named)
+
+
+def _derived_dist(rv: Variable, name: str, formula: Variable, given: Collection[Variable]) -> Dist:
+    components: list[Dist] = []
+    for source in random_parents([formula], given):
+        if isinstance(source.owner.op, Scan):
+            steps = random_parents(source.owner.op.inner_outputs)
+            components += [replace(read_dist(step), in_loop=True) for step in steps]
+        else:
+            components.append(read_dist(source))
+    inputs = _inputs(rv.owner) if is_random(rv) else given
+    parameters = tuple(Parameter("a parameter", Domain("anything"), v) for v in inputs)
+    return Dist(rv, name, None, parameters, tuple(components), formula)
+
+
+def inlined(node: Apply) -> list[Variable]:
+    """The outputs of an operation that wraps a graph, written in terms of its inputs."""
+    return list(node.op.fgraph.bind(list(node.inputs)))
+
+
+def is_random(variable: Variable) -> bool:
+    node = variable.owner
+    if node is None or isinstance(variable.type, RandomType):
+        return False
+    return isinstance(node.op, MeasurableOp) or (
+        any(isinstance(v.type, RandomType) for v in node.inputs)
+    )
+
+
+def random_parents(
+    graphs: Iterable[Variable], blockers: Collection[Variable] = (), *, shapes: bool = False
+) -> list[Variable]:
+    """The nearest random variables behind ``graphs``; with ``shapes``, also for a shape alone."""
+
+    def behind(variable: Variable) -> list[Variable]:
+        node = variable.owner
+        if node is None or variable in blockers or isinstance(variable.type, RandomType):
+            return []
+        if is_random(variable) or (not shapes and is_a(node.op, "Shape", "Shape_i")):
+            return []
+        return node.inputs
+
+    return [v for v in walk(graphs, behind) if v not in blockers and is_random(v)]
+
+
+def random_ancestors(graphs: Iterable[Variable], blockers: Collection[Variable]) -> set[Variable]:
+    """Every random variable behind ``graphs``, short of ``blockers``."""
+
+    def behind(variable: Variable) -> list[Variable]:
+        return random_parents(variable.owner.inputs, blockers)
+
+    return set(walk(random_parents(graphs, blockers), behind))
+
+
+def constant(variable: Variable) -> Any:
+    """The present value of a graph, or None if it is random."""
+    if isinstance(variable, Constant):
+        return variable.data
+    if random_parents([variable], shapes=True):
+        return None
+    return np.asarray(constant_values([variable])[0])

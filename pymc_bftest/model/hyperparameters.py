@@ -1,0 +1,163 @@
+"""One number in a model's priors, made adjustable in a private copy of the model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import InputError, UnsupportedModelError
+from pymc_bftest.model.batched import BatchedFunction
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.dists import Dist, constant, random_parents, read_dist
+from pymc_bftest.model.editing import ModelEditor, rebuilt
+from pymc_bftest.model.families import DIST, SETTING
+from pymc_bftest.model.slab import LOCATION_AND_SCALE
+
+DIAL = "varied_hyperparameter"
+USE_DATA = "Write the number as a pm.Data in the model, and pass its name as over=."
+
+
+@dataclass(frozen=True)
+class Hyperparameter:
+    """A scalar ``pm.Data``, or one parameter of the priors of ``names``.
+
+    Attributes
+    ----------
+    dial : str
+        The name of the ``pm.Data`` that holds it in the copies.
+    reference : float
+        Its value in the models as given: 1 if it multiplies parameters that differ.
+    is_scale : bool
+        Whether larger values only widen the priors.
+    """
+
+    names: tuple[str, ...]
+    parameter: str | None
+    dial: str
+    reference: float
+    description: str
+    is_scale: bool = False
+
+    @classmethod
+    def read(
+        cls, models: Sequence[pm.Model], names: Sequence[str], parameter: str | None
+    ) -> "Hyperparameter":
+        names = tuple(_resolved(models, name) for name in names)
+        found = [(model, model[name]) for name in names for model in models if name in model]
+        if data := [v for model, v in found if v in model.data_vars]:
+            return cls((), None, names[0], _value_of_data(names, data), f"'{names[0]}'")
+        dists = [read_dist(v) for model, v in found if v in model.free_RVs]
+        keys = [_key(dist, parameter) for dist in dists]
+        values = [_as_written(dist, key).ravel() for dist, key in zip(dists, keys, strict=True)]
+        distinct = np.unique(np.concatenate(values))
+        what = "the scale" if parameter is None else parameter
+        what = f"{what} of the prior on {', '.join(map(repr, names))}"
+        if len(distinct) > 1:
+            return cls(names, parameter, DIAL, 1.0, f"a factor on {what}", parameter is None)
+        return cls(names, parameter, DIAL, float(distinct[0]), what, parameter is None)
+
+    def adjustable(self, model: pm.Model) -> pm.Model:
+        """A copy in which the ``pm.Data`` named ``dial`` sets it."""
+        editor = ModelEditor(model)
+        if own := [rv.name for rv in model.free_RVs if rv.name in self.names]:
+            dial = editor.add_data(DIAL, pytensor.shared(np.float64(self.reference), name=DIAL))
+        for name in own:
+            editor.redistribute(name, self._with_dial(name, editor.distribution(name), dial))
+        return editor.finish()
+
+    def set(self, copy: pm.Model, value: float) -> None:
+        copy[self.dial].set_value(np.asarray(value, dtype=copy[self.dial].dtype))
+
+    def moves(self, copy: pm.Model, variables: Sequence[Variable]) -> bool:
+        """Whether any of the copy's ``variables``, or of its density's terms, depends on it."""
+        return self.dial in copy and copy[self.dial] in set(ancestors(variables))
+
+    def log_density(self, density: ModelDensity) -> Callable[[FloatArray, float], FloatArray]:
+        """The terms of a copy's density that depend on it, at any points and value."""
+        dial = density.model[self.dial]
+        terms = [term.sum() for term in density.terms.values() if self.moves(density.model, [term])]
+        given = dial.type()
+        total = graph_replace(sum(terms[1:], terms[0]), {dial: given})
+        function = BatchedFunction([*(block.value for block in density.blocks), given], [total])
+        return lambda points, at: function(*density.split(points), np.full(len(points), at))[0]
+
+    def _with_dial(self, name: str, distribution: Variable, dial: Variable) -> Variable:
+        dist = read_dist(distribution)
+        key = _key(dist, self.parameter)
+
+        def change(parameter: str, old: Variable) -> Variable:
+            if parameter != key.removeprefix("1/"):
+                return old
+            written = _as_written(dist, key)
+            new = dial * (written / self.reference if self.reference else np.ones_like(written))
+            return pt.specify_shape(1 / new if key.startswith("1/") else new, old.type.shape)
+
+        if (changed := rebuilt(distribution, change)) is None:
+            raise UnsupportedModelError(
+                f"The {dist.name} prior of '{name}' is composite. {USE_DATA}"
+            )
+        return changed
+
+
+def _resolved(models: Sequence[pm.Model], name: str) -> str:
+    known = {v.name: v for model in models for v in (*model.free_RVs, *model.data_vars)}
+    # A SpikeAndSlab variable keeps its slab in a variable of its own.
+    for candidate in (name, f"{name}_slab"):
+        if candidate in known:
+            return candidate
+    raise InputError(
+        f"over must name a free variable or a pm.Data, not {name!r}. The choices are "
+        f"{', '.join(map(repr, known))}."
+    )
+
+
+def _value_of_data(names: Sequence[str], data: list[Variable]) -> float:
+    values = {float(v.get_value()) for v in data if not v.ndim and v.dtype.startswith("float")}
+    if len(names) > 1 or len(values) != 1 or any(v.ndim for v in data):
+        raise InputError(
+            f"To be varied, the pm.Data '{data[0].name}' must be named alone and hold one float "
+            "(1.0, not 1), the same in both models."
+        )
+    return values.pop()
+
+
+def _parts(dist: Dist) -> list[Dist]:
+    return [*dist.components, dist] if dist.kind == "Truncated" else [dist]
+
+
+def _key(dist: Dist, parameter: str | None) -> str:
+    """The parameter's name, after "1/" if the graph holds the reciprocal of what users write."""
+    keys = {
+        p.name: p.key.removesuffix("=")
+        for part in _parts(dist)
+        for p in part.parameters
+        if part.family and p.domain not in (DIST, SETTING)
+    }
+    if parameter is None:
+        parameter = LOCATION_AND_SCALE.get(_parts(dist)[0].kind, (None, "sigma"))[1]
+    if parameter not in keys:
+        choices = f"Choose parameter= from {', '.join(map(repr, keys))}. Or: " if keys else ""
+        raise InputError(
+            f"The {dist.name} prior of '{dist.rv.name}' has no parameter '{parameter}'. "
+            f"{choices}{USE_DATA}"
+        )
+    return keys[parameter]
+
+
+def _as_written(dist: Dist, key: str) -> FloatArray:
+    name = key.removeprefix("1/")
+    graph = next(part.values[name] for part in _parts(dist) if name in part.values)
+    if (value := constant(graph)) is None:
+        parent = random_parents([graph], shapes=True)[0].name
+        raise InputError(
+            f"The {name} of '{dist.rv.name}' depends on '{parent}', which is random. Vary that "
+            f"variable's prior with over='{parent}'. Or: {USE_DATA}"
+        )
+    return 1 / value if key.startswith("1/") else np.asarray(value, dtype=float)

@@ -1,0 +1,1 @@
+"""Finds the structure in a density that lets part of it be integrated out."""

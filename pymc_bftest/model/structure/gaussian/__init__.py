@@ -1,0 +1,11 @@
+"""Finds the variables in which a model is linear and Gaussian, and integrates them out.
+
+The log density's own graph is read, not the distributions' names: any term that is minus a sum of
+squares of affine expressions will do.
+"""
+
+from pymc_bftest.model.structure.gaussian.block import GaussianBlock
+from pymc_bftest.model.structure.gaussian.chart import Chart
+from pymc_bftest.model.structure.gaussian.collapse import GaussianReduction, collapse_gaussian
+
+__all__ = ["Chart", "GaussianBlock", "GaussianReduction", "collapse_gaussian"]

@@ -1,0 +1,1 @@
+"""Turns a user's table or formula into a design matrix."""

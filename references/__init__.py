@@ -1,0 +1,1 @@
+"""Problems with independently known answers, which the tests and the benchmarks share."""
