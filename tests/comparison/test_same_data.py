@@ -11,7 +11,7 @@ from scipy import stats
 import pymc_bftest as bft
 from pymc_bftest.comparison.same_data import Compared, check_same_data
 from pymc_bftest.model.data.observations import is_distinctive, read_observations
-from pymc_bftest.model.dists import read_law
+from pymc_bftest.model.dists import read_dist
 from pymc_bftest.results import Observations
 
 RNG = np.random.default_rng(0)
@@ -119,7 +119,7 @@ def built(define):
 
 def side(name, define):
     model = built(define)
-    laws = {rv: read_law(rv) for rv in model.basic_RVs}
+    laws = {rv: read_dist(rv) for rv in model.basic_RVs}
     record = read_observations(model, laws, model.potentials)
     return Compared(name, record, dict.fromkeys(p.name for p in model.potentials), model)
 
