@@ -76,7 +76,7 @@ def has_light_tail(log_weights: FloatArray, largest_k: float = 0.7) -> bool:
     if weights.max() <= max(MODEST_WEIGHT, len(weights) / 1000):
         return True
     with np.errstate(all="ignore"):
-        return pareto_k(weights) <= largest_k
+        return pareto_k(weights, len(weights)) <= largest_k
 
 
 def affordable_size(dim: int, cost: float, work: float) -> int:

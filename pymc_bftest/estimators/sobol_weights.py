@@ -181,7 +181,7 @@ def _with_tail_checks(estimate: Estimate, tally: SobolWeights) -> Estimate:
     weights = np.exp(np.minimum(tally.largest - estimate.log_value, 300))
     if not efficient.passed or len(weights) < KEPT or weights[-1] <= MODEST_WEIGHT:
         return estimate
-    shape = pareto_k(weights)
+    shape = pareto_k(weights, tally.size)
     if shape <= 0.5:
         return estimate.checked(Check.at_most("Pareto k", shape, 0.7, advice))
     # The variance is infinite, so the tail that was seen is the measure of the one that was not.
