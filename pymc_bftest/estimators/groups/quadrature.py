@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.groups.frames import Frames, GroupDensity, settle, stencil
 from pymc_bftest.estimators.groups.hierarchy import Hierarchy
 from pymc_bftest.estimators.groups.rules import ORDERS, rule
@@ -88,8 +89,8 @@ def by_quadrature(
     *,
     posterior: bool,
     tolerance: float,
-) -> tuple[GroupMarginal, float] | None:
-    """The marginal density of the shared parameters and its error, or None if no rule will do.
+) -> tuple[GroupMarginal, float]:
+    """The marginal density of the shared parameters and its error.
 
     Parameters
     ----------
@@ -99,6 +100,11 @@ def by_quadrature(
         Whether the draws are from the posterior. If not, its bulk is searched for.
     tolerance : float
         The largest error worth having, in nats.
+
+    Raises
+    ------
+    UnsupportedModelError
+        If no rule will do. The message is a clause that says why.
     """
     rng = np.random.default_rng(0)  # The rule is a property of the model, not of the user's seed.
     centre = np.median(effects, axis=0)[None]
@@ -106,10 +112,8 @@ def by_quadrature(
     count = int(np.clip(3e7 // rough.cost, 4, 24)) if hierarchy.dim else 1
     if posterior or not hierarchy.dim:
         trials = points[rng.integers(len(points), size=count)]
-    elif (found := _search_bulk(rough, points, count, rng)) is not None:
-        trials = found
     else:
-        return None
+        trials = _search_bulk(rough, points, count, rng)
     _, density = hierarchy.condition(np.median(trials, axis=0)[None])
     start = settle(density, rough.start)
     guesses = effects[rng.integers(len(effects), size=(3 if hierarchy.dim else 12, count))]
@@ -118,15 +122,17 @@ def by_quadrature(
 
 def _search_bulk(
     marginal: GroupMarginal, draws: FloatArray, count: int, rng: np.random.Generator
-) -> FloatArray | None:
+) -> FloatArray:
     """Points spread a little more widely than a normal fit to the posterior."""
     dim = marginal.hierarchy.dim
     if dim > MOST_SEARCHED or SEARCH_STEPS * len(stencil(dim)) * marginal.cost > SEARCH_BUDGET:
-        return None
+        raise UnsupportedModelError(
+            f"locating the other {dim} parameters without posterior draws would take too long."
+        )
     starts = np.vstack([np.zeros(dim), np.median(draws, axis=0), draws[:count]])
     values = np.fmax(marginal(starts), -np.inf)
     if not np.isfinite(values.max()):
-        return None
+        raise UnsupportedModelError("the integral is not finite at any of the prior draws tried.")
 
     def density(rows: IntArray, nodes: FloatArray) -> FloatArray:
         return marginal(nodes.reshape(-1, dim)).reshape(1, -1, 1)
@@ -138,7 +144,7 @@ def _search_bulk(
 
 def _choose_rule(
     marginal: GroupMarginal, points: FloatArray, guesses: FloatArray, tolerance: float
-) -> tuple[GroupMarginal, float] | None:
+) -> tuple[GroupMarginal, float]:
     """Take the coarsest rule that two finer ones confirm, and that misses no other mode."""
     hierarchy = marginal.hierarchy
     shared, density = hierarchy.condition(points)
@@ -161,7 +167,7 @@ def _choose_rule(
             floor = np.median((shared + trials.total(level))[usable])
             chosen = replace(chosen, roughness=roughness, floor=floor)
             return chosen, float(error)
-    return None
+    raise UnsupportedModelError("no affordable quadrature rule is accurate enough.")
 
 
 def _needed(dim: int, cost: float) -> float:

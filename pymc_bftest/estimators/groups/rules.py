@@ -8,6 +8,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.groups.frames import Frames, GroupDensity
+from pymc_bftest.numerics.quadrature_rules import sinh_stretch, sinh_unstretch
 
 # Nodes on each axis, by the number of axes. Gauss-Hermite suits nearly normal groups; from
 # TRAPEZOID_FROM nodes on, a stretched trapezoid rule takes over for skewed and long-tailed ones.
@@ -83,11 +84,12 @@ def _hermite(order: int) -> tuple[FloatArray, FloatArray, FloatArray]:
 
 
 def _trapezoid(order: int) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Even steps within three standard deviations, then steps that grow geometrically."""
-    end = np.arcsinh(order**2 / 120)
+    """The sinh-stretched trapezoid rule, whose reach grows with the square of its order."""
+    end = sinh_unstretch(np.array(order**2 / 40))
     grid, step = np.linspace(-end, end, order, retstep=True)
+    nodes, log_jacobian = sinh_stretch(grid)
     phase = 0.9 * np.pi * np.arange(order)
     # Mass at the ends counts in full, so it is scaled up to survive being squared.
     ends = 1e3 * (np.abs(grid) > end - step / 2)
     probes = np.array([np.cos(phase), np.sin(phase), ends])
-    return 3 * np.sinh(grid), np.log(3 * step * np.cosh(grid)), probes
+    return nodes, np.log(step) + log_jacobian, probes

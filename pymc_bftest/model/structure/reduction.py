@@ -10,6 +10,10 @@ from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.density import ModelDensity
 
 
+def _unknown(points: FloatArray, rng: np.random.Generator) -> None:
+    return None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reduction:
     """The marginal density of some columns of a `ModelDensity`. It has the same integral.
@@ -23,20 +27,19 @@ class Reduction:
         A clause for the result, such as "'a' (85 values) integrated out exactly".
     error : float
         A bound on the numerical error of the inner integral, in nats.
-    typical : callable or None
+    full_points : callable
         Maps kept points and a generator to the density's points, with the other columns drawn
-        from about where their mass lies given the kept ones.
+        from about where their mass lies given the kept ones. It returns None if that is unknown.
+    exact_conditional : bool
+        Whether ``full_points`` draws from the exact conditional distribution of those columns.
     """
 
     kept: IntArray
     target: Target
     description: str
     error: float = 0.0
-    typical: Callable[[FloatArray, np.random.Generator], FloatArray] | None = None
-
-    def full_points(self, points: FloatArray, rng: np.random.Generator) -> FloatArray | None:
-        """The density's points for these kept ones; None if the other columns are not known."""
-        return self.typical(points, rng) if self.typical else None
+    full_points: Callable[[FloatArray, np.random.Generator], FloatArray | None] = _unknown
+    exact_conditional: bool = False
 
 
 def unreduced(density: ModelDensity) -> Reduction:
@@ -44,5 +47,6 @@ def unreduced(density: ModelDensity) -> Reduction:
         kept=np.arange(density.dim),
         target=density.target,
         description="",
-        typical=lambda points, rng: points,
+        full_points=lambda points, rng: points,
+        exact_conditional=True,
     )

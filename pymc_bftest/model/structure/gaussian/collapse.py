@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,14 +52,17 @@ class GaussianReduction(Reduction):
     scale: ConjugateScale | None = None
     obstacle: str = ""
 
-    def full_points(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return self.complete(points, rng)
-
     def complete(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
-        """The density's points, with the missing columns drawn given these kept ones."""
-        if self.scale:
-            points = self.scale.sign * self.scale.kernel.draw(len(points), rng)[:, None]
-        return self.block.join(points, self.block.draw(points, rng)[:, 0])
+        return _draw_conditional(self.block, self.scale, points, rng)
+
+
+def _draw_conditional(
+    block: GaussianBlock, scale: ConjugateScale | None, points: FloatArray, rng: np.random.Generator
+) -> FloatArray:
+    """The density's points, with the missing columns drawn given these kept ones."""
+    if scale:
+        points = scale.sign * scale.kernel.draw(len(points), rng)[:, None]
+    return block.join(points, block.draw(points, rng)[:, 0])
 
 
 def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> GaussianReduction:
@@ -103,6 +107,8 @@ def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> G
         kept=block.given,
         target=Target(dim=len(block.given), log_density=block.log_marginal, cost=block.cost),
         description=f"{clause} integrated out exactly",
+        full_points=partial(_draw_conditional, block, None),
+        exact_conditional=True,
         block=block,
         obstacle=obstacle,
     )
@@ -161,6 +167,8 @@ def _closed_form(
         target=Target(dim=0, log_density=lambda points: np.full(len(points), value), cost=1.0),
         description=f"{clause} integrated out exactly" if clause else "no free variables",
         error=scale.kernel.misfit if scale else 0.0,
+        full_points=partial(_draw_conditional, block, scale),
+        exact_conditional=True,
         block=block,
         scale=scale,
     )

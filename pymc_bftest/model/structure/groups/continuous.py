@@ -21,6 +21,7 @@ from pymc_bftest.model.structure.groups.factors import Factors
 from pymc_bftest.model.structure.groups.reach import EntangledError
 from pymc_bftest.model.structure.groups.supports import supports_of
 from pymc_bftest.model.structure.reduction import Reduction
+from pymc_bftest.results.numbers import quoted
 
 # With fewer groups, quadrature costs more than the dimensions that it removes.
 LEAST_GROUPS = 4
@@ -52,7 +53,7 @@ def integrate_groups(
     posterior: bool = True,
     tolerance: float = 5e-3,
     keep: Collection[str] = (),
-) -> Reduction | None:
+) -> Reduction:
     """The density with its conditionally independent groups integrated out.
 
     Discrete variables that nothing depends on, such as imputed outcomes, are summed out too.
@@ -67,52 +68,71 @@ def integrate_groups(
         Variables that must stay. Among them must be all in which the density has a step, as both
         the rules and the closed forms assume that a group's density is smooth.
 
-    Returns
-    -------
-    Reduction or None
-        None if there are no such groups, or they cannot be integrated accurately.
+    Raises
+    ------
+    UnsupportedModelError
+        If there are no such groups, or they cannot be integrated accurately. The message says why.
     """
     candidates = [b for b in density.blocks if b.size > 1 and not b.discrete and b.name not in keep]
     discrete = [block for block in density.blocks if block.discrete]
     points = points[np.isfinite(points).all(axis=1)]
-    if not candidates or not len(points):
-        return None
+    if not candidates:
+        raise UnsupportedModelError("No continuous vector is available to split into groups.")
+    if not len(points):
+        raise UnsupportedModelError("No finite draw is available to locate the groups.")
     factors = Factors(density, [*candidates, *discrete], points[0])
+    supports_of(density)  # only a known distribution is sure to sum to 1
     try:
-        supports_of(density)  # only a known distribution is sure to sum to 1
         counted, needed = factors.without_barren(
             discrete, {block.name: factors.scopes(block) for block in discrete}
         )
-    except (UnsupportedModelError, EntangledError):
-        return None
-    for grouping in [] if needed else _groupings(factors, candidates, counted):
+    except EntangledError:
+        needed = discrete
+    if needed:
+        raise UnsupportedModelError(
+            "Groups cannot be integrated out while other variables depend on the discrete "
+            f"{quoted([block.name for block in needed])}."
+        )
+    reason = (
+        f"No vector splits into at least {LEAST_GROUPS} conditionally independent groups of at "
+        f"most {MAX_GROUP_SIZE} values, or into conjugate ones."
+    )
+    for grouping in _groupings(factors, candidates, counted):
         model = _GroupedModel(factors, grouping, counted)
         hierarchy, shared = model.hierarchy(points), points[:, model.kept]
         count, sizes = hierarchy.groups, grouping.sizes
         names = " and ".join(f"'{block.name}'" for block in grouping.blocks)
         subject = f"{names} ({sizes.sum()} values in {count} group{'s' * (count > 1)})"
+        summed = "".join(f", '{block.name}' summed out" for block in discrete)
         if (sizes == sizes[0]).all() and (target := in_closed_form(hierarchy, shared)):
-            error, typical, description = 0.0, None, f"{subject} integrated out exactly"
+            description = f"{subject} integrated out exactly{summed}"
+            reduction = Reduction(kept=model.kept, target=target, description=description)
         elif sizes.max() > MAX_GROUP_SIZE or count < LEAST_GROUPS:
             continue
-        elif found := by_quadrature(
-            hierarchy, shared, model.effects(points), posterior=posterior, tolerance=tolerance
-        ):
-            (marginal, error), description = found, f"{subject} integrated out by quadrature"
-            target = Target(dim=hierarchy.dim, log_density=marginal, cost=marginal.cost)
-            typical = partial(model.with_groups, marginal, points[0])
         else:
-            return None
-        description += "".join(f", '{block.name}' summed out" for block in discrete)
-        if model.reproduces(points):
-            return Reduction(
+            try:
+                marginal, error = by_quadrature(
+                    hierarchy,
+                    shared,
+                    model.effects(points),
+                    posterior=posterior,
+                    tolerance=tolerance,
+                )
+            except UnsupportedModelError as cause:
+                raise UnsupportedModelError(
+                    f"{subject} cannot be integrated out: {cause}"
+                ) from None
+            reduction = Reduction(
                 kept=model.kept,
-                target=target,
-                description=description,
+                target=Target(dim=hierarchy.dim, log_density=marginal, cost=marginal.cost),
+                description=f"{subject} integrated out by quadrature{summed}",
                 error=error,
-                typical=typical,
+                full_points=partial(model.with_groups, marginal, points[0]),
             )
-    return None
+        if model.reproduces(points):
+            return reduction
+        reason = f"The groups of {names} do not add up to the model's density in a numerical check."
+    raise UnsupportedModelError(reason)
 
 
 def _groupings(

@@ -151,7 +151,7 @@ def test_an_invalid_scale_spoils_its_own_point_only(repeats):
 
 def test_completed_points_follow_the_normal_gamma_posterior():
     n = 20_000
-    points = collapse(by_precision).complete(np.zeros((n, 0)), np.random.default_rng(0))
+    points = collapse(by_precision).full_points(np.zeros((n, 0)), np.random.default_rng(0))
     precision = np.eye(3) + X.T @ X
     mean = np.linalg.solve(precision, X.T @ Y)
     shape, rate = 3 + 15, 2 + (Y @ Y - mean @ precision @ mean) / 2

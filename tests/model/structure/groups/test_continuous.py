@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_bftest as bft
+from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.prior_draws import prior_points
 from pymc_bftest.model.structure.groups import integrate_groups
@@ -219,8 +220,9 @@ def test_bimodal_groups_are_right_or_declined(distance, shift):
     y = distance + np.linspace(0, 0.3, 6)
     with pm.Model() as model:
         pm.Normal("y", (pm.Normal("u", shape=6) - shift) ** 2, 0.3, observed=y)
-    reduction = reduced(model)
-    if reduction is None:
+    try:
+        reduction = reduced(model)
+    except UnsupportedModelError:
         assert distance > 1
         return
     u, step = np.linspace(-9, 9, 4001, retstep=True)
@@ -243,7 +245,8 @@ def test_bimodal_groups_are_right_or_declined(distance, shift):
 def test_coupled_effects_are_declined(effects):
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=effects(pm.Normal("u", shape=GROUPS)), observed=BINARY)
-    assert reduced(model) is None
+    with pytest.raises(UnsupportedModelError, match="conditionally independent groups"):
+        reduced(model)
 
 
 def test_of_crossed_effects_the_larger_is_integrated():
@@ -270,7 +273,8 @@ def test_a_discrete_variable_that_matters_is_declined():
     with pm.Model() as model:
         eta = pm.Bernoulli("on", 0.5) * pm.Normal("u", shape=GROUPS)[GROUP]
         pm.Bernoulli("y", logit_p=eta, observed=BINARY)
-    assert reduced(model) is None
+    with pytest.raises(UnsupportedModelError, match="the discrete 'on'"):
+        reduced(model)
 
 
 @pytest.mark.parametrize("width", [0.2, 0.03, 0.003])
@@ -284,8 +288,9 @@ def test_a_narrow_spike_is_never_missed(where, width):
         else:
             u = pm.Normal("u", mu, shape=30)
             pm.NormalMixture("y", weights, u[:, None], widths, observed=y)
-    reduction = reduced(model)
-    if reduction is None:
+    try:
+        reduction = reduced(model)
+    except UnsupportedModelError:
         assert width < 0.1
         return
     expected = np.log(stats.norm.pdf(y[:, None], 0.4, np.hypot(1, widths)) @ weights).sum()
