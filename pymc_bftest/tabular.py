@@ -16,6 +16,7 @@ from scipy import sparse
 
 from pymc_bftest.arguments import as_floats
 from pymc_bftest.errors import InputError
+from pymc_bftest.results.numbers import listed
 
 _UNLABELLED = "(position)"
 
@@ -208,12 +209,6 @@ def existing(missing: Hashable, columns: pd.Index) -> str:
     texts = {str(column).strip().casefold(): column for column in columns[:10_000]}
     near = [texts[text] for text in get_close_matches(str(missing).casefold(), texts)]
     return f"The columns are {listed(dict.fromkeys([*near, *columns]), 20)}."
-
-
-def listed(labels: Any, most: int = 8) -> str:
-    labels = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-    more = f" and {len(labels) - most} more" if len(labels) > most else ""
-    return ", ".join(map(repr, labels[:most])) + more
 
 
 def require_same_rows(**arguments: Any) -> None:

@@ -79,7 +79,7 @@ def _log_bayes_factors(panel: Panel, table: pd.DataFrame, bounded: bool) -> None
     panel.axis("x", "Log Bayes factor", limits)
     panel.rule("reference", x=0)
     panel.points("estimate", log_bf, rows, color=ALTERNATIVE)
-    label = "error bound" if bounded else "± 2 standard errors"
+    label = "error bound" if bounded else "± 2 errors"
     if table["log_bf_error"].max() > 0:
         panel.segments("error", ends, rows[:, None], color=INK, width=1.2, label=label)
     for row, value, relation in zip(rows, log_bf, table["relation"], strict=True):

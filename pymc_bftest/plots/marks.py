@@ -24,7 +24,7 @@ def prior_to_posterior(
     panel.points("posterior", moves[:, 1], rows, color=ALTERNATIVE, label="posterior")
     if table["error"].max() > 1e-4:
         ends = moves[:, 1:] + np.outer(table["error"], [-1, 1]) * (1 if bounded else 2)
-        label = "error bound" if bounded else "± 2 standard errors"
+        label = "error bound" if bounded else "± 2 errors"
         panel.segments("error", ends.clip(0, 1), rows[:, None], color=INK, width=1.2, label=label)
     panel.axis("x", limits=UNIT)
 

@@ -71,7 +71,7 @@ def plot_sensitivity(
     lower, upper = up(log_bf - 2 * error), up(log_bf + 2 * error)
     visible = np.nanmax(error, initial=0) > 0.002 and not result.terms
     for i, label in enumerate(labels):
-        band = "± 2 standard errors" if visible else None
+        band = "± 2 errors" if visible else None
         panel.band("error", x, lower[:, i], upper[:, i], color=f"C{i}", alpha=0.25, label=band)
         panel.line("curve", x, up(log_bf[:, i]), color=f"C{i}", label=label)
     if result.bound is not None:

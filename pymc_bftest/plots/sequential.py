@@ -74,7 +74,7 @@ def _span(result: RunningBayesFactor | DesignAnalysis) -> tuple[float, float]:
 def _observed(panel: Panel, result: RunningBayesFactor) -> Any:
     lower, upper = result.log_bf - 2 * result.error, result.log_bf + 2 * result.error
     if np.nanmax(result.error, initial=0) > 0.002:
-        style = {"color": ALTERNATIVE, "alpha": 0.25, "label": "± 2 standard errors"}
+        style = {"color": ALTERNATIVE, "alpha": 0.25, "label": "± 2 errors"}
         panel.band("error", result.n, lower, upper, **style)
     if len(result.n) <= MOST_BARS:
         panel.points("paths", result.n, result.log_bf, color=ALTERNATIVE, size=14)

@@ -9,7 +9,7 @@ from scipy import special
 
 from pymc_bftest.results.base import Result
 from pymc_bftest.results.evidence import Evidence
-from pymc_bftest.results.numbers import counted, from_log, with_error
+from pymc_bftest.results.numbers import counted, error_breakdown, from_log, with_error
 from pymc_bftest.results.rendering import Block, Heading
 from pymc_bftest.results.storage import NOT_PICKLED, Record
 
@@ -41,7 +41,11 @@ class BayesFactor(Result, saved_as="BayesFactor"):
     log_bf : float or ndarray
         In nats.
     error : float or ndarray
-        One standard error of ``log_bf``, or a bound if ``error_is_bound``.
+        Of ``log_bf``, to be read like one standard error, though it may include allowances for
+        bias and numerical error. It is a bound if ``error_is_bound``.
+    error_sources : dict
+        The parts of ``error`` by name, in nats. Their squares sum to its square. It is empty for
+        a bound, and for the default tests, whose only error is that of quadrature.
     bound : {None, "lower", "upper"}
         Set when ``log_bf`` is only a bound on the true value.
     alternative, null : Hypothesis
@@ -78,6 +82,7 @@ class BayesFactor(Result, saved_as="BayesFactor"):
     description: str
     prior_odds: float = 1.0
     error_is_bound: bool = False
+    error_sources: dict[str, float] = field(default_factory=dict)
     bound: str | None = None
     n_observations: Any = None
     labels: tuple[Any, ...] = ()
@@ -164,7 +169,8 @@ class BayesFactor(Result, saved_as="BayesFactor"):
         ]
 
     def _particulars(self) -> list[Block]:
-        blocks: list[Block] = []
+        sources = error_breakdown(self.error_sources)
+        blocks: list[Block] = [f"Sources of the error, in nats: {sources}."] if sources else []
         for i, hypothesis in enumerate((self.alternative, self.null)):
             blocks += [Heading(f"{('Numerator', 'Denominator')[i]}: {hypothesis.name}")]
             blocks += [hypothesis.statement]

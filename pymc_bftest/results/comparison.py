@@ -50,7 +50,7 @@ class Comparison(Result, saved_as="Comparison"):
 
         ==================  ==========================================================
         ``rank``            From 0, by posterior probability
-        ``log_evidence``    With its standard error, ``error``
+        ``log_evidence``    With its ``error``
         ``log_bf``          Of this model over the first, with ``log_bf_error``
         ``denominator``     The name of that first model
         ``prior``           Prior probability
@@ -124,7 +124,7 @@ class Comparison(Result, saved_as="Comparison"):
         return table.assign(reliable=self.reliable)
 
     def _spread(self, names: Iterable[str]) -> tuple[int, FloatArray]:
-        """The errors, and the norm that adds them: bounds add up, standard errors in quadrature."""
+        """The errors, and the norm that adds them: bounds add up, other errors add in squares."""
         evidences = [self.evidences[name] for name in names]
         if any(evidence.error_is_bound for evidence in evidences):
             return 1, np.array([evidence.bound for evidence in evidences])

@@ -1,7 +1,9 @@
 """Numbers to the digits that their errors support, and counts and names for a sentence."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+import numpy as np
 
 
 def to_error(value: float, error: float) -> str:
@@ -11,9 +13,16 @@ def to_error(value: float, error: float) -> str:
 
 
 def with_error(value: float, error: float, *, bound: bool = False) -> str:
+    """It says "error", not "standard error", as the figure may include allowances for bias."""
     if error == 0:
         return f"{to_error(value, error)} (exact)"
-    return f"{to_error(value, error)} ({'error bound' if bound else 'standard error'} {error:.2g})"
+    return f"{to_error(value, error)} ({'error bound' if bound else 'error'} {error:.2g})"
+
+
+def error_breakdown(sources: Mapping[str, float]) -> str:
+    """Such as "Monte Carlo 0.003; quadrature 1e-06": the largest first, and none that is zero."""
+    ordered = sorted(sources.items(), key=lambda source: -source[1])
+    return "; ".join(f"{name} {error:.2g}" for name, error in ordered if error)
 
 
 def from_log(log_value: float, digits: int = 4) -> str:
@@ -26,6 +35,14 @@ def from_log(log_value: float, digits: int = 4) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(labels: Iterable[object], most: int = 8) -> str:
+    """Names or labels for a message, each as its repr: "'a', 'b' and 3 more"."""
+    labels = list(labels)
+    shown = (label.item() if isinstance(label, np.generic) else label for label in labels[:most])
+    more = f" and {len(labels) - most} more" if len(labels) > most else ""
+    return ", ".join(map(repr, shown)) + more
 
 
 def quoted(names: Iterable[str]) -> str:

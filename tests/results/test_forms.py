@@ -102,7 +102,13 @@ def test_users_text_stays_text(results):
 
 def test_digits_follow_the_error(results):
     printed = repr(replace(results[0], log_evidence=-47.31249, error=0.0061))
-    assert printed.startswith("Log marginal likelihood: -47.312 (standard error 0.0061)")
+    assert printed.startswith("Log marginal likelihood: -47.312 (error 0.0061)")
+
+
+def test_a_report_names_the_sources_of_the_error(results):
+    sources = {"Monte Carlo": 0.003, "quadrature": 0.0, "allowance for a funnel": 0.02}
+    report = replace(results[2], error_sources=sources).report()
+    assert "in nats: allowance for a funnel 0.02; Monte Carlo 0.003." in report
 
 
 def test_a_report_states_what_a_reader_needs(results):

@@ -62,7 +62,7 @@ def sensitivity(
     threshold : float
         The Bayes factor, either way, that counts as a conclusion.
     target_error : float
-        A model is refitted where reweighting would add more than this to the standard error.
+        A model is refitted where reweighting would add more than this to the error.
     on_failure, random_seed, progressbar
         As for `evidence`.
 
@@ -173,6 +173,7 @@ def _of_calls(
             checks.append(result.checks)
             advance(1)
     log_bf, error, bound = map(np.array, zip(*rows, strict=True))
+    bound = bound.astype(bool)  # a selection says "lower", "upper" or ""
     return about | {
         "values": grid,
         "log_bf": log_bf,
