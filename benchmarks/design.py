@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import pymc_bftest as bft
-from pymc_bftest.design.calibration_tests import p_values
+from pymc_bftest.design.calibration.statistics import p_values
 from references.model_pairs import mixed as mixed_models
 
 SIZES, N_SIMS, EFFECT = range(10, 201, 10), 10_000, 0.5

@@ -1,6 +1,7 @@
 """Turns what users pass into clean values, or refuses by name."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
@@ -56,6 +57,14 @@ def as_floats(name: str, values: Any) -> FloatArray:
 def one_of(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def known_keywords(given: Iterable[str], known: Collection[str]) -> None:
+    """For keywords that are passed on, where Python cannot refuse a misspelt one."""
+    for name in set(given) - set(known):
+        close = get_close_matches(name, known, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"The keywords are {', '.join(known)}."
+        raise InputError(f"{name!r} is not a keyword here. {hint}")
 
 
 def flag(name: str, value: Any) -> bool:

@@ -2,26 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from difflib import get_close_matches
 from typing import Any
 
 import joblib
 
-from pymc_bftest.arguments import RandomSeed, as_generator
+from pymc_bftest.arguments import RandomSeed, as_generator, known_keywords
 from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
 from pymc_bftest.comparison.same_data import Compared, check_same_data
 from pymc_bftest.errors import BFTestError, ImproperPriorError, InputError
 from pymc_bftest.model.intake import as_pymc_model, is_model
 from pymc_bftest.results import Check, Evidence
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 
 def options_from(keywords: Mapping[str, Any]) -> EvidenceOptions:
-    known = [field.name for field in fields(EvidenceOptions)]
-    for name in keywords.keys() - known:
-        close = get_close_matches(name, known, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"bft.evidence takes {', '.join(known)}."
-        raise InputError(f"{name!r} is not a keyword here. {hint}")
+    known_keywords(keywords, [field.name for field in fields(EvidenceOptions)])
     return EvidenceOptions(**{name: value for name, value in keywords.items() if value is not None})
 
 
@@ -47,7 +42,8 @@ def comparable_evidences(
     }
 
     described = {name: jobs[name].prepared if name in jobs else fit for name, fit in fits.items()}
-    notes = [*same_improper_priors(described)]
+    improper = {k: {v: x.priors[v] for v in x.shared_improper} for k, x in described.items()}
+    notes = same_improper_priors(improper)
     if assume_same_data:
         notes.append("The user declared that the models describe the same data.")
     else:
@@ -111,10 +107,8 @@ def in_model(name: str, function: Any, *arguments: Any) -> Any:
         raise
 
 
-def same_improper_priors(described: Mapping[str, Any]) -> list[str]:
-    priors = {
-        name: {v: each.priors[v] for v in each.shared_improper} for name, each in described.items()
-    }
+def same_improper_priors(priors: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """Refuses unless each model has the same improper priors; returns a note on any."""
     (first, reference), *others = priors.items()
     for name, other in others:
         if other != reference:
@@ -123,7 +117,5 @@ def same_improper_priors(described: Mapping[str, Any]) -> list[str]:
                 f"has {reference or 'none'} and '{name}' has {other or 'none'}. Give the variables "
                 "that differ proper priors."
             )
-    names = quoted(reference)
-    return (
-        [f"The improper prior on {names} is shared, so its constant cancels."] if reference else []
-    )
+    note = f"The improper prior on {listed(reference)} is shared, so its constant cancels."
+    return [note] if reference else []

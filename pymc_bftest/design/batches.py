@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import batched
 from pathlib import Path
@@ -11,50 +10,25 @@ from typing import Any
 
 import joblib
 import numpy as np
-import pandas as pd
 
-from pymc_bftest.arguments import RandomSeed, as_generator
+from pymc_bftest.arguments import RandomSeed, as_generator, recorded_seed
+from pymc_bftest.design.repeated import failure_table, largest_error, notes_on_bounds
 from pymc_bftest.design.studies import Batch, Outcomes, Study
 from pymc_bftest.errors import DiagnosticError, InputError
 from pymc_bftest.progress import progress
 
 MANIFEST = "run.json"
-LISTED_REASONS = 10
 
 type Folder = str | os.PathLike[str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Series:
-    """``count`` simulations of one study. Series with different streams are independent."""
-
-    study: Study
-    looks: tuple[int, ...]
-    count: int
-    stream: int = 0
-    bounds: tuple[float, float] = (-np.inf, np.inf)
-
-    def batches(self, entropy: int) -> list[Batch]:
-        step = self.study.batch_size(self.count)
-        return [
-            Batch(
-                looks=self.looks,
-                start=start,
-                stop=min(start + step, self.count),
-                entropy=entropy,
-                stream=self.stream,
-                bounds=self.bounds,
-            )
-            for start in range(0, self.count, step)
-        ]
-
-
-class Run:
-    """One call's simulations. ``identity`` is what a resumed call must have in common with it."""
+class SimulationRunner:
+    """One call's simulations. A call that resumes them must have the same study and settings."""
 
     def __init__(
         self,
-        identity: Mapping[str, Any],
+        study: Study,
+        settings: Mapping[str, Any],
         *,
         random_seed: RandomSeed,
         cores: int | None,
@@ -63,10 +37,12 @@ class Run:
     ) -> None:
         if cores is not None and (not isinstance(cores, int | np.integer) or cores == 0):
             raise InputError(f"cores must be a number of processes, or -1 for all, not {cores!r}.")
-        self._cores, self._progressbar = cores, progressbar
+        self._cores, self._progressbar, self._seed = cores, progressbar, random_seed
         self.entropy = int(as_generator(random_seed).integers(2**63))
-        self._saved = None
+        self._study, self._saved = study, None
         if checkpoint is not None:
+            test = [study.title, repr(study.alternative), repr(study.null)]
+            identity = {"test": test, "truth": study.truth, **settings}
             self._saved = Checkpoint(checkpoint, identity, self.entropy, random_seed is not None)
             self.entropy = self._saved.entropy
 
@@ -74,14 +50,15 @@ class Run:
         """For whatever is random outside the batches."""
         return np.random.default_rng([self.entropy, 2**32 - 1])
 
-    def simulate(self, every: Sequence[Series]) -> list[Outcomes]:
-        parts = [series.batches(self.entropy) for series in every]
-        work = [(s.study, batch) for s, own in zip(every, parts, strict=True) for batch in own]
+    def simulate(self, jobs: Sequence[tuple[Study, Batch]]) -> list[Outcomes]:
+        """The outcomes of each job, which is split into batches of its study's size."""
+        parts = [whole.split(study.batch_size(whole.size)) for study, whole in jobs]
+        work = [(s, batch) for (s, _), own in zip(jobs, parts, strict=True) for batch in own]
         done = self._saved.load(work) if self._saved else {}
         # The pickler of joblib's processes fails on PyMC's variables, and cloudpickle does not.
         portable = partial(joblib.wrap_non_picklable_objects, keep_wrapper=False)
         calls = [joblib.delayed(_run)(portable(s), batch) for s, batch in work if batch not in done]
-        total = sum(series.count for series in every)
+        total = sum(whole.size for _, whole in jobs)
         with progress("Simulations", total, enabled=self._progressbar) as advance:
             advance(sum(batch.size for batch in done))
             for batch, outcomes in _as_finished(calls, self._cores):
@@ -91,10 +68,21 @@ class Run:
                 advance(batch.size)
         if all(all(outcomes.failures) for outcomes in done.values()):
             first = done[work[0][1]].failures[0]
-            raise DiagnosticError(
-                f"All {total:,} simulations failed. The first did so with {first}"
-            )
+            raise DiagnosticError(f"All {total:,} simulations failed, the first with {first}")
         return [Outcomes.joined([done[batch] for batch in own]) for own in parts]
+
+    def result_fields(self, outcomes: Sequence[Outcomes]) -> dict[str, Any]:
+        """Those that `DesignAnalysis` and `Calibration` both have."""
+        errors = np.concatenate([each.figures["error"] for each in outcomes])
+        return {
+            "title": self._study.title,
+            "alternative": self._study.alternative,
+            "null": self._study.null,
+            "numerical_error": largest_error(errors),
+            "failures": failure_table(reason for each in outcomes for reason in each.failures),
+            "random_seed": recorded_seed(self._seed),
+            "notes": (*self._study.notes, *notes_on_bounds(errors)),
+        }
 
 
 def _as_finished(calls: Sequence[Any], cores: int | None) -> Iterator[tuple[Batch, Outcomes]]:
@@ -112,17 +100,6 @@ def _run(study: Study, batch: Batch) -> tuple[Batch, Outcomes]:
     return batch, study.run(batch)
 
 
-def failure_table(every: Sequence[Outcomes]) -> pd.DataFrame:
-    """The commonest reasons, and one row for the rest."""
-    counts = pd.Series(
-        [r for each in every for r in each.failures if r], dtype=object
-    ).value_counts()
-    rows = list(counts.head(LISTED_REASONS).items())
-    if rest := counts.iloc[LISTED_REASONS:].sum():
-        rows.append(("Other reasons", rest))
-    return pd.DataFrame(rows, columns=["reason", "count"]).astype({"count": int})
-
-
 class Checkpoint:
     """A folder with one file for each finished batch. Only the calling process writes to it."""
 
@@ -135,7 +112,7 @@ class Checkpoint:
             self._folder.mkdir(parents=True, exist_ok=True)
             manifest = self._folder / MANIFEST
             if not manifest.exists():
-                _write_whole(manifest, lambda file: file.write(json.dumps(wanted).encode()))
+                _write_atomically(manifest, lambda file: file.write(json.dumps(wanted).encode()))
             found = dict(json.loads(manifest.read_text()))
         except (OSError, TypeError, ValueError) as error:
             raise InputError(
@@ -148,7 +125,7 @@ class Checkpoint:
         self.entropy: int = found["random_seed"]
 
     def load(self, work: Sequence[tuple[Study, Batch]]) -> dict[Batch, Outcomes]:
-        """The finished batches. No description captures a function, so one batch is run again."""
+        """The finished batches. One is run again, since the manifest cannot describe a function."""
         saved = [(study, batch) for study, batch in work if self._path(batch).exists()]
         done = {batch: self._read(batch) for _, batch in saved}
         for study, batch in saved[-1:]:
@@ -161,7 +138,7 @@ class Checkpoint:
 
     def save(self, batch: Batch, outcomes: Outcomes) -> None:
         arrays: dict[str, Any] = {"failures": json.dumps(outcomes.failures), **outcomes.figures}
-        _write_whole(self._path(batch), lambda file: np.savez(file, **arrays))
+        _write_atomically(self._path(batch), lambda file: np.savez(file, **arrays))
 
     def _read(self, batch: Batch) -> Outcomes:
         with np.load(self._path(batch)) as file:
@@ -178,8 +155,7 @@ class Checkpoint:
         )
 
 
-def _write_whole(path: Path, write: Any) -> None:
-    """A kill at any moment leaves either the whole file or none."""
+def _write_atomically(path: Path, write: Any) -> None:
     unfinished = path.with_suffix(".partial")
     with unfinished.open("wb") as file:
         write(file)

@@ -9,15 +9,20 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.design import wording
-from pymc_bftest.design.batches import failure_table
 from pymc_bftest.design.callables import first_rows, name_of, read_bayes_factor
-from pymc_bftest.design.settings import log_bounds, read_sizes, read_thresholds
-from pymc_bftest.design.studies import Outcomes, Study, UsageError, reason_for
+from pymc_bftest.design.repeated import (
+    RepeatedTest,
+    classified,
+    failure_table,
+    largest_error,
+    notes_on_bounds,
+    read_thresholds,
+    rows_by_n,
+)
+from pymc_bftest.design.studies import SIDES, Study, UsageError, read_sizes, reason_for
 from pymc_bftest.errors import BFTestError, InputError
 from pymc_bftest.progress import progress
-from pymc_bftest.results import Hypothesis, Result
-from pymc_bftest.results.numbers import from_log
+from pymc_bftest.results.numbers import exp, from_log
 from pymc_bftest.results.rendering import Block, Heading
 from pymc_bftest.tabular import labelled
 
@@ -25,7 +30,7 @@ MOST_DEFAULT_LOOKS = 1000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class RunningBayesFactor(Result, saved_as="RunningBayesFactor"):
+class RunningBayesFactor(RepeatedTest, saved_as="RunningBayesFactor"):
     """The Bayes factor after each look at the data, from `running_bayes_factor`.
 
     Attributes
@@ -43,38 +48,30 @@ class RunningBayesFactor(Result, saved_as="RunningBayesFactor"):
 
     group: ClassVar[str] = "running_bayes_factor"
 
-    title: str
-    alternative: Hypothesis
-    null: Hypothesis
     n: IntArray
-    log_bf: FloatArray
     error: FloatArray
     thresholds: tuple[float, float]
-    failures: pd.DataFrame
 
     @property
     def stopping_n(self) -> int | None:
         """The first look at which the Bayes factor reached a threshold, if any did."""
-        reached = self.n[self._readings != "inconclusive"]
+        reached = self.n[np.isin(self._readings, SIDES)]
         return int(reached[0]) if len(reached) else None
 
     @property
     def conclusion(self) -> str:
         """At that look: "alternative", "null" or, if there is none, "inconclusive"."""
-        return str(next((r for r in self._readings if r != "inconclusive"), "inconclusive"))
+        return str(next((r for r in self._readings if r in SIDES), "inconclusive"))
 
     @property
     def _readings(self) -> Any:
-        lower, upper = log_bounds(self.thresholds)
-        reached = [self.log_bf >= upper, self.log_bf <= lower]
-        return np.select(reached, ["alternative", "null"], "inconclusive")
+        where = classified(self.log_bf, self.thresholds)
+        return np.select(list(where.values()), list(where), "")
 
     def summary(self) -> pd.DataFrame:
         """By n: ``log_bf``, its ``error``, ``bf``, and the ``evidence`` at that look."""
-        with np.errstate(over="ignore"):
-            columns = {"log_bf": self.log_bf, "error": self.error, "bf": np.exp(self.log_bf)}
-        columns["evidence"] = np.where(np.isnan(self.log_bf), "failed", self._readings)
-        return pd.DataFrame(columns, index=pd.Index(self.n, name="n"))
+        columns = {"log_bf": self.log_bf, "error": self.error, "bf": exp(self.log_bf)}
+        return pd.DataFrame(columns | {"evidence": self._readings}, pd.Index(self.n, name="n"))
 
     def _overview(self) -> list[Block]:
         lower, upper = self.thresholds
@@ -89,15 +86,12 @@ class RunningBayesFactor(Result, saved_as="RunningBayesFactor"):
         return [
             Heading(f"Bayes factor for {sides} at n = {self.n[-1]:,}: {from_log(self.log_bf[-1])}"),
             f"{reading} The test, {self.title}, was run {len(self.n):,} times.",
-            wording.some_rows(self.summary()),
-            *wording.failures(self.failures, "Their rows are NaN.", "look"),
+            rows_by_n(self.summary()),
+            *self._failures("Their rows are NaN.", "look"),
         ]
 
     def _particulars(self) -> list[Block]:
-        return [
-            *wording.hypotheses(self.alternative, self.null),
-            *wording.computation(wording.largest_error(self.error), None),
-        ]
+        return self._method(largest_error(self.error), None)
 
 
 def running_bayes_factor(
@@ -147,9 +141,9 @@ def running_bayes_factor(
         d if isinstance(d, Sized) and not isinstance(d, xr.Dataset) else labelled("data", d)
         for d in data
     )
-    thresholds, total = read_thresholds(threshold), _rows(data)
+    thresholds, total = read_thresholds(threshold), _row_count(data)
     looks = _looks(n, total)
-    # The last look comes first and may raise: a fault in the call shows there.
+    # A refusal at the last look is raised, since it points to a mistake in the call.
     last = test(*first_rows(data, looks[-1], total), **test_kwargs)
     figures, reasons = [read_bayes_factor(last)], []
     with progress("Looks", len(looks), enabled=progressbar) as advance:
@@ -172,12 +166,12 @@ def running_bayes_factor(
         log_bf=table["log_bf"].to_numpy(),
         error=table["error"].to_numpy(),
         thresholds=thresholds,
-        failures=failure_table([Outcomes({}, reasons)]),
-        notes=wording.on_bounds(table["error"].to_numpy()),
+        failures=failure_table(reasons),
+        notes=notes_on_bounds(table["error"].to_numpy()),
     )
 
 
-def _rows(data: Any) -> int:
+def _row_count(data: Any) -> int:
     first = data[0]
     while isinstance(first, Mapping | tuple) and len(first):
         first = next(iter(first.values() if isinstance(first, Mapping) else first))

@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.arguments import FloatArray, as_floats, whole_number
 from pymc_bftest.design.rates import Theory
-from pymc_bftest.errors import InputError
+from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.results import Hypothesis
 
 REGIMES = {
@@ -21,6 +21,10 @@ REGIMES = {
 }
 #: As a truth, it stands for draws from the hypothesis's own prior.
 PRIOR = "prior"
+SIDES = ("alternative", "null")
+MOST_BAYES_FACTORS = 50_000_000
+MOST_SIZES = 1_000_000
+LARGEST_N = 10**15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +32,11 @@ class Batch:
     """The simulations from ``start`` up to ``stop``. Their seeds depend on nothing else.
 
     Each is tested at the sample sizes ``looks`` in turn, until its log Bayes factor leaves
-    ``bounds``. A fixed-n design has one look.
+    ``bounds``. A fixed-n design has one look. Batches in different streams are independent.
     """
 
     looks: tuple[int, ...]
-    start: int
+    start: int = 0
     stop: int
     entropy: int
     stream: int = 0
@@ -45,6 +49,10 @@ class Batch:
     @property
     def name(self) -> str:
         return f"{self.stream}-{self.looks[-1]}-{self.start}"
+
+    def split(self, size: int) -> list["Batch"]:
+        starts = range(self.start, self.stop, size)
+        return [replace(self, start=start, stop=min(start + size, self.stop)) for start in starts]
 
     def generator(self, index: int) -> np.random.Generator:
         return np.random.default_rng([self.entropy, self.stream, self.looks[-1], index])
@@ -119,9 +127,8 @@ class Declared(ABC):
         return "null" if truth is None else "fixed"
 
     @abstractmethod
-    def under(
-        self, truth: Any, regime: str, sizes: Sequence[int], *, sequential: bool
-    ) -> Study: ...
+    def under(self, truth: Any, regime: str, sizes: Sequence[int], *, sequential: bool) -> Study:
+        """The study that this design becomes under a truth."""
 
 
 class OneAtATime(ABC):
@@ -143,14 +150,14 @@ class OneAtATime(ABC):
         outcomes = Outcomes.blank(batch, self.measures)
         for row in range(batch.size):
             try:
-                self._follow(batch, row, outcomes)
+                self._run_looks(batch, row, outcomes)
             except UsageError:
                 raise
             except Exception as error:
                 outcomes.failures[row] = reason_for(error)
         return outcomes
 
-    def _follow(self, batch: Batch, row: int, outcomes: Outcomes) -> None:
+    def _run_looks(self, batch: Batch, row: int, outcomes: Outcomes) -> None:
         rng = batch.generator(batch.start + row)
         data = self.simulate(rng, batch.looks[-1])
         for column, n in enumerate(batch.looks):
@@ -183,3 +190,32 @@ def is_prior(truth: Any) -> bool:
 def at_size(setting: Any, n: int) -> Any:
     """A setting that may be a function of the sample size."""
     return setting(n) if callable(setting) else setting
+
+
+def read_sizes(n: Any) -> list[int]:
+    """Distinct sample sizes, in increasing order."""
+    # A range holds no memory until it is converted, and may be too long even for len().
+    counted = n[: MOST_SIZES + 1] if isinstance(n, range) else n
+    if np.size(sizes := as_floats("n", counted).ravel()) > MOST_SIZES:
+        raise LimitError(
+            f"n holds over {MOST_SIZES:,} sample sizes, the limit. Give fewer, such as "
+            "np.geomspace(10, 10**9, 50).round()."
+        )
+    wrong = sizes[(sizes < 1) | (sizes > LARGEST_N) | (np.abs(sizes - sizes.round()) > 1e-6)]
+    if len(wrong) or not len(sizes):
+        raise InputError(
+            f"n must be one or more whole numbers from 1 to {LARGEST_N:.0e}, not "
+            f"{wrong[0] if len(wrong) else 'empty'}. Round a computed grid with np.round."
+        )
+    return np.unique(sizes.round().astype(np.int64)).tolist()
+
+
+def read_n_sims(n_sims: Any, n_sizes: int) -> int:
+    n_sims = whole_number("n_sims", n_sims, least=2)
+    if n_sims * n_sizes > MOST_BAYES_FACTORS:
+        raise LimitError(
+            f"{n_sims:,} simulations at {n_sizes:,} sample size(s) are more than the "
+            f"{MOST_BAYES_FACTORS:,} Bayes factors that a result can hold. Lower n_sims, which at "
+            "10,000 gives every probability to 0.005, or give fewer values of n."
+        )
+    return n_sims

@@ -15,8 +15,8 @@ from pymc_bftest.audit.prepare import audited_draws
 from pymc_bftest.audit.restricted_prior import RestrictedPrior
 from pymc_bftest.distributions.labels import element_labels
 from pymc_bftest.errors import InputError, LimitError
-from pymc_bftest.hypotheses.constraints import as_reported
-from pymc_bftest.hypotheses.default_test import DefaultTest
+from pymc_bftest.hypotheses.default_tests.base import DefaultTest
+from pymc_bftest.hypotheses.point_nulls.constraints import as_reported
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.intake import as_pymc_model
 from pymc_bftest.model.null_model import Equations

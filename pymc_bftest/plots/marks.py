@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.design.settings import log_bounds
+from pymc_bftest.design.repeated import log_bounds
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, FAILED, INK, NEUTRAL, NULL
 from pymc_bftest.plots.panel import Panel

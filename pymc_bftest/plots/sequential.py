@@ -7,7 +7,7 @@ from arviz_plots import PlotCollection
 
 from pymc_bftest.arguments import whole_number
 from pymc_bftest.design import DesignAnalysis, RunningBayesFactor
-from pymc_bftest.design.settings import log_bounds
+from pymc_bftest.design.repeated import classified
 from pymc_bftest.errors import InputError
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, INK, NEUTRAL, Canvas, Visuals, require
@@ -88,12 +88,10 @@ def _observed(panel: Panel, result: RunningBayesFactor) -> Any:
 def _simulated(panel: Panel, result: DesignAnalysis, count: int) -> Any:
     stops, last = result.stopping_n[:count], result.log_bf[:count, -1]
     paths = np.where(result.n <= stops[:, None], result.log_bf[:count], np.nan)
-    (lower, upper), shares = log_bounds(result.thresholds), result.summary().iloc[-1]
-    reached = [last >= upper, last <= lower, np.isnan(last)]
-    endings = np.select(reached, ["alternative", "null", "failed"], "inconclusive")
+    endings, shares = classified(last, result.thresholds), result.summary().iloc[-1]
     for name, style in outcomes(result).items():
         if share := shares[f"p_{name}"]:
-            rows, color = endings == name, style["color"]
+            rows, color = endings[name], style["color"]
             label = f"{style['label']}: {share:.1%}"
             panel.segments(
                 "paths", result.n, paths[rows], color=color, width=1, alpha=0.5, label=label

@@ -9,11 +9,9 @@ from scipy import special
 
 from pymc_bftest.results.base import Result
 from pymc_bftest.results.evidence import Evidence
-from pymc_bftest.results.numbers import counted, error_breakdown, from_log, with_error
-from pymc_bftest.results.rendering import Block, Heading
+from pymc_bftest.results.numbers import counted, error_breakdown, exp, from_log, with_error
+from pymc_bftest.results.rendering import PRINTED_ROWS, Block, Heading, flat_table
 from pymc_bftest.results.storage import NOT_PICKLED, Record
-
-PRINTED_ROWS = 10
 
 REGIME = (
     "The Bayes factor is consistent for fixed alternatives and a fixed prior. Under local "
@@ -28,6 +26,12 @@ class Hypothesis(Record, saved_as="Hypothesis"):
     name: str
     statement: str = ""
     priors: dict[str, str] = field(default_factory=dict)
+
+    def specification(self, role: str, evidence: Evidence | None = None) -> list[Block]:
+        """As a report states it. Its model's ``evidence`` says more than the priors do."""
+        priors = [f"{name} ~ {dist}" for name, dist in self.priors.items()]
+        model = [*evidence.specification(), *evidence.account()] if evidence else [priors]
+        return [Heading(f"{role}: {self.name}"), self.statement, *model]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -96,8 +100,7 @@ class BayesFactor(Result, saved_as="BayesFactor"):
     @property
     def bf(self) -> Any:
         """``exp(log_bf)``, which is infinite beyond 709 nats."""
-        with np.errstate(over="ignore"):
-            return _plain(np.exp(self.log_bf))
+        return _plain(exp(self.log_bf))
 
     @property
     def posterior_prob(self) -> Any:
@@ -133,11 +136,8 @@ class BayesFactor(Result, saved_as="BayesFactor"):
             **self.statistics,
             "reliable": self.reliable,
         }
-        shape = np.shape(self.log_bf)
         index = pd.Index(self.labels, tupleize_cols=False) if self.labels else None
-        return pd.DataFrame(
-            {k: np.broadcast_to(v, shape).ravel() for k, v in columns.items()}, index
-        )
+        return flat_table(columns, index)
 
     def _overview(self) -> list[Block]:
         sides = f"'{self.alternative.name}' over '{self.null.name}'"
@@ -171,13 +171,8 @@ class BayesFactor(Result, saved_as="BayesFactor"):
     def _particulars(self) -> list[Block]:
         sources = error_breakdown(self.error_sources)
         blocks: list[Block] = [f"Sources of the error, in nats: {sources}."] if sources else []
-        for i, hypothesis in enumerate((self.alternative, self.null)):
-            blocks += [Heading(f"{('Numerator', 'Denominator')[i]}: {hypothesis.name}")]
-            blocks += [hypothesis.statement]
-            if self.evidences:
-                blocks += [*self.evidences[i].specification(), *self.evidences[i].account()]
-            else:
-                blocks += [[f"{name} ~ {dist}" for name, dist in hypothesis.priors.items()]]
+        blocks += self.alternative.specification("Numerator", *self.evidences[:1])
+        blocks += self.null.specification("Denominator", *self.evidences[1:])
         blocks += [Heading("Scope"), f"Prior odds: {self.prior_odds:g}. {self._sample_size()}"]
         if self.statistics and not np.ndim(self.log_bf):
             blocks += [[f"{name}: {value:.6g}" for name, value in self.statistics.items()]]

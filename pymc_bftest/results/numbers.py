@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,12 @@ def error_breakdown(sources: Mapping[str, float]) -> str:
     """Such as "Monte Carlo 0.003; quadrature 1e-06": the largest first, and none that is zero."""
     ordered = sorted(sources.items(), key=lambda source: -source[1])
     return "; ".join(f"{name} {error:.2g}" for name, error in ordered if error)
+
+
+def exp(log_values: Any) -> Any:
+    """Infinite, with no warning, beyond 709 nats."""
+    with np.errstate(over="ignore"):
+        return np.exp(log_values)
 
 
 def from_log(log_value: float, digits: int = 4) -> str:

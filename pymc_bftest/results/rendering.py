@@ -4,8 +4,13 @@ import html
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pandas as pd
+
+#: Of a long table. The number is odd, so that evenly spaced rows include the middle one.
+PRINTED_ROWS = 11
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,16 @@ class Report(str):
 
     def _repr_markdown_(self) -> str:
         return str(self)
+
+
+def flat_table(columns: dict[str, Any], index: pd.Index | None = None) -> pd.DataFrame:
+    """A row for each element of the columns, which broadcast."""
+    shape = np.broadcast_shapes(*map(np.shape, columns.values()))
+    return pd.DataFrame({k: np.broadcast_to(v, shape).ravel() for k, v in columns.items()}, index)
+
+
+def spaced_rows(table: pd.DataFrame) -> pd.DataFrame:
+    return table.iloc[np.unique(np.linspace(0, len(table) - 1, PRINTED_ROWS).round().astype(int))]
 
 
 def as_text(blocks: Iterable[Block]) -> str:

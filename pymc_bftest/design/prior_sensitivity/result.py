@@ -9,10 +9,9 @@ from scipy import interpolate, special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.results import Result
-from pymc_bftest.results.numbers import from_log
-from pymc_bftest.results.rendering import Block, Heading
+from pymc_bftest.results.numbers import exp, from_log
+from pymc_bftest.results.rendering import Block, Heading, flat_table, spaced_rows
 
-PRINTED_ROWS = 9
 PRINTED_TERMS = 20
 
 
@@ -66,8 +65,7 @@ class Sensitivity(Result, saved_as="Sensitivity"):
 
     @property
     def bf(self) -> FloatArray:
-        with np.errstate(over="ignore"):
-            return np.exp(self.log_bf)
+        return exp(self.log_bf)
 
     @property
     def conclusion(self) -> Any:
@@ -97,23 +95,21 @@ class Sensitivity(Result, saved_as="Sensitivity"):
     def summary(self) -> pd.DataFrame:
         """One row for each value, or for a selection, for each value and term."""
         down = (-1, 1) if self.terms else (-1,)
-        with np.errstate(over="ignore"):
-            columns = {
-                "value": self.values.reshape(down),
-                **({"term": pd.Series(self.terms).to_numpy()} if self.terms else {}),
-                "numerator": self.numerator,
-                "denominator": self.denominator,
-                "log_bf": self.log_bf,
-                "error": self.error,
-                "bf": self.bf,
-                "posterior_prob": special.expit(self.log_bf + np.log(self.prior_odds)),
-                "flip_prior_odds": np.exp(-self.log_bf),
-                **({} if self.bound is None else {"bound": self.bound}),
-                "method": np.reshape(self.methods, down),
-                "reliable": self.reliable,
-            }
-        shape = self.log_bf.shape
-        return pd.DataFrame({k: np.broadcast_to(v, shape).ravel() for k, v in columns.items()})
+        columns = {
+            "value": self.values.reshape(down),
+            **({"term": pd.Series(self.terms).to_numpy()} if self.terms else {}),
+            "numerator": self.numerator,
+            "denominator": self.denominator,
+            "log_bf": self.log_bf,
+            "error": self.error,
+            "bf": self.bf,
+            "posterior_prob": special.expit(self.log_bf + np.log(self.prior_odds)),
+            "flip_prior_odds": exp(-self.log_bf),
+            **({} if self.bound is None else {"bound": self.bound}),
+            "method": np.reshape(self.methods, down),
+            "reliable": self.reliable,
+        }
+        return flat_table(columns)
 
     def _column(self, name: str) -> Any:
         column = self.conclusions()[name]
@@ -132,13 +128,12 @@ class Sensitivity(Result, saved_as="Sensitivity"):
             levels = [side * level] if side else [-level, level]
             crossings = np.concatenate([smooth.solve(y, extrapolate=False) for y in levels])
             crossings = np.exp(crossings) if logged else crossings
-        with np.errstate(over="ignore"):
-            return {
-                "conclusion": ("inconclusive", self.numerator, self.denominator)[side],
-                "holds_from": crossings[crossings < self.reference].max(initial=values[0]),
-                "holds_to": crossings[crossings > self.reference].min(initial=values[-1]),
-                "flip_prior_odds": np.exp(-at_reference),
-            }
+        return {
+            "conclusion": ("inconclusive", self.numerator, self.denominator)[side],
+            "holds_from": crossings[crossings < self.reference].max(initial=values[0]),
+            "holds_to": crossings[crossings > self.reference].min(initial=values[-1]),
+            "flip_prior_odds": exp(-at_reference),
+        }
 
     def _overview(self) -> list[Block]:
         sides = f"'{self.numerator}' over '{self.denominator}'"
@@ -161,9 +156,8 @@ class Sensitivity(Result, saved_as="Sensitivity"):
                 table,
                 f"conclusions() has the other {hidden:,} terms." if hidden > 0 else "",
             ]
-        rows = np.unique(np.linspace(0, len(self.values) - 1, PRINTED_ROWS).round().astype(int))
-        table = self.summary().iloc[rows][["value", "log_bf", "error", "bf", "method"]]
-        return [*blocks, self._in_words(), table.set_axis([""] * len(rows))]
+        table = spaced_rows(self.summary())[["value", "log_bf", "error", "bf", "method"]]
+        return [*blocks, self._in_words(), table.set_axis([""] * len(table))]
 
     def _in_words(self) -> str:
         (lower, upper), claim = self.holds, self.conclusion

@@ -1,19 +1,25 @@
 """`calibrate`: are the computed Bayes factors right for data from the models' own priors?"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pymc_bftest.arguments import RandomSeed, positive_number, recorded_seed
-from pymc_bftest.design import wording
-from pymc_bftest.design.analysis import identity_of
-from pymc_bftest.design.batches import Folder, Run, Series, failure_table
-from pymc_bftest.design.calibration_result import Calibration
-from pymc_bftest.design.calibration_tests import p_values, shift_of
+from pymc_bftest.arguments import RandomSeed, positive_number
+from pymc_bftest.design.batches import Folder, SimulationRunner
+from pymc_bftest.design.calibration.result import Calibration
+from pymc_bftest.design.calibration.statistics import p_values, shift_of
 from pymc_bftest.design.callables import Callables
-from pymc_bftest.design.settings import read_n_sims, read_sizes
-from pymc_bftest.design.studies import PRIOR, Declared, Study
+from pymc_bftest.design.studies import (
+    PRIOR,
+    Batch,
+    Declared,
+    Outcomes,
+    Study,
+    read_n_sims,
+    read_sizes,
+)
 from pymc_bftest.errors import InputError
 
 SMALLEST_LEVEL = 0.001
@@ -74,36 +80,28 @@ def calibrate(
     n_sims = read_n_sims(n_sims, 1)
     if simulate is not None:
         if alternative is not None or null is not None or evidence_kwargs:
-            raise InputError("simulate and test stand in for the models. Give those or these.")
+            raise InputError("Give either the models, or simulate and test, but not both.")
         studies, size = _from_functions(test, simulate), _one_size(n)
     else:
         design, size = _declared(alternative, null, n, test, evidence_kwargs)
         studies = [design.under(PRIOR, r, [size], sequential=False) for r in ("fixed", "null")]
-    run = Run(
-        identity_of(studies[0]) | {"task": "calibrate", "n": size, "n_sims": n_sims},
+    runner = SimulationRunner(
+        studies[0],
+        {"task": "calibrate", "n": size, "n_sims": n_sims},
         random_seed=random_seed,
         cores=cores,
         checkpoint=checkpoint,
         progressbar=progressbar,
     )
-    rng = run.generator()
+    rng = runner.generator()
     heads = int(np.clip(rng.binomial(n_sims, 0.5), 1, n_sims - 1))
-    outcomes = run.simulate(
-        [
-            Series(study=studies[0], looks=(size,), count=heads, stream=1),
-            Series(study=studies[1], looks=(size,), count=n_sims - heads, stream=2),
-        ]
-    )
-    log_bf, error = (
-        np.concatenate([each.figures[name][:, 0] for each in outcomes])
-        for name in ("log_bf", "error")
-    )
+    first = Batch(looks=(size,), stop=heads, entropy=runner.entropy, stream=1)
+    second = replace(first, stop=n_sims - heads, stream=2)
+    outcomes = runner.simulate([(studies[0], first), (studies[1], second)])
+    log_bf = Outcomes.joined(outcomes).figures["log_bf"][:, 0]
     from_alternative, done = np.arange(n_sims) < heads, ~np.isnan(log_bf)
     shift, shift_error = shift_of(log_bf[done], from_alternative[done])
     return Calibration(
-        title=studies[0].title,
-        alternative=studies[0].alternative,
-        null=studies[0].null,
         n=size,
         log_bf=log_bf,
         from_alternative=from_alternative,
@@ -111,10 +109,7 @@ def calibrate(
         level=float(level),
         shift=shift,
         shift_error=shift_error,
-        numerical_error=wording.largest_error(error),
-        failures=failure_table(outcomes),
-        random_seed=recorded_seed(random_seed),
-        notes=(*studies[0].notes, *wording.on_bounds(error)),
+        **runner.result_fields(outcomes),
     )
 
 
@@ -142,7 +137,7 @@ def _declared(
             )
         design = alternative
     else:
-        from pymc_bftest.design.model_pair import ModelPair  # imports PyMC
+        from pymc_bftest.design.declared.model_pair import ModelPair  # imports PyMC
 
         design = ModelPair(alternative, null, test=test, **evidence_kwargs)
     return design, _one_size(design.fixed_size if n is None else n)

@@ -9,9 +9,9 @@ from numpy.polynomial import hermite_e
 from numpy.typing import ArrayLike
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.hypotheses.default_test import DefaultTest, Function, Likelihood
+from pymc_bftest.hypotheses.default_tests.base import DefaultTest, Function, LikelihoodRatio
+from pymc_bftest.hypotheses.default_tests.ranges import Interval, read_ranges
 from pymc_bftest.hypotheses.inputs import by_test, common_shape, counts, labels, numbers, positive
-from pymc_bftest.hypotheses.ranges import Interval, read_ranges
 from pymc_bftest.hypotheses.slabs import ScaledSlab, moment, read_slab
 from pymc_bftest.numerics.densities import log_moment_constant
 from pymc_bftest.numerics.line_integral import LineIntegral
@@ -71,7 +71,7 @@ def ztest(
     names = labels(estimate=estimate, se=se, null=null, n=n)
     estimate, se, null = numbers("estimate", estimate), positive("se", se), numbers("null", null)
     common_shape(estimate=estimate, se=se, null=null)
-    return ZTestProblem(
+    return NormalMeanTest(
         title="z test",
         slab=moment(null, 1.0, 0) if slab is None else read_slab(slab, null),
         null=null,
@@ -84,18 +84,18 @@ def ztest(
 
 
 @dataclass(frozen=True, kw_only=True)
-class ZTestProblem(DefaultTest):
+class NormalMeanTest(DefaultTest):
     quantity: ClassVar[str] = "theta"
     slab: ScaledSlab
 
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> LikelihoodRatio:
         def log_ratio(x: FloatArray, z: FloatArray, se: FloatArray, *points: Any) -> FloatArray:
             shift = (x - points[0]) / se
             return shift * (z - shift / 2)
 
         estimate, se, z = self.statistics.values()
         args = [z, se, self.null, self._pivot]
-        return Likelihood(log_ratio=log_ratio, args=args, centre=estimate, width=se)
+        return LikelihoodRatio(log_ratio=log_ratio, args=args, centre=estimate, width=se)
 
     def unrestricted(self) -> LineIntegral | None:
         """A Moment slab is a Normal one times a power, whose posterior mean is a finite sum."""

@@ -9,13 +9,13 @@ import pymc as pm
 
 from pymc_bftest.comparison.fits import options_from
 from pymc_bftest.design.callables import name_of
-from pymc_bftest.design.model_study import ModelStudy, Source
+from pymc_bftest.design.declared.model_study import DataSource, ModelStudy
 from pymc_bftest.design.simulation.observed import observed_data
 from pymc_bftest.design.studies import Declared, Study, at_size, is_prior
 from pymc_bftest.errors import InputError
 from pymc_bftest.model.intake import as_pymc_model, is_model
 
-#: A standard error of this size in a log evidence changes no probability in a design.
+#: An error of this size in a log evidence changes no probability in a design.
 TARGET_ERROR = 0.02
 
 
@@ -98,7 +98,7 @@ class ModelPair(Declared):
             self._test,
             regime=regime,
             true_side="null" if regime == "null" else None if own else "alternative",
-            truth=_words(truth, regime, models[sizes[-1]][1]),
+            truth=_truth_in_words(truth, regime, models[sizes[-1]][1]),
             sequential=sequential,
         )
 
@@ -123,14 +123,14 @@ def _built(given: Any, n: int) -> Any:
     return given if is_model(given) else given(n)
 
 
-def _source(truth: Any, regime: str, n: int, alternative: pm.Model, null: pm.Model) -> Source:
+def _source(truth: Any, regime: str, n: int, alternative: pm.Model, null: pm.Model) -> DataSource:
     if is_model(truth) or callable(truth):
         if regime == "local" or not is_model(model := _built(truth, n)):
             raise InputError(
                 'A function given as truth must return a model, under regime="fixed" or "null". '
                 "For values that change with n, give a dict of functions."
             )
-        return Source(as_pymc_model(model), {})
+        return DataSource(as_pymc_model(model), {})
     if truth is not None and not is_prior(truth) and not hasattr(truth, "items"):
         raise InputError(
             f'truth must be a dict such as {{"b": 0.3}}, "prior", or a model, not {truth!r}.'
@@ -141,19 +141,19 @@ def _source(truth: Any, regime: str, n: int, alternative: pm.Model, null: pm.Mod
     if unknown := [name for name in values if name not in known]:
         raise InputError(f"truth sets {unknown[0]!r}, but the {side}'s variables are {known}.")
     if regime != "local":
-        return Source(model, values)
+        return DataSource(model, values)
     if not (tested := [name for name in values if name not in null.named_vars]):
         raise InputError(
             'Under regime="local", truth must give h for a variable that the null lacks.'
         )
-    return Source(model, values | {name: np.divide(values[name], n**0.5) for name in tested})
+    return DataSource(model, values | {name: np.divide(values[name], n**0.5) for name in tested})
 
 
 def _values(truth: Any) -> Mapping[str, Any]:
     return {} if truth is None or is_prior(truth) else dict(truth.items())
 
 
-def _words(truth: Any, regime: str, null: pm.Model) -> str:
+def _truth_in_words(truth: Any, regime: str, null: pm.Model) -> str:
     if is_model(truth) or callable(truth):
         return "a model of its own" + ("" if is_model(truth) else f", from {name_of(truth)}")
 
@@ -162,6 +162,5 @@ def _words(truth: Any, regime: str, null: pm.Model) -> str:
         return f"{name} = {shown}" + "/√n" * (regime == "local" and name not in null.named_vars)
 
     settings = ", ".join(setting(*item) for item in _values(truth).items())
-    return f"the {'null' if regime == 'null' else 'alternative'}" + f" with {settings}" * bool(
-        settings
-    )
+    side = "the null" if regime == "null" else "the alternative"
+    return f"{side} with {settings}" if settings else side

@@ -9,20 +9,18 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from pymc_bftest.arguments import FloatArray
-from pymc_bftest.design import wording
-from pymc_bftest.results import Hypothesis, Result
+from pymc_bftest.design.repeated import RepeatedTest
 from pymc_bftest.results.rendering import Block, Heading
 
-BINS = 10
-#: A check that would usually miss a Bayes factor this many times too large shows little.
+PROBABILITY_BINS = 10
+#: A check is inconclusive if it would usually miss a Bayes factor this many times too large.
 GROSS_FACTOR = 2
 #: A computation that fails more often than this has not been checked where it is hardest.
 MOST_FAILED = 0.05
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Calibration(Result, saved_as="Calibration"):
+class Calibration(RepeatedTest, saved_as="Calibration"):
     """Whether stated posterior probabilities match how often they come true, from `calibrate`.
 
     Attributes
@@ -51,18 +49,13 @@ class Calibration(Result, saved_as="Calibration"):
 
     group: ClassVar[str] = "calibration"
 
-    title: str
-    alternative: Hypothesis
-    null: Hypothesis
     n: int
-    log_bf: FloatArray
     from_alternative: NDArray[np.bool_]
     p_values: dict[str, float]
     level: float
     shift: float
     shift_error: float
     numerical_error: float
-    failures: pd.DataFrame
     random_seed: int | None = None
 
     @property
@@ -95,10 +88,6 @@ class Calibration(Result, saved_as="Calibration"):
         """Whether the verdict is "calibrated"."""
         return self.verdict == "calibrated"
 
-    @property
-    def n_failed(self) -> int:
-        return int(self.failures["count"].sum())
-
     def summary(self) -> pd.DataFrame:
         """One row for each tenth of the alternative's posterior probability that occurred.
 
@@ -109,13 +98,14 @@ class Calibration(Result, saved_as="Calibration"):
         done = ~np.isnan(self.log_bf)
         stated = special.expit(self.log_bf[done])
         draws = pd.DataFrame({"predicted": stated, "observed": self.from_alternative[done]})
-        bins = draws.groupby(np.minimum((stated * BINS).astype(int), BINS - 1))
+        bins = draws.groupby(
+            np.minimum((stated * PROBABILITY_BINS).astype(int), PROBABILITY_BINS - 1)
+        )
         table = bins.mean().assign(count=bins.size())[["count", "predicted", "observed"]]
         band = stats.binom.interval(0.95, table["count"], table["predicted"])
         table = table.assign(lower=band[0] / table["count"], upper=band[1] / table["count"])
-        return table.rename(index=lambda i: f"{i / BINS:g} to {(i + 1) / BINS:g}").rename_axis(
-            "bin"
-        )
+        names = [f"{i / PROBABILITY_BINS:g} to {(i + 1) / PROBABILITY_BINS:g}" for i in table.index]
+        return table.set_axis(pd.Index(names, name="bin"))
 
     def _overview(self) -> list[Block]:
         reading = {
@@ -127,7 +117,7 @@ class Calibration(Result, saved_as="Calibration"):
             ),
         }[self.verdict]
         if self._often_failed and self.verdict == "inconclusive":
-            reading = "No fault was seen, but too many simulations failed. Mend the causes below."
+            reading = "No fault was seen, but too many runs failed. Fix the failures listed below."
         return [
             Heading(f"Calibration of {self.title} at n = {self.n:,}: {self.verdict}"),
             f"{reading} From {len(self.log_bf):,} simulations, p = {self.p_value:.2g} (level "
@@ -135,14 +125,13 @@ class Calibration(Result, saved_as="Calibration"):
             f"Estimated constant error of the log Bayes factor: {self.shift:+.2f} (standard error "
             f"{self.shift_error:.2g}).",
             self.summary(),
-            *wording.failures(self.failures, "The verdict is on the others only."),
+            *self._failures("The verdict leaves them out."),
         ]
 
     def _particulars(self) -> list[Block]:
         tests = ", ".join(f"{name} {p:.2g}" for name, p in self.p_values.items())
         return [
-            *wording.hypotheses(self.alternative, self.null),
-            *wording.computation(self.numerical_error, self.random_seed),
+            *self._method(self.numerical_error, self.random_seed),
             "Each data set came from one hypothesis's prior, at even odds. The residuals were "
             "ranked among those of labels drawn from the stated probabilities, with a Bonferroni "
             f"correction over three statistics (p-values: {tests}).",

@@ -10,8 +10,8 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError
 from pymc_bftest.hypotheses import inputs
-from pymc_bftest.hypotheses.default_test import DefaultTest, Likelihood
-from pymc_bftest.hypotheses.ranges import Interval, read_ranges
+from pymc_bftest.hypotheses.default_tests.base import DefaultTest, LikelihoodRatio
+from pymc_bftest.hypotheses.default_tests.ranges import Interval, read_ranges
 from pymc_bftest.hypotheses.slabs import BetaSlab, Slab, read_beta, read_slab
 from pymc_bftest.numerics.line_integral import LineIntegral
 from pymc_bftest.results import BayesFactor
@@ -71,7 +71,7 @@ def proportion_test(
     inputs.common_shape(successes=successes, n=n, null=null)
     inputs.require("successes", successes, successes <= n, "at most n")
     inputs.require("null", null, (null > 0) & (null < 1), "strictly between 0 and 1")
-    return ProportionTestProblem(
+    return BinomialTest(
         title="Test of a proportion",
         slab=_slab(slab, log_odds_slab, special.logit(null)),
         null=null,
@@ -84,7 +84,7 @@ def proportion_test(
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProportionTestProblem(DefaultTest):
+class BinomialTest(DefaultTest):
     """The line is the log odds ratio of p to the null."""
 
     quantity: ClassVar[str] = "p"
@@ -95,14 +95,14 @@ class ProportionTestProblem(DefaultTest):
     def from_line(self, x: Any) -> Any:
         return special.expit(x + special.logit(self.null))
 
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> LikelihoodRatio:
         def log_ratio(x: FloatArray, wins: Any, losses: Any, origin: Any) -> FloatArray:
             log_p = special.log_expit(origin + x) - special.log_expit(origin)
             log_q = special.log_expit(-origin - x) - special.log_expit(-origin)
             return wins * log_p + losses * log_q
 
         (wins, losses), origin = self._outcomes, special.logit(self.null)
-        return Likelihood(
+        return LikelihoodRatio(
             log_ratio=log_ratio,
             args=[wins, losses, origin],
             centre=np.log((wins + 0.5) / (losses + 0.5)) - origin,

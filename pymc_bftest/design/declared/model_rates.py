@@ -37,7 +37,7 @@ class Projection:
 
 
 def replicates_for(observations: int, dim: int, *, latent: bool) -> int:
-    """As many data sets as about a second of climbing allows."""
+    """As many data sets as can be fitted in about a second."""
     if dim > MOST_PARAMETERS:
         raise UnsupportedModelError(f"a model has more than {MOST_PARAMETERS} parameters")
     return int(np.clip(2e6 / (dim**2 + 10) / observations, 10, 40 if latent else 2000))
@@ -69,6 +69,7 @@ def project(
 def _order_of_zeros(
     likelihood: ReplicatedLikelihood, point: FloatArray, widths: FloatArray
 ) -> float:
+    """The summed order of the nonlocal priors whose zeros lie at ``point``."""
     total = 0.0
     for block in likelihood.blocks:
         if (prior := as_nonlocal(block.rv)) is not None:

@@ -14,7 +14,7 @@ from pymc_bftest.audit.statements import likelihood_of, priors_of
 from pymc_bftest.comparison.fits import in_model, own_options, same_improper_priors
 from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
 from pymc_bftest.design.callables import name_of, read_bayes_factor
-from pymc_bftest.design.model_rates import project, rate_between, replicates_for
+from pymc_bftest.design.declared.model_rates import project, rate_between, replicates_for
 from pymc_bftest.design.rates import Theory
 from pymc_bftest.design.simulation.forward import Simulator, effective
 from pymc_bftest.design.simulation.observed import (
@@ -25,7 +25,7 @@ from pymc_bftest.design.simulation.observed import (
     require_plain_data,
 )
 from pymc_bftest.design.simulation.replicates import is_start_of, leading
-from pymc_bftest.design.studies import Batch, OneAtATime, Outcomes, Study
+from pymc_bftest.design.studies import SIDES, Batch, OneAtATime, Outcomes, Study
 from pymc_bftest.errors import (
     BFTestError,
     DataMismatchError,
@@ -36,14 +36,14 @@ from pymc_bftest.errors import (
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.results import Hypothesis
 from pymc_bftest.results.checks import failures
+from pymc_bftest.results.numbers import listed
 
-SIDES = ("alternative", "null")
 #: Reading the models again costs about as much as three data sets, so a batch holds far more.
-BATCH_SIZE = 50
+MODEL_BATCH_SIZE = 50
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     """The model that makes the data, and the values at which some of its variables are held."""
 
     model: pm.Model
@@ -56,7 +56,7 @@ class ModelStudy(Study):
     def __init__(
         self,
         models: Mapping[int, tuple[pm.Model, pm.Model]],
-        sources: Mapping[int, Source],
+        sources: Mapping[int, DataSource],
         options: EvidenceOptions,
         test: Callable[[Any], Any] | None,
         *,
@@ -81,12 +81,12 @@ class ModelStudy(Study):
             self._require_one_study(simulator(np.random.default_rng(0))[1])
 
     def batch_size(self, n_sims: int) -> int:
-        return BATCH_SIZE
+        return MODEL_BATCH_SIZE
 
     def run(self, batch: Batch) -> Outcomes:
         return _Worker(self, batch.looks[-1]).run(batch)
 
-    def simulator(self, source: Source) -> Simulator:
+    def simulator(self, source: DataSource) -> Simulator:
         audit = self._audit(source.model)
         require_plain_data(audit)
         return Simulator(audit, source.given)
@@ -102,18 +102,15 @@ class ModelStudy(Study):
         )
 
     def _hypotheses(self, n: int) -> list[Hypothesis]:
-        audits = {
-            s: in_model(s, self._audit, m) for s, m in zip(SIDES, self.models[n], strict=True)
-        }
-        described = {}
-        for side, audit in audits.items():
+        hypotheses, improper = [], {}
+        for side, model in zip(SIDES, self.models[n], strict=True):
+            audit = in_model(side, self._audit, model)
             in_model(side, require_plain_data, audit)
-            described[side] = _Priors(priors_of(audit), [rv.name for rv in audit.shared])
-        self.notes = tuple(same_improper_priors(described))
-        return [
-            Hypothesis(name=side, priors=described[side].priors | likelihood_of(audit))
-            for side, audit in audits.items()
-        ]
+            priors = priors_of(audit)
+            improper[side] = {rv.name: priors[rv.name] for rv in audit.shared}
+            hypotheses.append(Hypothesis(name=side, priors=priors | likelihood_of(audit)))
+        self.notes = tuple(same_improper_priors(improper))
+        return hypotheses
 
     def _require_one_study(self, data: Data) -> None:
         for n, pair in self.models.items():
@@ -133,26 +130,21 @@ class ModelStudy(Study):
 
     def _theory(self, rng: np.random.Generator) -> Theory:
         n, pair, source = self._largest, self.models[self._largest], self.sources[self._largest]
-        earlier = self.sources[self._smallest]
-        latent = [_growing(*both) for both in zip(self.models[self._smallest], pair, strict=True)]
-        for small, large, names in zip(self.models[self._smallest], pair, latent, strict=True):
+        small_pair, earlier = self.models[self._smallest], self.sources[self._smallest]
+        latent = [_latent_effects(*both) for both in zip(small_pair, pair, strict=True)]
+        for small, large, names in zip(small_pair, pair, latent, strict=True):
             before, after = priors_of(self._audit(small)), priors_of(self._audit(large))
             if changed := [k for k in after if k not in names and before.get(k) != after[k]]:
                 raise UnsupportedModelError(f"the prior of '{changed[0]}' changes with n")
         if self._regime == "local":  # in the limit the null is true
             shared = {k: value for k, value in source.given.items() if k in pair[1].named_vars}
-            earlier, source = (
-                Source(self.models[self._smallest][1], shared),
-                Source(pair[1], shared),
-            )
-        growing = _growing(earlier.model, source.model)
+            earlier, source = DataSource(small_pair[1], shared), DataSource(pair[1], shared)
+        growing = _latent_effects(earlier.model, source.model)
         if any(not np.array_equal(x, earlier.given[k]) for k, x in source.given.items()):
             raise UnsupportedModelError("the truth changes with n")
         parameters, data = self.simulator(source)(rng)
         drawn = {name: value for name, value in parameters.items() if name not in growing}
-        varies = UnsupportedModelError(
-            f"it depends on {', '.join(drawn)}, which truth does not set"
-        )
+        varies = UnsupportedModelError(f"it depends on {listed(drawn)}, which truth does not set")
         if drawn and self._regime == "fixed":
             raise varies
         draw = self.simulator(replace(source, given=effective(source.model, source.given | drawn)))
@@ -166,14 +158,8 @@ class ModelStudy(Study):
         return theory
 
 
-@dataclass(frozen=True)
-class _Priors:
-    priors: dict[str, str]
-    shared_improper: list[str]
-
-
-def _growing(small: pm.Model, large: pm.Model) -> list[str]:
-    """The variables whose number grows with n. They are latent effects, not parameters."""
+def _latent_effects(small: pm.Model, large: pm.Model) -> list[str]:
+    """The variables whose size grows with n, which do not count as parameters."""
     before = {block.name: block.shape for block in ModelDensity(small).blocks}
     return [b.name for b in ModelDensity(large).blocks if before.get(b.name) != b.shape]
 
@@ -220,7 +206,5 @@ class _Worker(OneAtATime):
         top, bottom = (job.rerun(rng) for job in self._jobs[n])
         if failed := failures((*top.checks, *bottom.checks)):
             raise DiagnosticError(failed)
-        return {
-            "log_bf": top.log_evidence - bottom.log_evidence,
-            "error": math.hypot(top.error, bottom.error),
-        }
+        log_bf = top.log_evidence - bottom.log_evidence
+        return {"log_bf": log_bf, "error": math.hypot(top.error, bottom.error)}

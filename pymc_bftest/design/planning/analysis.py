@@ -7,14 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_bftest.arguments import FloatArray, RandomSeed, flag, one_of, recorded_seed
-from pymc_bftest.design import wording
-from pymc_bftest.design.analysis_result import DesignAnalysis
-from pymc_bftest.design.batches import Folder, Run, Series, failure_table
+from pymc_bftest.arguments import FloatArray, RandomSeed, flag, one_of
+from pymc_bftest.design.batches import Folder, SimulationRunner
 from pymc_bftest.design.callables import Callables
+from pymc_bftest.design.planning.result import DesignAnalysis
 from pymc_bftest.design.rates import Rate
-from pymc_bftest.design.settings import log_bounds, read_n_sims, read_sizes, read_thresholds
-from pymc_bftest.design.studies import REGIMES, Declared, Outcomes, Study
+from pymc_bftest.design.repeated import log_bounds, read_thresholds
+from pymc_bftest.design.studies import (
+    REGIMES,
+    Batch,
+    Declared,
+    Outcomes,
+    Study,
+    read_n_sims,
+    read_sizes,
+)
 from pymc_bftest.errors import InputError
 
 
@@ -88,50 +95,40 @@ def design_analysis(
     sizes, thresholds = read_sizes(n), read_thresholds(threshold)
     n_sims, sequential = read_n_sims(n_sims, len(sizes)), flag("sequential", sequential)
     study, regime = _study(test, simulate, truth, regime, sizes, sequential)
-    identity = identity_of(study) | {"regime": regime, "n": sizes, "n_sims": n_sims}
-    run = Run(
-        identity | {"stopping rule": thresholds if sequential else None},
+    rule = thresholds if sequential else None
+    runner = SimulationRunner(
+        study,
+        {"regime": regime, "n": sizes, "n_sims": n_sims, "stopping rule": rule},
         random_seed=random_seed,
         cores=cores,
         checkpoint=checkpoint,
         progressbar=progressbar,
     )
+    whole = Batch(looks=tuple(sizes), stop=n_sims, entropy=runner.entropy)
     if sequential:
-        bounds = log_bounds(thresholds)
-        every = [Series(study=study, looks=tuple(sizes), count=n_sims, bounds=bounds)]
+        jobs = [(study, replace(whole, bounds=log_bounds(thresholds)))]
     else:
-        every = [Series(study=study, looks=(size,), count=n_sims) for size in sizes]
-    theory = None if sequential or len(sizes) == 1 else study.theory(run.generator())
-    outcomes = run.simulate(every)
-    figures = _held(outcomes[0]) if sequential else _side_by_side(outcomes)
-    errors = np.concatenate([each.figures["error"] for each in outcomes])
+        jobs = [(study, replace(whole, looks=(size,))) for size in sizes]
+    theory = None if sequential or len(sizes) == 1 else study.theory(runner.generator())
+    outcomes = runner.simulate(jobs)
+    figures = _carried_forward(outcomes[0]) if sequential else _side_by_side(outcomes)
+    log_bf, errors = figures.pop("log_bf"), figures.pop("error")
     result = DesignAnalysis(
-        title=study.title,
-        alternative=study.alternative,
-        null=study.null,
         regime=regime,
         truth=study.truth,
         true_side=study.true_side,
         n=np.array(sizes),
         thresholds=thresholds,
         sequential=sequential,
-        log_bf=figures.pop("log_bf"),
-        numerical_error=wording.largest_error(errors),
-        measures={name: values for name, values in figures.items() if name != "error"},
+        log_bf=log_bf,
+        measures=figures,
         constants=study.columns(),
-        failures=failure_table(outcomes),
-        random_seed=recorded_seed(random_seed),
-        notes=(*study.notes, *wording.on_bounds(errors)),
+        **runner.result_fields(outcomes),
     )
     if theory is None or np.isinf(errors).any():  # bounds have no slope
         return result
     means = result.summary()[["mean_log_bf", "mean_log_bf_error"]].to_numpy().T
     return replace(result, rate=Rate.fitted(theory, result.n, *means))
-
-
-def identity_of(study: Study) -> dict[str, Any]:
-    hypotheses = [repr(study.alternative), repr(study.null)]
-    return {"test": [study.title, *hypotheses], "truth": study.truth}
 
 
 def _study(
@@ -165,7 +162,7 @@ def _side_by_side(outcomes: Sequence[Outcomes]) -> dict[str, FloatArray]:
     return {k: np.hstack([each.figures[k] for each in outcomes]) for k in outcomes[0].figures}
 
 
-def _held(paths: Outcomes) -> dict[str, FloatArray]:
+def _carried_forward(paths: Outcomes) -> dict[str, FloatArray]:
     """A study that has stopped keeps its last figures. One that has failed has none."""
     lost = np.isnan(paths.figures["log_bf"]) & np.array([[bool(r)] for r in paths.failures])
     held = {name: pd.DataFrame(x).ffill(axis=1).to_numpy() for name, x in paths.figures.items()}

@@ -11,20 +11,17 @@ import pandas as pd
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray, flag, one_of, probability
-from pymc_bftest.design import wording
 from pymc_bftest.design.rates import Rate
-from pymc_bftest.design.settings import log_bounds
-from pymc_bftest.design.studies import REGIMES
+from pymc_bftest.design.repeated import RepeatedTest, classified, rows_by_n
+from pymc_bftest.design.studies import REGIMES, SIDES
 from pymc_bftest.errors import InputError
-from pymc_bftest.results import Hypothesis, Result
 from pymc_bftest.results.rendering import Block, Heading
 
 PERCENTILES = (5, 25, 50, 75, 95)
-SIDES = ("alternative", "null")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class DesignAnalysis(Result, saved_as="DesignAnalysis"):
+class DesignAnalysis(RepeatedTest, saved_as="DesignAnalysis"):
     """The operating characteristics of a test, from `design_analysis`.
 
     Attributes
@@ -62,18 +59,13 @@ class DesignAnalysis(Result, saved_as="DesignAnalysis"):
 
     group: ClassVar[str] = "design_analysis"
 
-    title: str
-    alternative: Hypothesis
-    null: Hypothesis
     regime: str | None
     truth: str
     true_side: str | None
     n: IntArray
     thresholds: tuple[float, float]
     sequential: bool
-    log_bf: FloatArray
     numerical_error: float
-    failures: pd.DataFrame
     rate: Rate | None = None
     measures: dict[str, FloatArray] = field(default_factory=dict)
     constants: dict[str, FloatArray] = field(default_factory=dict)
@@ -82,11 +74,6 @@ class DesignAnalysis(Result, saved_as="DesignAnalysis"):
     @property
     def n_sims(self) -> int:
         return len(self.log_bf)
-
-    @property
-    def n_failed(self) -> int:
-        """Over all the sample sizes."""
-        return int(self.failures["count"].sum())
 
     @property
     def stopping_n(self) -> IntArray:
@@ -152,13 +139,7 @@ class DesignAnalysis(Result, saved_as="DesignAnalysis"):
 
     @cached_property
     def _outcomes(self) -> dict[str, Any]:
-        lower, upper = log_bounds(self.thresholds)
-        return {
-            "alternative": self.log_bf >= upper,
-            "null": self.log_bf <= lower,
-            "inconclusive": (lower < self.log_bf) & (self.log_bf < upper),
-            "failed": np.isnan(self.log_bf),
-        }
+        return classified(self.log_bf, self.thresholds)
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -191,12 +172,12 @@ class DesignAnalysis(Result, saved_as="DesignAnalysis"):
             Heading(f"{'Sequential design' if self.sequential else 'Design'} for {self.title}"),
             f"{regime} Truth: {self.truth}.",
             self._rule(),
-            wording.some_rows(self._table[shown]),
-            wording.some_rows(self._table[more]) if more else "",
+            rows_by_n(self._table[shown]),
+            rows_by_n(self._table[more]) if more else "",
             f"From {self.n_sims:,} simulations{'' if self.sequential else ' at each n'}; the "
             f"probabilities have Monte Carlo errors of at most {errors.max():.2g}.",
             str(self.rate or ""),
-            *wording.failures(self.failures, "They count in p_failed, and not in the means."),
+            *self._failures("They count in p_failed, and not in the means."),
         ]
 
     def _rule(self) -> str:
@@ -209,17 +190,13 @@ class DesignAnalysis(Result, saved_as="DesignAnalysis"):
             rule += f" Evidence against the {self.true_side} is misleading."
         if self.sequential:
             rule += (
-                f" A study looks up to {len(self.n):,} times and stops there. Each row is for "
-                "that largest n."
+                f" A study is tested up to {len(self.n):,} times, and stops once the evidence is "
+                "compelling. Each row takes its n as the largest."
             )
         return rule
 
     def _particulars(self) -> list[Block]:
-        sides = (self.alternative, self.null)
-        return [
-            *wording.hypotheses(*sides),
-            *wording.computation(self.numerical_error, self.random_seed),
-        ]
+        return self._method(self.numerical_error, self.random_seed)
 
 
 def _share(held: Any) -> tuple[FloatArray, FloatArray]:

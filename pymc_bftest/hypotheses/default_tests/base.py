@@ -10,8 +10,8 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, positive_number
 from pymc_bftest.errors import DiagnosticError, InputError
+from pymc_bftest.hypotheses.default_tests.ranges import Range
 from pymc_bftest.hypotheses.inputs import common_shape, shown
-from pymc_bftest.hypotheses.ranges import Range
 from pymc_bftest.hypotheses.slabs import Landmarks, Slab
 from pymc_bftest.numerics.line_integral import LineIntegral, log_integral
 from pymc_bftest.results import BayesFactor, Check, Hypothesis
@@ -23,7 +23,7 @@ type Function = Callable[..., FloatArray]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Likelihood:
+class LikelihoodRatio:
     """``log_ratio(x, *args)`` against the point null, which peaks near ``centre``."""
 
     log_ratio: Function
@@ -55,7 +55,7 @@ class DefaultTest(ABC):
     labels: tuple[Any, ...] = ()
 
     @abstractmethod
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> LikelihoodRatio:
         """On the line on which the slab's density is given."""
 
     def to_line(self, value: Any) -> Any:

@@ -10,9 +10,12 @@ from numpy.typing import ArrayLike
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError
 from pymc_bftest.hypotheses import inputs
-from pymc_bftest.hypotheses.default_test import DefaultTest, Likelihood
-from pymc_bftest.hypotheses.likelihoods import INTERPOLATION_ERROR, CorrelationLikelihood
-from pymc_bftest.hypotheses.ranges import Interval, read_ranges
+from pymc_bftest.hypotheses.default_tests.base import DefaultTest, LikelihoodRatio
+from pymc_bftest.hypotheses.default_tests.likelihoods import (
+    INTERPOLATION_ERROR,
+    CorrelationLikelihood,
+)
+from pymc_bftest.hypotheses.default_tests.ranges import Interval, read_ranges
 from pymc_bftest.hypotheses.slabs import BetaSlab
 from pymc_bftest.results import BayesFactor
 from pymc_bftest.tabular import in_one_layout
@@ -109,7 +112,7 @@ def correlation_test_from_stats(
     scale = inputs.positive("scale", scale)
     inputs.require("r", r, np.abs(r) < 1, "strictly between -1 and 1")
     inputs.common_shape(r=r, n=n, scale=scale)
-    return CorrelationTestProblem(
+    return PearsonTest(
         title="Correlation test",
         slab=BetaSlab(alpha=1.0, beta=1.0, scale=scale, remark=" stretched over (-1, 1)"),
         ranges=read_ranges(0.0, alternative, interval, complement, null_interval),
@@ -125,7 +128,7 @@ def correlation_test_from_stats(
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorrelationTestProblem(DefaultTest):
+class PearsonTest(DefaultTest):
     """The line is the log odds of (1 + rho) / 2, which is twice Fisher's transform."""
 
     quantity: ClassVar[str] = "rho"
@@ -136,10 +139,10 @@ class CorrelationTestProblem(DefaultTest):
     def from_line(self, x: Any) -> Any:
         return np.tanh(x / 2)
 
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> LikelihoodRatio:
         observed, n = np.arctanh(self.statistics["r"]), self.statistics["n"]
         on_fishers_scale = CorrelationLikelihood(n)
-        return Likelihood(
+        return LikelihoodRatio(
             log_ratio=lambda x, observed, n: on_fishers_scale(x / 2, observed, n),
             args=[observed, n],
             centre=2 * observed,

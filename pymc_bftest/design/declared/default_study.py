@@ -4,12 +4,13 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.arguments import FloatArray, IntArray, known_keywords
 from pymc_bftest.design.rates import BEYOND_POWERS, Theory
 from pymc_bftest.design.studies import (
     Batch,
@@ -21,16 +22,13 @@ from pymc_bftest.design.studies import (
     reason_for,
 )
 from pymc_bftest.errors import BFTestError, InputError, LimitError
-from pymc_bftest.hypotheses.default_test import DefaultTest
-from pymc_bftest.hypotheses.ranges import Range
+from pymc_bftest.hypotheses.default_tests.base import DefaultTest
+from pymc_bftest.hypotheses.default_tests.ranges import Range
 from pymc_bftest.results import BayesFactor
 
-BATCH_SIZE = 2500
-#: The draws from a prior among which some must fall in a hypothesis's range, for each one needed.
-MOST_TRIES = 10_000
-
-#: Gives ``size`` values of the tested quantity.
-type Drawer = Callable[[np.random.Generator, int], FloatArray]
+VECTORISED_BATCH_SIZE = 2500
+#: A hypothesis's range must hold about one in this many of the slab's draws.
+MOST_REJECTIONS = 10_000
 
 
 class DefaultDesign(Declared):
@@ -39,12 +37,11 @@ class DefaultDesign(Declared):
     #: The tested quantity lies strictly between these.
     limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     keywords: ClassVar[tuple[str, ...]] = ("alternative", "interval", "complement", "null_interval")
+    #: The keyword whose ``.dist()`` is the slab on the test's line. Without it, `slab_draws` draws.
+    slab_keyword: ClassVar[str] = "slab"
 
     def __init__(self, **options: Any) -> None:
-        for name in options.keys() - self.keywords:
-            raise InputError(
-                f"{name!r} is not a keyword of the test. It takes {', '.join(self.keywords)}."
-            )
+        known_keywords(options, self.keywords)
         self.options = options
 
     @abstractmethod
@@ -61,7 +58,7 @@ class DefaultDesign(Declared):
         """The Kullback-Leibler divergence for one unit of n, minimised over other parameters."""
 
     @abstractmethod
-    def slab_draws(self, test: DefaultTest, options: dict[str, Any]) -> Drawer: ...
+    def slab_draws(self, test: DefaultTest, rng: np.random.Generator, size: int) -> FloatArray: ...
 
     def title(self, test: DefaultTest) -> str:
         return f"the {test.title[0].lower()}{test.title[1:]}"
@@ -78,8 +75,7 @@ class DefaultStudy(Study):
         self, design: DefaultDesign, truth: Any, regime: str, sizes: Sequence[int]
     ) -> None:
         self._design, self._truth, self._regime, self._sizes = design, truth, regime, sizes
-        first, last = self._example(sizes[0]), self._example(sizes[-1])
-        test = last.source
+        (first, _), (last, test) = self._example(sizes[0]), self._example(sizes[-1])
         self.title, self.alternative, self.null = design.title(test), last.alternative, last.null
         self._centre = float(test.null)
         self.truth, self.true_side = self._read_truth(test)
@@ -90,7 +86,7 @@ class DefaultStudy(Study):
             )
 
     def batch_size(self, n_sims: int) -> int:
-        return BATCH_SIZE
+        return VECTORISED_BATCH_SIZE
 
     def run(self, batch: Batch) -> Outcomes:
         rng, outcomes = batch.generator(batch.start), Outcomes.blank(batch)
@@ -107,7 +103,7 @@ class DefaultStudy(Study):
         try:
             result = self._design.bayes_factor(statistic[rows], n, **self._design.options_at(n))
         except BFTestError as refusal:
-            # One data set spoils the array, so halve it until that one is alone.
+            # One bad data set fails the whole array, so bisect to find it.
             if len(rows) == 1:
                 into.failures[rows[0]] = reason_for(refusal)
             for half in np.array_split(rows, 2) if len(rows) > 1 else ():
@@ -116,11 +112,12 @@ class DefaultStudy(Study):
             into.figures["log_bf"][rows, column] = result.log_bf
             into.figures["error"][rows, column] = result.error
 
-    def _example(self, n: int) -> BayesFactor:
+    def _example(self, n: int) -> tuple[BayesFactor, DefaultTest]:
+        """The result for arbitrary data, and its test, which show what the options mean at n."""
         result = self._design.bayes_factor(0, n, **self._design.options_at(n))
         if np.ndim(result.log_bf):
             raise InputError("A design is for one test, so its settings cannot be arrays.")
-        return result
+        return result, cast(DefaultTest, result.source)
 
     def _read_truth(self, test: DefaultTest) -> tuple[str, str | None]:
         truth, name, local = self._truth, test.quantity, self._regime == "local"
@@ -155,7 +152,7 @@ class DefaultStudy(Study):
         if isinstance(self._truth, Real):
             values = np.full(size, float(self._truth))
         else:
-            values = draws_of(self._truth)(rng, size)
+            values = _drawer(self._truth)(rng, size)
         if self._regime == "local":
             values = self._centre + values / math.sqrt(n)
         lower, upper = self._design.limits
@@ -167,13 +164,15 @@ class DefaultStudy(Study):
         return values
 
     def _from_prior(self, n: int, rng: np.random.Generator, size: int) -> FloatArray:
-        test = self._example(n).source
+        test = self._example(n)[1]
         allowed = test.ranges[self._regime == "null"]
         if allowed is None:
             return np.full(size, self._centre)
-        draw, kept = self._design.slab_draws(test, self._design.options_at(n)), np.empty(0)
-        for _ in range(MOST_TRIES):
-            values = draw(rng, size)
+        slab = self._design.options_at(n).get(self._design.slab_keyword)
+        draw = partial(self._design.slab_draws, test) if slab is None else _drawer(slab)
+        kept = np.empty(0)
+        for _ in range(MOST_REJECTIONS):
+            values = draw(rng, size) if slab is None else test.from_line(draw(rng, size))
             kept = np.append(kept, values[_distance(values, allowed) == 0])
             if len(kept) >= size:
                 return kept[:size]
@@ -183,7 +182,7 @@ class DefaultStudy(Study):
         )
 
     def theory(self, rng: np.random.Generator) -> Theory:
-        first, last = (self._example(n).source for n in (self._sizes[0], self._sizes[-1]))
+        first, last = (self._example(n)[1] for n in (self._sizes[0], self._sizes[-1]))
         if self._regime == "fixed" and not isinstance(self._truth, Real):
             return Theory.unknown(self._regime, "each value of the truth has its own")
         truth = float(self._truth) if self._regime == "fixed" else self._centre
@@ -204,7 +203,7 @@ class DefaultStudy(Study):
         return self._penalty(first, last, power, inside=truth == null)
 
     def _penalty(self, first: DefaultTest, last: DefaultTest, power: float, inside: bool) -> Theory:
-        """The null is as near to the truth as the alternative gets."""
+        """The rate when the null is as near to the truth as any value under the alternative."""
         shrinkage = math.log(float(first.slab.scale / last.slab.scale))
         shrinkage /= math.log(self._sizes[-1] / self._sizes[0])
         if str(first.slab) == str(last.slab):
@@ -214,19 +213,19 @@ class DefaultStudy(Study):
                 return Theory.occam(1, power / 2)
             words = "Theory: the truth is on the far side of the null, which doubles the penalty."
             return Theory(words, "log n", -(power + 1))
-        if not inside or getattr(last.slab, "location", None) != self._centre:
-            return Theory.unknown(self._regime, "the slab changes with n")
-        if (left := round(1 - 2 * shrinkage, 9)) <= 0:
+        left = round(1 - 2 * shrinkage, 9)
+        centred = inside and getattr(last.slab, "location", None) == self._centre
+        if centred and left <= 0:
             words = "Theory: the slab shrinks as fast as the standard error, so it stays bounded."
             return Theory(words, "log n", 0.0)
-        if power == math.inf:
+        if not centred or power == math.inf:
             return Theory.unknown(self._regime, "the slab changes with n")
         fixed = Theory.occam(1, power / 2)
         words = f" That is scaled by {left:.3g}, as the slab's scale goes as n^{-shrinkage:.3g}."
         return replace(fixed, slope=fixed.slope * left, statement=fixed.statement + words)
 
 
-def draws_of(dist: Any) -> Drawer:
+def _drawer(dist: Any) -> Callable[[np.random.Generator, int], FloatArray]:
     from pymc_bftest.design.simulation.forward import drawer  # imports PyMC
 
     return drawer(dist)
@@ -237,6 +236,7 @@ def _distance(values: Any, allowed: Range) -> Any:
 
 
 def _nearest(value: float, allowed: Range | None, centre: float) -> float:
+    """The value nearest to this one that a range allows, or else the point null, ``centre``."""
     if allowed is None:
         return centre
     return min((float(np.clip(value, *p)) for p in allowed.pieces), key=lambda x: abs(x - value))

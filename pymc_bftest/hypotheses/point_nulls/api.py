@@ -11,8 +11,8 @@ from pymc_bftest.audit.declarations import Declarations
 from pymc_bftest.comparison import bayes_factor
 from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.errors import ImproperPriorError, InputError, UnsupportedModelError
-from pymc_bftest.hypotheses.constraints import PointNull, read_null
 from pymc_bftest.hypotheses.expressions import N_PROBES
+from pymc_bftest.hypotheses.point_nulls.constraints import PointNull, read_null
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.intake import as_pymc_model, is_model

@@ -8,8 +8,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, positive_number
-from pymc_bftest.design.default_study import DefaultDesign, Drawer, draws_of
-from pymc_bftest.design.sufficient import NormalSamples
+from pymc_bftest.design.declared.default_study import DefaultDesign
 from pymc_bftest.errors import InputError
 from pymc_bftest.hypotheses import (
     correlation_test_from_stats,
@@ -63,10 +62,8 @@ class ZTest(DefaultDesign):
     def divergence(self, truth: float, value: float) -> float:
         return ((truth - value) / self.sigma) ** 2 / 2
 
-    def slab_draws(self, test: Any, options: dict[str, Any]) -> Drawer:
-        if options["slab"] is not None:
-            return draws_of(options["slab"])
-        return lambda rng, size: rng.normal(test.null, 1, size)
+    def slab_draws(self, test: Any, rng: np.random.Generator, size: int) -> FloatArray:
+        return rng.normal(test.null, 1, size)
 
 
 class TTest(DefaultDesign):
@@ -106,7 +103,7 @@ class TTest(DefaultDesign):
     def statistics(
         self, effects: FloatArray, looks: Sequence[int], rng: np.random.Generator
     ) -> Iterator[FloatArray]:
-        x, y = NormalSamples(len(effects), rng), NormalSamples(len(effects), rng)
+        x, y = _NormalSamples(len(effects), rng), _NormalSamples(len(effects), rng)
         for n in looks:
             x.grow(n)
             y.grow(self._second(n) or 0)
@@ -125,10 +122,8 @@ class TTest(DefaultDesign):
         precision = (product + math.sqrt(product**2 + 4 * square)) / (2 * square)
         return total * (((value * unit) ** 2 - product * precision) / 2 - math.log(precision))
 
-    def slab_draws(self, test: Any, options: dict[str, Any]) -> Drawer:
-        if options.get("slab") is not None:
-            return draws_of(options["slab"])
-        return lambda rng, size: test.slab.scale * rng.standard_cauchy(size)
+    def slab_draws(self, test: Any, rng: np.random.Generator, size: int) -> FloatArray:
+        return test.slab.scale * rng.standard_cauchy(size)
 
     def _second(self, n: int) -> int | None:
         return math.ceil(round(self.ratio * n, 6)) if self.groups == 2 else None
@@ -157,7 +152,7 @@ class CorrelationTest(DefaultDesign):
     def statistics(
         self, effects: FloatArray, looks: Sequence[int], rng: np.random.Generator
     ) -> Iterator[FloatArray]:
-        pairs, rest = NormalSamples(len(effects), rng), np.sqrt(1 - effects**2)
+        pairs, rest = _NormalSamples(len(effects), rng), np.sqrt(1 - effects**2)
         for n in looks:
             pairs.grow(n)
             (uu, vv), uv = pairs.squares, pairs.products
@@ -171,9 +166,8 @@ class CorrelationTest(DefaultDesign):
     def divergence(self, truth: float, value: float) -> float:
         return math.log1p(-truth * value) - (math.log1p(-(truth**2)) + math.log1p(-(value**2))) / 2
 
-    def slab_draws(self, test: Any, options: dict[str, Any]) -> Drawer:
-        a, b = test.slab.shapes
-        return lambda rng, size: 2 * rng.beta(a, b, size) - 1
+    def slab_draws(self, test: Any, rng: np.random.Generator, size: int) -> FloatArray:
+        return 2 * rng.beta(*test.slab.shapes, size) - 1
 
 
 class ProportionTest(DefaultDesign):
@@ -196,6 +190,7 @@ class ProportionTest(DefaultDesign):
 
     limits = (0.0, 1.0)
     keywords = ("null", "slab", "log_odds_slab", *DefaultDesign.keywords)
+    slab_keyword = "log_odds_slab"
 
     def statistics(
         self, effects: FloatArray, looks: Sequence[int], rng: np.random.Generator
@@ -211,9 +206,37 @@ class ProportionTest(DefaultDesign):
     def divergence(self, truth: float, value: float) -> float:
         return float(special.rel_entr([truth, 1 - truth], [value, 1 - value]).sum())
 
-    def slab_draws(self, test: Any, options: dict[str, Any]) -> Drawer:
-        if options.get("log_odds_slab") is None:
-            a, b = test.slab.shapes
-            return lambda rng, size: rng.beta(a, b, size)
-        draw = draws_of(options["log_odds_slab"])
-        return lambda rng, size: special.expit(special.logit(test.null) + draw(rng, size))
+    def slab_draws(self, test: Any, rng: np.random.Generator, size: int) -> FloatArray:
+        return rng.beta(*test.slab.shapes, size)
+
+
+class _NormalSamples:
+    """The sufficient statistics of ``size`` growing samples of standard normal pairs (u, v).
+
+    ``mean`` and ``squares`` have a row for u and one for v. ``squares`` and ``products`` are sums
+    about the means. The observations themselves are never drawn.
+    """
+
+    def __init__(self, size: int, rng: np.random.Generator) -> None:
+        self.n, self._size, self._rng = 0, size, rng
+        self.mean, self.squares = np.zeros((2, size)), np.zeros((2, size))
+        self.products = np.zeros(size)
+
+    def grow(self, n: int) -> None:
+        """Add observations until there are ``n``."""
+        if not (added := n - self.n):
+            return
+        step = self._rng.normal(0, added**-0.5, (2, self._size)) - self.mean
+        between = self.n / n * added
+        self.mean += step * (added / n)
+        self.squares += between * step**2
+        self.products += between * step[0] * step[1]
+        if added > 1:
+            # The new observations' own scatter is Wishart, by Bartlett's decomposition.
+            first, slope = self._chi_square(added - 1), self._rng.normal(size=self._size)
+            self.squares += [first, slope**2 + self._chi_square(added - 2)]
+            self.products += np.sqrt(first) * slope
+        self.n = n
+
+    def _chi_square(self, df: int) -> FloatArray:
+        return self._rng.gamma(df / 2, 2, self._size)

@@ -10,9 +10,9 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, flag
 from pymc_bftest.errors import InputError
 from pymc_bftest.hypotheses import inputs
-from pymc_bftest.hypotheses.default_test import DefaultTest, Likelihood
-from pymc_bftest.hypotheses.likelihoods import INTERPOLATION_ERROR, TLikelihood
-from pymc_bftest.hypotheses.ranges import Interval, Range, read_ranges
+from pymc_bftest.hypotheses.default_tests.base import DefaultTest, LikelihoodRatio
+from pymc_bftest.hypotheses.default_tests.likelihoods import INTERPOLATION_ERROR, TLikelihood
+from pymc_bftest.hypotheses.default_tests.ranges import Interval, Range, read_ranges
 from pymc_bftest.hypotheses.slabs import ScaledSlab, cauchy, read_slab
 from pymc_bftest.numerics.line_integral import LineIntegral, log_integral
 from pymc_bftest.results import BayesFactor
@@ -133,15 +133,15 @@ def ttest_from_stats(
 
 
 @dataclass(frozen=True, kw_only=True)
-class TTestProblem(DefaultTest):
+class EffectSizeTest(DefaultTest):
     quantity: ClassVar[str] = "delta"
     slab: ScaledSlab
     effective_n: FloatArray
 
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> LikelihoodRatio:
         t, df, root_n = self.statistics["t"], self.statistics["df"], np.sqrt(self.effective_n)
         of_shift = TLikelihood(df)
-        return Likelihood(
+        return LikelihoodRatio(
             log_ratio=lambda delta, root_n, t, df: of_shift(delta * root_n, t, df),
             args=[root_n, t, df],
             centre=t / root_n,
@@ -199,7 +199,7 @@ def _declare(
     slab: ScaledSlab,
     ranges: tuple[Range, Range | None],
     null: Any = 0.0,
-) -> TTestProblem:
+) -> EffectSizeTest:
     inputs.common_shape(t=t, n1=n1, n2=n2, scale=slab.scale)
     shift = f"{inputs.shown(null)} + " if np.any(null) else ""
     if n2 is None:
@@ -211,7 +211,7 @@ def _declare(
         inputs.require("n1 + n2", n, n >= 3, "at least 3")
         model = {"mu": "Flat", "sigma": JEFFREYS}
         model |= {"x": f"Normal(mu + {shift}delta sigma, sigma)", "y": "Normal(mu, sigma)"}
-    return TTestProblem(
+    return EffectSizeTest(
         title=f"{title} t test" + (f" against {inputs.shown(null)}" if shift else ""),
         slab=slab,
         ranges=ranges,

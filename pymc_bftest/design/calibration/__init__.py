@@ -1,0 +1,1 @@
+"""`calibrate`, its statistics and its result."""

@@ -1,0 +1,1 @@
+"""Designs whose structure is known, so that they simulate quickly and have a theory."""

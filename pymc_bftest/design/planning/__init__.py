@@ -1,0 +1,1 @@
+"""`design_analysis` and its result."""

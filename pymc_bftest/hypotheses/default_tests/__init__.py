@@ -1,0 +1,1 @@
+"""The z, t, correlation and proportion tests, which need no PyMC model."""

@@ -1,0 +1,1 @@
+"""Tests of linear equations in a PyMC model's variables."""
