@@ -4,6 +4,7 @@ Names and row labels are kept. Rows that had no labels get an index that contrad
 """
 
 from collections.abc import Hashable, Mapping
+from difflib import get_close_matches
 from itertools import combinations
 from os import PathLike
 from typing import Any
@@ -204,8 +205,6 @@ def with_columns(
 
 def existing(missing: Hashable, columns: pd.Index) -> str:
     """A sentence that lists the columns, those most like the ``missing`` name first."""
-    from difflib import get_close_matches
-
     texts = {str(column).strip().casefold(): column for column in columns[:10_000]}
     near = [texts[text] for text in get_close_matches(str(missing).casefold(), texts)]
     return f"The columns are {listed(dict.fromkeys([*near, *columns]), 20)}."

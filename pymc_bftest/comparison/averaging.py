@@ -20,7 +20,7 @@ from pymc_bftest.numerics.chains import Chains
 from pymc_bftest.numerics.weights import systematic_resample
 from pymc_bftest.results import Check, Comparison, OnFailure, enforce
 
-CHAINS = 4
+AVERAGED_CHAINS = 4
 
 
 def average(
@@ -81,41 +81,30 @@ def average(
         )
     predictive, progressbar = flag("predictive", predictive), flag("progressbar", progressbar)
     rng, table = as_generator(random_seed), comparison.summary()
-    labels = table.index.to_numpy(dtype=object)[
-        _allocate(table["weight"], whole_number("draws", draws), rng)
-    ]
+    # Each model's count of draws is within one of its expected value.
+    total = AVERAGED_CHAINS * whole_number("draws", draws)
+    chosen = systematic_resample(table["weight"].to_numpy(), total, rng)
+    labels = table.index.to_numpy(dtype=object)[rng.permutation(chosen)]
     members = [
-        _Member(
-            name, *_fit_of(comparison, fits or {}, name), np.flatnonzero(labels.ravel() == name)
-        )
+        _Member(name, *_fit_of(comparison, fits or {}, name), np.flatnonzero(labels == name))
         for name in table.index
         if name in labels
     ]
     for member in members:
-        member.choose_draws(labels.shape, rng, progressbar, sample_kwargs or {})
+        member.choose_draws(total, rng, progressbar, sample_kwargs or {})
     checks = [check for member in members for check in member.checks]
     enforce(checks, on_failure)
 
-    posteriors = [member.posterior for member in members]
-    known = [name for name, evidence in comparison.evidences.items() for name in evidence.priors]
-    posteriors = _selected(posteriors, var_names, absent, known)
-    groups = {"posterior": _mixed(posteriors, members, labels.shape, absent)}
+    known = [name for evidence in comparison.evidences.values() for name in evidence.priors]
+    posteriors = _selected(members, var_names, absent, known)
+    groups = {"posterior": _mixed(posteriors, absent)}
     if predictive and any(member.model.observed_RVs for member in members):
-        predictions = [member.predict(rng) for member in members]
-        groups |= _mixed_predictions(predictions, members, labels.shape)
-    groups["sample_stats"] = xr.Dataset(
-        {"model": (("chain", "draw"), labels)}, _sample_coords(labels.shape)
-    )
+        groups |= _mixed_predictions({member: member.predict(rng) for member in members})
+    by_chain = ("chain", "draw"), labels.reshape(AVERAGED_CHAINS, -1)
+    groups["sample_stats"] = xr.Dataset({"model": by_chain}, _sample_coords(total))
     reliable = comparison.reliable and all(check.passed for check in checks)
     groups["posterior"].attrs = {"inference_library": "pymc_bftest", "reliable": int(reliable)}
     return xr.DataTree.from_dict(groups)
-
-
-def _allocate(weights: Any, draws: int, rng: np.random.Generator) -> IntArray:
-    """Each draw's model, with counts within one of their expected values."""
-    return rng.permutation(systematic_resample(np.asarray(weights), CHAINS * draws, rng)).reshape(
-        CHAINS, draws
-    )
 
 
 def _fit_of(comparison: Comparison, fits: Mapping[str, Any], name: str) -> tuple[Any, Any]:
@@ -136,32 +125,24 @@ class _Member:
     def __init__(self, name: str, model: Any, idata: Any, places: IntArray) -> None:
         self.name, self.model, self._idata, self.places = name, as_pymc_model(model), idata, places
         self.checks: list[Check] = []
+        self.posterior = self._as_modelled = xr.Dataset(coords={"draw": np.arange(len(places))})
 
     def choose_draws(
-        self,
-        shape: tuple[int, ...],
-        rng: np.random.Generator,
-        progressbar: bool,
-        sample_kwargs: Mapping[str, Any],
+        self, total: int, rng: np.random.Generator, progressbar: bool, sample_kwargs: Any
     ) -> None:
         if not self.model.free_RVs:
-            self.posterior = self._as_modelled = xr.Dataset(
-                coords={"draw": np.arange(len(self.places))}
-            )
             return
         if self._idata is None:
             self._idata = sample_posterior(self.model, rng, progressbar, **sample_kwargs)
         density = ModelDensity(self.model)
         audited = audited_draws(density, self._idata, rng)
-        continuous = np.flatnonzero(~density.discrete).tolist()
-        if continuous:
+        if continuous := np.flatnonzero(~density.discrete).tolist():
             names = [f"{self.name}: {density.owners[column]}" for column in continuous]
-            self.checks = Chains(
-                audited.points[..., continuous], names, audited.divergences
-            ).checks()
+            chains = Chains(audited.points[..., continuous], names, audited.divergences)
+            self.checks = chains.checks()
         # Stretching the places over the source keeps each chain's order and autocorrelation.
         n_chains, n_draws = audited.points.shape[:2]
-        source = self.places * (n_chains * n_draws) // np.prod(shape)
+        source = self.places * (n_chains * n_draws) // total
         chain, draw = (xr.DataArray(index, dims="place") for index in np.divmod(source, n_draws))
         self.posterior, self._as_modelled = (
             tree["posterior"]
@@ -174,7 +155,7 @@ class _Member:
         self._report_intercepts(density, audited.points.reshape(-1, density.dim)[source])
 
     def _report_intercepts(self, density: ModelDensity, points: FloatArray) -> None:
-        """As Bambi does, also in draws that it did not make."""
+        """Gives intercepts for uncentred predictors, as Bambi does, whoever made the draws."""
         quantities = Quantities(self.model)
         for name, alias in quantities.aliases.items():
             values = quantities.evaluate(name, density.constrain(points))
@@ -187,10 +168,9 @@ class _Member:
             raise InputError(
                 f"'{self.name}' has no observed variable to predict. Pass predictive=False."
             )
-        trace = self._as_modelled.assign_coords(draw=np.arange(len(self.places))).expand_dims(
-            chain=[0]
-        )
         if self.model.free_RVs:
+            trace = self._as_modelled.assign_coords(draw=np.arange(len(self.places)))
+            trace = trace.expand_dims(chain=[0])
             return pm.sample_posterior_predictive(
                 trace, self.model, random_seed=rng, progressbar=False
             )
@@ -200,44 +180,38 @@ class _Member:
 
 
 def _selected(
-    posteriors: list[xr.Dataset], var_names: Sequence[str] | None, absent: Any, free: list[str]
-) -> list[xr.Dataset]:
+    members: list[_Member], var_names: Sequence[str] | None, absent: Any, free: list[str]
+) -> dict[_Member, xr.Dataset]:
     wanted = [var_names] if isinstance(var_names, str) else var_names
-    known = {*free, *(str(name) for posterior in posteriors for name in posterior.data_vars)}
+    known = {*free, *(str(name) for member in members for name in member.posterior)}
     for name in [*(wanted or ()), *(absent if isinstance(absent, Mapping) else ())]:
         if name not in known:
             raise InputError(f"No model has a variable '{name}'. They have {sorted(known)}.")
-    return [p if wanted is None else p[[name for name in wanted if name in p]] for p in posteriors]
+    if wanted is None:
+        return {m: m.posterior for m in members}
+    return {m: m.posterior[[name for name in wanted if name in m.posterior]] for m in members}
 
 
-def _mixed(
-    parts: list[xr.Dataset], members: list[_Member], shape: tuple[int, ...], absent: Any
-) -> xr.Dataset:
-    mixed = {}
-    for name in dict.fromkeys(name for part in parts for name in part.data_vars):
+def _mixed(parts: Mapping[_Member, xr.Dataset], absent: Any) -> xr.Dataset:
+    """Each model's draws in its places, with ``absent`` for what it lacks."""
+    mixed, total = xr.Dataset(), sum(len(member.places) for member in parts)
+    for name in dict.fromkeys(name for part in parts.values() for name in part.data_vars):
         fill = absent.get(name, 0.0) if isinstance(absent, Mapping) else absent
-        holders = {
-            m: part[name].transpose("draw", ...)
-            for m, part in zip(members, parts, strict=True)
-            if name in part
-        }
+        holders = {m: x[name].transpose("draw", ...) for m, x in parts.items() if name in x}
         arrays = _aligned(str(name), holders, fill)
-        first = arrays[0]
-        lacking = len(holders) < len(members) or any(
-            a.shape[1:] != first.shape[1:] for a in holders.values()
-        )
-        values = np.full(
-            (np.prod(shape), *first.shape[1:]), fill, np.result_type(*arrays, *([float] * lacking))
-        )
+        dims, shape = arrays[0].dims[1:], arrays[0].shape[1:]
+        lacking = len(holders) < len(parts) or any(a.shape[1:] != shape for a in holders.values())
+        values = np.full((total, *shape), fill, np.result_type(*arrays, *([float] * lacking)))
         for member, array in zip(holders, arrays, strict=True):
             values[member.places] = array
-        mixed[name] = xr.DataArray(
-            values.reshape(*shape, *first.shape[1:]),
-            dims=("chain", *first.dims),
-            coords={dim: first[dim] for dim in first.dims[1:]},
-            attrs={"value_where_absent": float(fill)} if lacking else {},
-        )
-    return _sharing_labels(mixed).assign_coords(_sample_coords(shape))
+        attrs = {"value_where_absent": float(fill)} if lacking else {}
+        coords = {dim: arrays[0][dim] for dim in dims}
+        values = values.reshape(AVERAGED_CHAINS, total // AVERAGED_CHAINS, *shape)
+        array = xr.DataArray(values, coords, ("chain", "draw", *dims), attrs=attrs)
+        # Where models gave one dimension different labels, each variable keeps its own.
+        clashes = [dim for dim in dims if dim in mixed.dims and not array[dim].equals(mixed[dim])]
+        mixed[name] = array.rename({dim: f"{name}_{dim}" for dim in clashes})
+    return mixed.assign_coords(_sample_coords(total))
 
 
 def _aligned(name: str, holders: Mapping[_Member, xr.DataArray], fill: float) -> list[xr.DataArray]:
@@ -255,38 +229,24 @@ def _aligned(name: str, holders: Mapping[_Member, xr.DataArray], fill: float) ->
     return list(xr.align(*holders.values(), join="outer", exclude=["draw"], fill_value=fill))
 
 
-def _sharing_labels(arrays: dict[Any, xr.DataArray]) -> xr.Dataset:
-    """Where models gave one dimension different labels, each variable keeps its own."""
-    dataset = xr.Dataset()
-    for name, array in arrays.items():
-        clashes = [
-            d for d in array.dims[2:] if d in dataset.dims and not array[d].equals(dataset[d])
-        ]
-        dataset[name] = array.rename({dim: f"{name}_{dim}" for dim in clashes})
-    return dataset
-
-
-def _mixed_predictions(
-    trees: list[xr.DataTree], members: list[_Member], shape: tuple[int, ...]
-) -> dict[str, xr.Dataset]:
+def _mixed_predictions(trees: Mapping[_Member, xr.DataTree]) -> dict[str, xr.Dataset]:
     """Under the names and labels of the most probable model."""
-    observed = trees[0]["observed_data"].to_dataset()
-    parts = []
-    for tree, member in zip(trees, members, strict=True):
+    observed, parts = next(iter(trees.values()))["observed_data"].to_dataset(), {}
+    for member, tree in trees.items():
         own, predicted = tree["observed_data"], tree["posterior_predictive"]
         part = {}
         for name, data in observed.data_vars.items():
-            twins = [n for n, other in own.data_vars.items() if np.array_equal(other, data)]
-            if not twins:
+            equal = [n for n, other in own.data_vars.items() if np.array_equal(other, data)]
+            if not equal:
                 raise InputError(
                     f"'{member.name}' does not observe the values of '{name}' as one variable in "
                     "the same order, so predictions cannot be matched. Pass predictive=False."
                 )
-            values = predicted[str(name if name in twins else twins[0])].to_numpy()[0]
+            values = predicted[str(name if name in equal else equal[0])].to_numpy()[0]
             part[name] = (("draw", *data.dims), values.reshape(-1, *data.shape))
-        parts.append(xr.Dataset(part, observed.coords))
-    return {"posterior_predictive": _mixed(parts, members, shape, 0), "observed_data": observed}
+        parts[member] = xr.Dataset(part, observed.coords)
+    return {"posterior_predictive": _mixed(parts, 0), "observed_data": observed}
 
 
-def _sample_coords(shape: tuple[int, ...]) -> dict[str, IntArray]:
-    return {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+def _sample_coords(total: int) -> dict[str, IntArray]:
+    return {"chain": np.arange(AVERAGED_CHAINS), "draw": np.arange(total // AVERAGED_CHAINS)}

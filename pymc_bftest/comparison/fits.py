@@ -6,7 +6,7 @@ from typing import Any
 
 import joblib
 
-from pymc_bftest.arguments import RandomSeed, as_generator, known_keywords
+from pymc_bftest.arguments import RandomSeed, as_generator, flag, known_keywords, whole_number
 from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
 from pymc_bftest.comparison.same_data import Compared, check_same_data
 from pymc_bftest.errors import BFTestError, ImproperPriorError, InputError
@@ -23,23 +23,18 @@ def options_from(keywords: Mapping[str, Any]) -> EvidenceOptions:
 def comparable_evidences(
     fits: Mapping[str, Any],
     options: EvidenceOptions,
-    *,
     assume_same_data: bool,
     cores: int,
     random_seed: RandomSeed,
 ) -> tuple[dict[str, Evidence], tuple[str, ...]]:
-    """Each fit's evidence, and notes on the comparison. Every refusal that can come first does."""
-    pairs = {
-        name: as_pair(name, fit) for name, fit in fits.items() if not isinstance(fit, Evidence)
-    }
-    seeds = dict(
-        zip(fits, as_generator(random_seed).integers(2**31, size=len(fits)).tolist(), strict=True)
-    )
+    """Each fit's evidence, and notes. Every model is audited and compared before any is run."""
+    assume_same_data = flag("assume_same_data", assume_same_data)
+    cores = whole_number("cores", cores)
+    pairs = {k: as_pair(k, fit) for k, fit in fits.items() if not isinstance(fit, Evidence)}
+    drawn = as_generator(random_seed).integers(2**31, size=len(fits)).tolist()
+    seeds = dict(zip(fits, drawn, strict=True))
     own = own_options({name: model for name, (model, _) in pairs.items()}, options)
-    jobs = {
-        name: in_model(name, EvidenceJob, *pair, own[name], seeds[name])
-        for name, pair in pairs.items()
-    }
+    jobs = {k: in_model(k, EvidenceJob, *pair, own[k], seeds[k]) for k, pair in pairs.items()}
 
     described = {name: jobs[name].prepared if name in jobs else fit for name, fit in fits.items()}
     improper = {k: {v: x.priors[v] for v in x.shared_improper} for k, x in described.items()}
@@ -50,10 +45,8 @@ def comparable_evidences(
         sides = [Compared(k, v.observations, v.likelihood, v.model) for k, v in described.items()]
         notes += check_same_data(sides)
 
-    run = joblib.Parallel(n_jobs=min(cores, max(len(jobs), 1)))
-    results = run(
-        joblib.delayed(in_model)(name, EvidenceJob.run, job) for name, job in jobs.items()
-    )
+    calls = [joblib.delayed(in_model)(name, EvidenceJob.run, job) for name, job in jobs.items()]
+    results = joblib.Parallel(n_jobs=min(cores, max(len(jobs), 1)))(calls)
     # A result from another process comes without its model.
     done = {name: replace(r, model=pairs[name][0]) for name, r in zip(jobs, results, strict=True)}
     evidences = {name: done.get(name, fit) for name, fit in fits.items()}
@@ -100,6 +93,7 @@ def own_options(models: Mapping[str, Any], options: EvidenceOptions) -> dict[str
 
 
 def in_model(name: str, function: Any, *arguments: Any) -> Any:
+    """Calls the function, and puts the model's name in any refusal."""
     try:
         return function(*arguments)
     except BFTestError as refusal:

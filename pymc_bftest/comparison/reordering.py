@@ -60,8 +60,8 @@ def ignores_order(rows: ObservedRows) -> bool:
 def match_rows(first: ObservedRows, second: ObservedRows) -> Match:
     split = bool(first.variable.any() or second.variable.any())
     (ours, our_spares), (theirs, their_spares) = (_columns(r, split) for r in (first, second))
-    our_misses = _misses(ours, theirs + their_spares)
-    if our_misses is None or (their_misses := _misses(theirs, ours + our_spares)) is None:
+    our_misses = _unmatched(ours, theirs + their_spares)
+    if our_misses is None or (their_misses := _unmatched(theirs, ours + our_spares)) is None:
         return Match(proved=True, covered=False, refuted=False)
     return Match(
         proved=False,
@@ -83,16 +83,16 @@ def _columns(rows: ObservedRows, split: bool) -> tuple[list[_Column], list[_Colu
 
 def _unlabelled(groups: IntArray, outcome: IntArray) -> _Column:
     """Groups that are named by the values in them."""
-    return _Column(_contents(groups, outcome)[groups].astype(float), outcome)
+    return _Column(_group_hashes(groups, outcome)[groups].astype(float), outcome)
 
 
-def _contents(groups: IntArray, labels: NDArray) -> NDArray[np.uint64]:
+def _group_hashes(groups: IntArray, labels: NDArray) -> NDArray[np.uint64]:
     sums = np.zeros(groups.max() + 1, np.uint64)
     np.add.at(sums, groups, pd.util.hash_array(labels + 1))
     return sums
 
 
-def _misses(ours: list[_Column], theirs: list[_Column]) -> list[_Column] | None:
+def _unmatched(ours: list[_Column], theirs: list[_Column]) -> list[_Column] | None:
     """Our columns that have no match; or None, as soon as the matches are beyond coincidence.
 
     Each match refines the rows' labels, so the columns match jointly.
@@ -100,15 +100,17 @@ def _misses(ours: list[_Column], theirs: list[_Column]) -> list[_Column] | None:
     misses, log_chance = [], 0.0
     labels = [columns[0].outcome.astype(np.uint64) for columns in (ours, theirs) if columns]
     for column in ours:
-        for twin in (other for other in theirs if other.key == column.key):
-            refined = [pair_hashes(x, c.ranks) for x, c in zip(labels, (column, twin), strict=True)]
+        for candidate in (other for other in theirs if other.key == column.key):
+            refined = [
+                pair_hashes(x, c.ranks) for x, c in zip(labels, (column, candidate), strict=True)
+            ]
             if refined[0].sum() != refined[1].sum():
                 continue
-            both = column.is_predictor and twin.is_predictor
-            alike = np.array_equal(column.ordered, twin.ordered)
-            witness = both and _is_witness(column, alike)
-            if witness or alike or not both:
-                log_chance += _log_chance(labels[0], column.ranks) if witness else 0
+            both = column.is_predictor and candidate.is_predictor
+            alike = np.array_equal(column.ordered, candidate.ordered)
+            informative = both and _is_informative(column, alike)
+            if informative or alike or not both:
+                log_chance += _log_chance(labels[0], column.ranks) if informative else 0
                 labels = refined
                 break
         else:
@@ -118,9 +120,9 @@ def _misses(ours: list[_Column], theirs: list[_Column]) -> list[_Column] | None:
     return misses
 
 
-def _is_witness(column: _Column, same_values: bool) -> bool:
-    """A column that was computed from the outcome matches by construction, as do its ranks if
-    it sorts the outcome."""
+def _is_informative(column: _Column, same_values: bool) -> bool:
+    """Whether a match means anything. A column computed from the outcome matches by
+    construction, and so do the ranks of one that sorts the outcome."""
     ranks, outcome = column.ranks, column.outcome
     monotone = any((np.diff(x[np.lexsort((x, outcome))]) >= 0).all() for x in (ranks, -ranks))
     follows = len(np.unique(pair_hashes(outcome, ranks))) == outcome.max() + 1
@@ -131,7 +133,7 @@ def _is_witness(column: _Column, same_values: bool) -> bool:
 
 def _log_chance(labels: NDArray[np.uint64], groups: IntArray) -> float:
     """Of this contingency table, if the labels were shuffled."""
-    if len(np.unique(_contents(groups, labels))) == 1:
+    if len(np.unique(_group_hashes(groups, labels))) == 1:
         return 0.0  # the same in every group, as by design
 
     def log_orders(x: NDArray) -> float:

@@ -43,9 +43,10 @@ class Compared:
         return not self.outcomes.size and bool(self.observations.potential_digests)
 
     @property
-    def has_unread_potentials(self) -> bool:
+    def unread_arrays(self) -> tuple[str, ...]:
+        """Hashes of the arrays in hand-written Potentials; in format 1, of those in any."""
         held = self.observations
-        return bool(held.potential_digests if held.unread_arrays is None else held.unread_arrays)
+        return held.potential_digests if held.unread_arrays is None else held.unread_arrays
 
     @cached_property
     def rows(self) -> ObservedRows | None:
@@ -57,7 +58,7 @@ class Compared:
 
 
 def check_same_data(sides: list[Compared]) -> list[str]:
-    """Notes on what was accepted."""
+    """Refuses any pair whose data differ; returns notes on differences that were accepted."""
     # A match is not transitive: a model that ignores order, or n, matches two that differ.
     notes = [note for pair in combinations(sides, 2) if (note := _compare(*pair))]
     return notes[: len(sides) - 1]
@@ -74,9 +75,8 @@ def _compare(first: Compared, second: Compared) -> str | None:
     ours, theirs = first.outcomes, second.outcomes
     if first.observations == second.observations:
         return None
-    if all(side.observations.size for side in (first, second)) and any(
-        side.has_unread_potentials for side in (first, second)
-    ):
+    both_observe = first.observations.size and second.observations.size
+    if both_observe and (first.unread_arrays or second.unread_arrays):
         ours, theirs = first.observations, second.observations
     _check_values(first.name, ours, second.name, theirs)
     if first.observations.unread_outcomes and second.observations.unread_outcomes:
@@ -89,6 +89,7 @@ def _compare(first: Compared, second: Compared) -> str | None:
 
 
 def _check_values(first: str, ours: Observations, second: str, theirs: Observations) -> None:
+    both = f"'{first}' {list(ours.sizes)} and '{second}' {list(theirs.sizes)}"
     if ours.size != theirs.size:
         raise _mismatch(
             f"'{first}' has {ours.size} observed values {ours.sizes} and '{second}' has "
@@ -97,9 +98,8 @@ def _check_values(first: str, ours: Observations, second: str, theirs: Observati
         )
     if ours.digest != theirs.digest:
         raise _mismatch(
-            f"'{first}' {list(ours.sizes)} and '{second}' {list(theirs.sizes)} observe different "
-            "values. Model the same outcome on the same scale: LogNormal for y, not Normal for "
-            "log y."
+            f"{both} observe different values. Model the same outcome on the same scale: "
+            "LogNormal for y, not Normal for log y."
         )
     if not -ours.n_undecided <= ours.n_discrete - theirs.n_discrete <= theirs.n_undecided:
         raise _mismatch(
@@ -111,10 +111,7 @@ def _check_values(first: str, ours: Observations, second: str, theirs: Observati
         one, other = ours.meanings.get(kind), theirs.meanings.get(kind)
         # A Poisson has no n, and is a fair rival to a Binomial for the same counts.
         if one and other and one != other and (one[0] == other[0] or kind == "totals"):
-            raise _mismatch(
-                f"'{first}' {list(ours.sizes)} and '{second}' {list(theirs.sizes)} observe the "
-                f"same values, but {cause}"
-            )
+            raise _mismatch(f"{both} observe the same values, but {cause}")
 
 
 def _check_order(first: Compared, second: Compared) -> None:
@@ -127,12 +124,12 @@ def _check_order(first: Compared, second: Compared) -> None:
     )
     renamed = len(ours.sizes) == len(theirs.sizes) == 1 and ours.sizes != theirs.sizes
     if match and match.refuted:
-        cause = "beside the same predictor, so its rows have other outcomes in each"
+        cause = "beside the same predictor, so a row has a different outcome in each model"
     elif ours.distinctive or theirs.distinctive or (harmless and not renamed):
         return
     else:
         cause = (
-            "as two different variables can, such as binary ones with as many ones, or ranks. No "
+            "as two different variables can (ranks, or binary ones with equal totals), and no "
             "predictor that both models hold shows that the rows are the same"
         )
     raise _mismatch(
@@ -146,21 +143,14 @@ def _check_unread(first: Compared, second: Compared) -> None:
         _check_unread_arrays(first, second)
         return
     unread, known = (first, second) if first.is_unread else (second, first)
-    held, outcomes = unread.observations, known.outcomes
-    arrays = held.potential_digests if held.unread_arrays is None else held.unread_arrays
-    if not {outcomes.digest, outcomes.ordered_digest} & set(arrays) or (
-        held.unread_arrays and not _may_be_outcome(outcomes, held)
-    ):
+    # Values that are not distinctive were hashed in their order.
+    hashes, held = {known.outcomes.digest, known.outcomes.ordered_digest}, unread.observations
+    candidates = (held.unread_arrays and held.unread_outcomes) or hashes
+    if not (hashes.intersection(unread.unread_arrays) and hashes.intersection(candidates)):
         raise _mismatch(
             f"the Potentials of '{unread.name}' do not hold the outcome of '{known.name}'. Fit "
             "both to the same rows, in the same order."
         )
-
-
-def _may_be_outcome(outcomes: Observations, held: Observations) -> bool:
-    """Values that are not distinctive were hashed in their order."""
-    identities = {outcomes.digest, outcomes.ordered_digest}
-    return not held.unread_outcomes or bool(identities & set(held.unread_outcomes))
 
 
 def _check_unread_arrays(first: Compared, second: Compared) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from pymc_bftest.arguments import RandomSeed, as_floats, flag, positive_number, whole_number
+from pymc_bftest.arguments import RandomSeed, as_floats, positive_number
 from pymc_bftest.comparison.fits import comparable_evidences, named_checks, options_from
 from pymc_bftest.errors import InputError
 from pymc_bftest.model_priors import ModelPrior
@@ -63,13 +63,8 @@ def bayes_factor(
     if isinstance(names, str) or len(names) != 2 or names[0] == names[1]:
         raise InputError(f"names must be two different names, not {names!r}.")
     options = options_from(evidence_kwargs)
-    evidences, notes = comparable_evidences(
-        dict(zip(map(str, names), (alternative, null), strict=True)),
-        options,
-        assume_same_data=flag("assume_same_data", assume_same_data),
-        cores=whole_number("cores", cores),
-        random_seed=random_seed,
-    )
+    fits = dict(zip(map(str, names), (alternative, null), strict=True))
+    evidences, notes = comparable_evidences(fits, options, assume_same_data, cores, random_seed)
     _require_possible(evidences)
     top, bottom = evidences.values()
     bound = top.error_is_bound or bottom.error_is_bound
@@ -88,7 +83,7 @@ def bayes_factor(
         checks=named_checks(evidences),
         notes=notes,
     )
-    _enforce_new(evidences, (alternative, null), options.on_failure)
+    _enforce_new(evidences, fits, options.on_failure)
     return result
 
 
@@ -139,13 +134,7 @@ def compare(
     options = options_from(evidence_kwargs)
     weights = None if isinstance(prior, ModelPrior) else _given_weights(prior, list(named))
     stated = None if terms is None else _by_name("terms", terms, list(named))
-    evidences, notes = comparable_evidences(
-        named,
-        options,
-        assume_same_data=flag("assume_same_data", assume_same_data),
-        cores=whole_number("cores", cores),
-        random_seed=random_seed,
-    )
+    evidences, notes = comparable_evidences(named, options, assume_same_data, cores, random_seed)
     held = {
         name: (each,) if isinstance(each, str) else tuple(map(str, each))
         for name, each in (stated or {name: e.priors for name, e in evidences.items()}).items()
@@ -155,16 +144,15 @@ def compare(
         notes += (words,)
     assert weights is not None
     _require_possible({name: e for name, e in evidences.items() if weights[name] > 0})
-    _enforce_new(evidences, named.values(), options.on_failure)
+    _enforce_new(evidences, named, options.on_failure)
     return Comparison(
         evidences=evidences, prior=weights, terms=held, checks=named_checks(evidences), notes=notes
     )
 
 
-def _enforce_new(evidences: Mapping[str, Evidence], fits: Any, on_failure: Any) -> None:
+def _enforce_new(evidences: Mapping[str, Evidence], fits: dict[str, Any], on_failure: Any) -> None:
     """An Evidence that comes in unreliable was accepted when it was made, and stays marked."""
-    pairs = zip(evidences.items(), fits, strict=True)
-    enforce(named_checks({name: e for (name, e), fit in pairs if fit is not e}), on_failure)
+    enforce(named_checks({k: e for k, e in evidences.items() if fits[k] is not e}), on_failure)
 
 
 def _require_possible(evidences: Mapping[str, Evidence]) -> None:

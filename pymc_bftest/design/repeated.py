@@ -47,7 +47,7 @@ class RepeatedTest(Result):
 
 
 def rows_by_n(table: pd.DataFrame) -> pd.DataFrame:
-    return spaced_rows(table).rename(index="n = {:,}".format)
+    return spaced_rows(table).rename(index="n = {:,}".format).rename_axis(None)
 
 
 def failure_table(reasons: Iterable[str]) -> pd.DataFrame:

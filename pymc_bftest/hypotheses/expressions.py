@@ -1,9 +1,6 @@
 """Hypotheses as users write them, in text or as functions, evaluated at batches of draws."""
 
-import ast
-import inspect
 import re
-import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -14,6 +11,7 @@ from numpy.typing import NDArray
 
 from pymc_bftest.errors import BFTestError, InputError
 from pymc_bftest.model.quantities import Quantities, Values
+from pymc_bftest.results.numbers import listed
 
 type Written = str | Callable[[Any], Any]
 
@@ -39,7 +37,8 @@ class Expression:
         if isinstance(written, str):
             self.text, self._evaluate = written.strip(), self._from_text(written)
         elif callable(written):
-            self.text = _source(written)
+            name = getattr(written, "__name__", "<lambda>")
+            self.text = f"{'f' if name == '<lambda>' else name}(parameters)"
             self._evaluate = self._from_function(written, probes)
         else:
             raise InputError(f"A hypothesis must be a string or a function, not {written!r}.")
@@ -107,7 +106,7 @@ class Expression:
     ) -> Callable[[Values], NDArray[Any]]:
         def evaluate(free: Values, layout: tuple[Any, ...]) -> NDArray[Any]:
             n = len(next(iter(free.values())))
-            result = function(_Draws(self, free, layout))
+            result = function(_LazyVariables(self, free, layout))
             parts = result if isinstance(result, list | tuple) else [result]
             return np.hstack([_by_draw(part, layout, n) for part in parts])
 
@@ -127,7 +126,7 @@ class Expression:
         ) from problems[0]
 
 
-class _Draws(Mapping[str, xr.DataArray]):
+class _LazyVariables(Mapping[str, xr.DataArray]):
     """What a user's function gets. A Deterministic is computed only if it is asked for."""
 
     def __init__(self, expression: Expression, free: Values, layout: tuple[Any, ...]) -> None:
@@ -170,28 +169,4 @@ def _position(name: str, key: str, labels: pd.Index) -> int | slice:
     by_position = labels.dtype.kind not in "iuf" or isinstance(labels, pd.RangeIndex)
     if by_position and re.fullmatch(r"-?\d+", key) and -len(known) <= int(key) < len(known):
         return int(key)
-    listed = ", ".join(known[:10]) + (", …" if len(known) > 10 else "")
-    raise InputError(f"'{name}' has no element {key!r}. Its labels there are {listed}.")
-
-
-def _source(function: Callable[[Any], Any]) -> str:
-    """A lambda's body, if its source can be found beyond doubt, or else the function's name."""
-    name = getattr(function, "__name__", type(function).__name__)
-    if name != "<lambda>":
-        return f"{name}(parameters)"
-    try:
-        module = ast.parse(textwrap.dedent("".join(inspect.findsource(function)[0])))
-    except (OSError, SyntaxError):
-        return "a function of the parameters"
-    # Of several lambdas on a line, ours is the one whose body holds the code's last instruction.
-    line, _, column, _ = max(
-        (p for p in function.__code__.co_positions() if p[3]), default=(0,) * 4
-    )
-    for node in ast.walk(module):
-        body: Any = node.body if isinstance(node, ast.Lambda) else None
-        if body and (body.lineno, body.col_offset) <= (line, column) < (
-            body.end_lineno,
-            body.end_col_offset,
-        ):
-            return ast.unparse(body)
-    return "a function of the parameters"
+    raise InputError(f"'{name}' has no element {key!r}. Its labels there are {listed(known)}.")

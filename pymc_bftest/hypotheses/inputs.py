@@ -12,7 +12,7 @@ from pymc_bftest.errors import InputError
 from pymc_bftest.tabular import has_labels, in_one_layout, labelled, refuse_totals, require_aligned
 
 #: Spread below this share of the values' size is rounding noise.
-ROUNDING = 1e-14
+RELATIVE_ROUNDING = 1e-14
 
 
 def numbers(name: str, values: Any) -> FloatArray:
@@ -94,7 +94,7 @@ def by_test(**figures: Any) -> list[Any]:
 
 
 def columns_of(data: Any, axis: int) -> pd.Series | None:
-    """Stands in `labels` for the tests that a table of observations holds."""
+    """For `labels`: a Series indexed by the tests that a table of observations holds."""
     if isinstance(data, pd.DataFrame) and data.shape[1] > 1 and axis in (-2, -1, 0, 1):
         return pd.Series(0.0, index=data.axes[1 - axis % 2])
     return None
@@ -129,13 +129,10 @@ def largest(*samples: FloatArray) -> FloatArray:
 
 def require_spread(what: str, sd: FloatArray) -> None:
     """``sd`` is in the unit that `largest` gives."""
-    flat = np.atleast_1d(sd <= ROUNDING)
+    flat = np.atleast_1d(sd <= RELATIVE_ROUNDING)
     if flat.any():
-        where = (
-            f" in the test at position {', '.join(map(str, np.argwhere(flat)[0]))}"
-            if np.ndim(sd)
-            else ""
-        )
+        position = ", ".join(map(str, np.argwhere(flat)[0]))
+        where = f" in the test at position {position}" if np.ndim(sd) else ""
         raise InputError(
             f"{what} have no spread{where}, so the noise cannot be estimated. Check the data; if "
             "the noise is known, use bft.ztest."

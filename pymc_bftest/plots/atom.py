@@ -11,10 +11,10 @@ from arviz_plots import PlotCollection
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.distributions import Inclusion
 from pymc_bftest.errors import DrawsError, InputError
+from pymc_bftest.hypotheses.curves import Outline, bins, curves_of, histogram
 from pymc_bftest.model.draws import as_tree
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, NULL, Canvas, Visuals, require
-from pymc_bftest.plots.curves import Outline, bins, curves_of, histogram
 from pymc_bftest.plots.marks import densities
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.plots.scales import padded
@@ -28,7 +28,7 @@ LEAST_DRAWS = 20
 
 
 @dataclass(frozen=True)
-class Mixture:
+class _AtomAndSlab:
     """``before`` and ``after`` are the slab's probabilities; the outlines are given the slab."""
 
     name: Any
@@ -89,7 +89,7 @@ def plot_atom(
     return canvas.finish()
 
 
-def _masses(panel: Panel, mixture: Mixture) -> None:
+def _masses(panel: Panel, mixture: _AtomAndSlab) -> None:
     before, after = ([1 - share, share] for share in (mixture.before, mixture.after))
     for place, (part, color) in enumerate((("atom", NULL), ("slab", ALTERNATIVE))):
         panel.bars(part, place, after[place], span=0.6, color=color, alpha=0.55)
@@ -101,7 +101,7 @@ def _masses(panel: Panel, mixture: Mixture) -> None:
     panel.axis("y", "Probability", (0, 1.25), ([0, 0.5, 1], [0, 0.5, 1]))
 
 
-def _slab(panel: Panel, mixture: Mixture) -> None:
+def _slab(panel: Panel, mixture: _AtomAndSlab) -> None:
     panel.axis("x", f"{text.short(mixture.name, 48)}, if in the slab")
     panel.axis("y", "Density")
     if mixture.posterior is None:
@@ -117,16 +117,16 @@ def _slab(panel: Panel, mixture: Mixture) -> None:
     panel.axis("x", limits=padded(x, [mixture.null] * int(near), share=0.03))
 
 
-def _of_test(result: BayesFactor, idata: Any) -> Mixture:
+def _of_test(result: BayesFactor, idata: Any) -> _AtomAndSlab:
     curves, *others = curves_of(result, idata)
     if others or curves.null[0] < curves.null[1]:
         raise InputError("This null is not one value of one quantity. Use plot_null.")
     before = result.prior_odds / (1 + result.prior_odds)
     outlines = curves.posterior, curves.prior
-    return Mixture(curves.quantity, curves.null[0], before, result.posterior_prob, *outlines)
+    return _AtomAndSlab(curves.quantity, curves.null[0], before, result.posterior_prob, *outlines)
 
 
-def _of_selection(result: Selection, terms: Any) -> list[Mixture]:
+def _of_selection(result: Selection, terms: Any) -> list[_AtomAndSlab]:
     # A factor's columns share its probabilities.
     design, columns = result.problem.design, result.coef.index
     owners = np.repeat(np.arange(len(result.inclusion)), np.diff(design.starts)[design.shown_terms])
@@ -135,7 +135,7 @@ def _of_selection(result: Selection, terms: Any) -> list[Mixture]:
     needed = result.inclusion.index[np.unique(owners[places])].tolist()
     draws = result.draws(terms=needed)["posterior"]["coef"]
     return [
-        Mixture(
+        _AtomAndSlab(
             columns[i],
             0.0,
             result.prior_inclusion.iloc[owners[i]],
@@ -146,7 +146,7 @@ def _of_selection(result: Selection, terms: Any) -> list[Mixture]:
     ]
 
 
-def _of_draws(result: Inclusion, idata: Any, terms: Any) -> list[Mixture]:
+def _of_draws(result: Inclusion, idata: Any, terms: Any) -> list[_AtomAndSlab]:
     if idata is None:
         raise InputError("An Inclusion holds no draws. Write plot_atom(result, idata).")
     posterior, mixtures = as_tree(idata)["posterior"].to_dataset(), []
@@ -156,7 +156,7 @@ def _of_draws(result: Inclusion, idata: Any, terms: Any) -> list[Mixture]:
         if not np.isclose(values.mean(), result.coef.iloc[i], atol=1e-6 * values.std()):
             raise DrawsError(f"These are not the draws of {name} that the result came from.")
         shares = result.prior_inclusion.iloc[i], result.inclusion.iloc[i]
-        mixtures.append(Mixture(name, null, *shares, _within_slab(values, null)))
+        mixtures.append(_AtomAndSlab(name, null, *shares, _within_slab(values, null)))
     return mixtures
 
 

@@ -1,22 +1,21 @@
 """How well a proposal covers the posterior."""
 
-import math
 from typing import Any
 
 import numpy as np
 from arviz_plots import PlotCollection
 
 from pymc_bftest.errors import InputError
+from pymc_bftest.hypotheses.curves import histogram
 from pymc_bftest.plots import text
-from pymc_bftest.plots.canvas import ALTERNATIVE, NULL, Canvas, Visuals, require
-from pymc_bftest.plots.curves import histogram
+from pymc_bftest.plots.canvas import ALTERNATIVE, NULL, Canvas, Visuals, require, two_abreast
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.results import BayesFactor, Comparison, Evidence
 from pymc_bftest.results.numbers import with_error
 
 PARTS = ("posterior", "proposal", "reference")
-MOST_MODELS = 12
-BINS = 50
+MOST_PANELS = 12
+RATIO_BINS = 50
 
 
 def plot_bridge(
@@ -58,10 +57,9 @@ def plot_bridge(
             'route. For this plot, compute the evidence with method="bridge".'
         )
     heading = "Overlap of the proposal and the posterior"
-    heading += f": the first {MOST_MODELS} of {len(sampled)} models" * (len(sampled) > MOST_MODELS)
-    panels = [f"model_{i}" for i in range(min(len(sampled), MOST_MODELS))]
-    columns = min(len(panels), 2)
-    layout = {"height": 70 + 260 * math.ceil(len(panels) / columns), "columns": columns}
+    heading += f": the first {MOST_PANELS} of {len(sampled)} models" * (len(sampled) > MOST_PANELS)
+    panels = [f"model_{i}" for i in range(min(len(sampled), MOST_PANELS))]
+    layout = two_abreast(len(panels), 70, 260)
     options = plot_collection, backend, visuals, pc_kwargs
     canvas = Canvas(result, heading, panels, PARTS, layout, *options)
     for panel, (name, evidence) in zip(panels, sampled, strict=False):
@@ -74,9 +72,8 @@ def _evidences(result: Evidence | BayesFactor | Comparison) -> list[tuple[str, E
     if isinstance(result, Comparison):
         return list(result.evidences.items())
     if isinstance(result, BayesFactor):
-        return list(
-            zip((result.alternative.name, result.null.name), result.evidences, strict=False)
-        )
+        names = result.alternative.name, result.null.name
+        return list(zip(names, result.evidences, strict=False))
     return [("", result)]
 
 
@@ -91,7 +88,7 @@ def _ratios(panel: Panel, evidence: Evidence) -> None:
     # Proposals far to the left have no weight, but every point far to the right matters.
     lower, upper = np.quantile(every[np.isfinite(every)], [0.01, 1])
     reach = max(upper, 1e-3)
-    edges = np.linspace(np.clip(lower, -max(3 * reach, 10), -1e-3), reach, BINS + 1)
+    edges = np.linspace(np.clip(lower, -max(3 * reach, 10), -1e-3), reach, RATIO_BINS + 1)
     for part, color in (("proposal", NULL), ("posterior", ALTERNATIVE)):
         if part in evidence.log_ratios:
             x, density = histogram(evidence.log_ratios[part], edges)

@@ -6,17 +6,22 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+import xarray as xr
+from arviz_base import rcParams
 from arviz_plots import PlotCollection
 
 from pymc_bftest.arguments import one_of
 from pymc_bftest.errors import InputError
 from pymc_bftest.plots import text
-from pymc_bftest.plots.layout import LINE, new_collection
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.results import Result
 
 type Visuals = Mapping[str, Mapping[str, Any] | bool] | None
 
+BACKENDS = ("matplotlib", "plotly", "bokeh", "none")
+#: In dots: the figure's width, a line of its heading, and the room that an axis takes.
+WIDTH, LINE, GAP = 760, 22, 70
 #: Dots of height for a row of a list, and for an axis with its label and the legend.
 ROW, AXIS = 24, 110
 ALTERNATIVE, NULL, FAILED, NEUTRAL, INK = "C0", "C1", "C3", "B3", "B1"
@@ -31,6 +36,11 @@ def require(result: Any, *kinds: type) -> None:
         )
 
 
+def two_abreast(count: int, margin: int, row_height: int) -> dict[str, Any]:
+    """The layout of this many like panels."""
+    return {"height": margin + row_height * math.ceil(count / 2), "columns": min(count, 2)}
+
+
 class Canvas:
     """``canvas[name]`` is a `Panel`; `finish` adds the heading and legend.
 
@@ -39,7 +49,7 @@ class Canvas:
     parts : list of str
         The visuals that the user may restyle or switch off, besides the title and the legend.
     layout : dict
-        See `new_collection`.
+        See `_new_collection`.
     """
 
     def __init__(
@@ -62,7 +72,7 @@ class Canvas:
         self._entries: dict[str, dict[str, Any]] = {}
         if plot_collection is None:
             lines = len(self._heading.splitlines())
-            plot_collection = new_collection(panels, layout, lines, backend, pc_kwargs)
+            plot_collection = _new_collection(panels, layout, lines, backend, pc_kwargs)
         elif missing := [name for name in panels if name not in _panels_of(plot_collection)]:
             raise InputError(
                 f"plot_collection has no panel {missing[0]!r}. Pass the one that an earlier call "
@@ -121,9 +131,9 @@ class Canvas:
                 "visual_kwargs": {"x": [math.nan], "y": [math.nan]},
             },
         }
+        # For bokeh, arviz-plots calls a deprecated method of xarray. The user can do nothing there.
         with warnings.catch_warnings():
-            # Raised within arviz-plots for bokeh, where the user can do nothing about it.
-            warnings.filterwarnings("ignore", "Dataset.to_array is deprecated", FutureWarning)
+            warnings.filterwarnings("ignore", category=FutureWarning, module=r"arviz_plots\.")
             import_module(f"arviz_plots.backend.{backend}").legend(
                 self.collection,
                 list(self._entries.values()),
@@ -137,3 +147,48 @@ def _panels_of(collection: Any) -> list[str]:
     if not isinstance(collection, PlotCollection) or "plot" not in collection.viz.children:
         return []
     return list(collection.viz["plot"].data_vars)
+
+
+def _new_collection(
+    panels: Sequence[str],
+    layout: dict[str, Any],
+    heading_lines: int,
+    backend: str | None,
+    pc_kwargs: dict[str, Any],
+) -> PlotCollection:
+    """``layout`` has the ``height`` in dots without the heading, and may have ``columns``,
+    ``width_ratios`` and ``height_ratios``. The user's ``pc_kwargs`` win over it."""
+    backend = rcParams["plot.backend"] if backend is None else backend
+    one_of("backend", backend, BACKENDS)
+    figure, options = dict(layout), dict(pc_kwargs)
+    columns, height = figure.pop("columns", len(panels)), figure.pop("height")
+    rows, chosen = math.ceil(len(panels) / columns), options.pop("figure_kwargs", {})
+    rearranged = options.setdefault("col_wrap", columns) != columns
+    if rearranged or backend == "bokeh":  # which gives each panel its neighbour's ratio
+        figure = {}
+    if "figsize" not in chosen:
+        total = height + LINE * heading_lines + GAP * (backend == "plotly")
+        figure |= {"figsize": (WIDTH, total), "figsize_units": "dots"}
+    if backend == "matplotlib":
+        figure["layout"] = "constrained"
+    if backend == "plotly" and not rearranged:
+        figure["vertical_spacing"] = GAP / height
+    collection = PlotCollection.wrap(
+        xr.Dataset(dict.fromkeys(panels, 0)),
+        cols=["__variable__"],
+        backend=backend,
+        figure_kwargs=figure | chosen,
+        **options,
+    )
+    if backend == "bokeh" and not rearranged and "figsize" not in chosen:
+        widths = _shares(WIDTH - 3 * GAP, layout.get("width_ratios", [1] * columns))
+        heights = _shares(height - GAP * (rows + 1) / 2, layout.get("height_ratios", [1] * rows))
+        for i, name in enumerate(panels):
+            # With the frame's size set, long labels and the legend widen the figure.
+            frame = {"frame_width": widths[i % columns], "frame_height": heights[i // columns]}
+            collection.get_target(name, {}).update(**frame)
+    return collection
+
+
+def _shares(total: float, ratios: Sequence[float]) -> list[int]:
+    return [int(share) for share in total * np.divide(ratios, sum(ratios))]

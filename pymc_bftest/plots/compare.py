@@ -8,8 +8,8 @@ from arviz_plots import PlotCollection
 
 from pymc_bftest.arguments import whole_number
 from pymc_bftest.plots import text
-from pymc_bftest.plots.canvas import ALTERNATIVE, AXIS, INK, ROW, Canvas, Visuals, require
-from pymc_bftest.plots.marks import prior_to_posterior
+from pymc_bftest.plots.canvas import ALTERNATIVE, AXIS, ROW, Canvas, Visuals, require
+from pymc_bftest.plots.marks import error_bars, prior_to_posterior
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.plots.scales import padded
 from pymc_bftest.results import BayesFactor, Comparison
@@ -73,28 +73,21 @@ def plot_compare(
 
 def _log_bayes_factors(panel: Panel, table: pd.DataFrame, bounded: bool) -> None:
     rows, log_bf = panel.rows(table.index), table["log_bf"].to_numpy()
-    ends = log_bf[:, None] + np.outer(table["log_bf_error"], [-1, 1]) * (1 if bounded else 2)
-    lower, upper = padded(ends, log_bf, 0)
-    limits = lower, upper + (upper - lower) / 4  # room for the figures
-    panel.axis("x", "Log Bayes factor", limits)
     panel.rule("reference", x=0)
     panel.points("estimate", log_bf, rows, color=ALTERNATIVE)
-    label = "error bound" if bounded else "± 2 errors"
-    if table["log_bf_error"].max() > 0:
-        panel.segments("error", ends, rows[:, None], color=INK, width=1.2, label=label)
+    ends = error_bars(panel, rows, log_bf, table["log_bf_error"], bounded)
+    lower, upper = padded(ends, log_bf, 0)
+    panel.axis("x", "Log Bayes factor", (lower, upper + (upper - lower) / 4))  # room for figures
     for row, value, relation in zip(rows, log_bf, table["relation"], strict=True):
         figure = f"{value:,.2f}" if abs(value) < 100 else f"{value:,.0f}"
-        place = max(value, limits[0])  # an impossible model is at -inf
+        place = max(value, lower)  # an impossible model is at -inf
         panel.note("values", place, row + 0.3, f"  {relation}{figure}", horizontal_align="left")
 
 
 def _of_models(result: Comparison) -> tuple[pd.DataFrame, str]:
     table = result.summary().rename(columns={"weight": "posterior"})
     table = table.assign(error=table["weight_error"], relation="")
-    names = [
-        name if reliable else f"{name} (not reliable)"
-        for name, reliable in table["reliable"].items()
-    ]
+    names = [name if ok else f"{name} (not reliable)" for name, ok in table["reliable"].items()]
     return table.set_axis(names), f"Each model over '{text.short(table.index[0], 60)}'"
 
 

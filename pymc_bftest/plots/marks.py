@@ -13,6 +13,10 @@ from pymc_bftest.plots.canvas import ALTERNATIVE, FAILED, INK, NEUTRAL, NULL
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.plots.scales import UNIT
 
+TWO_ERRORS = "± 2 errors"
+#: In nats. A band of a smaller error would hide behind its line.
+VISIBLE_ERROR = 0.002
+
 
 def prior_to_posterior(
     panel: Panel, rows: np.ndarray, table: pd.DataFrame, *, bounded: bool = False
@@ -23,10 +27,19 @@ def prior_to_posterior(
     panel.points("prior", moves[:, 0], rows, color=NEUTRAL, size=25, label="prior")
     panel.points("posterior", moves[:, 1], rows, color=ALTERNATIVE, label="posterior")
     if table["error"].max() > 1e-4:
-        ends = moves[:, 1:] + np.outer(table["error"], [-1, 1]) * (1 if bounded else 2)
-        label = "error bound" if bounded else "± 2 errors"
-        panel.segments("error", ends.clip(0, 1), rows[:, None], color=INK, width=1.2, label=label)
+        error_bars(panel, rows, moves[:, 1], table["error"], bounded, limits=(0, 1))
     panel.axis("x", limits=UNIT)
+
+
+def error_bars(
+    panel: Panel, rows: Any, x: Any, errors: Any, bounded: bool, limits: Any = (-np.inf, np.inf)
+) -> FloatArray:
+    """Returns their ends."""
+    ends = np.clip(x[:, None] + np.outer(errors, [-1, 1]) * (1 if bounded else 2), *limits)
+    label = "error bound" if bounded else TWO_ERRORS
+    if np.max(errors) > 0:
+        panel.segments("error", ends, rows[:, None], color=INK, width=1.2, label=label)
+    return ends
 
 
 def thresholds(panel: Panel, factors: tuple[float, float], place: Any = np.asarray) -> FloatArray:

@@ -1,14 +1,13 @@
 """The prior against the posterior, at the null."""
 
-import math
 from typing import Any
 
 import numpy as np
 from arviz_plots import PlotCollection
 
+from pymc_bftest.hypotheses.curves import Curves, curves_of
 from pymc_bftest.plots import text
-from pymc_bftest.plots.canvas import NULL, Canvas, Visuals, require
-from pymc_bftest.plots.curves import Curves, curves_of
+from pymc_bftest.plots.canvas import NULL, Canvas, Visuals, require, two_abreast
 from pymc_bftest.plots.marks import densities
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.results import BayesFactor
@@ -52,8 +51,7 @@ def plot_null(
     require(result, BayesFactor)
     every = curves_of(result, idata)
     panels = [f"null_{i}" for i in range(len(every))]
-    columns = min(len(panels), 2)
-    layout = {"height": 110 + 220 * math.ceil(len(panels) / columns), "columns": columns}
+    layout = two_abreast(len(panels), 110, 220)
     options = plot_collection, backend, visuals, pc_kwargs
     canvas = Canvas(result, text.headline(result), panels, PARTS, layout, *options)
     for name, curves in zip(panels, every, strict=True):
@@ -65,9 +63,8 @@ def _draw(panel: Panel, curves: Curves) -> None:
     top = densities(panel, curves.prior, curves.posterior)
     (lower, upper), view = curves.null, curves.prior[0][[0, -1]]
     if lower < upper:
-        panel.band(
-            "null", np.clip(curves.null, *view), 0, top, color=NULL, alpha=0.25, label="null"
-        )
+        ends = np.clip(curves.null, *view)
+        panel.band("null", ends, 0, top, color=NULL, alpha=0.25, label="null")
     else:
         panel.rule("null", x=lower, color=NULL, width=1.5, label="null")
     if lower == upper and curves.exact:

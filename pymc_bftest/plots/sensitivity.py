@@ -10,7 +10,7 @@ from pymc_bftest.design import Sensitivity
 from pymc_bftest.errors import InputError
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import INK, Canvas, Visuals, require
-from pymc_bftest.plots.marks import thresholds
+from pymc_bftest.plots.marks import TWO_ERRORS, VISIBLE_ERROR, thresholds
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.plots.scales import padded, x_axis
 from pymc_bftest.plots.terms import chosen_terms
@@ -69,9 +69,9 @@ def plot_sensitivity(
     x, up = across(result.values), np.arcsinh if squeezed else np.asarray
     rules = thresholds(panel, (1 / result.threshold, result.threshold), up)
     lower, upper = up(log_bf - 2 * error), up(log_bf + 2 * error)
-    visible = np.nanmax(error, initial=0) > 0.002 and not result.terms
+    visible = np.nanmax(error, initial=0) > VISIBLE_ERROR and not result.terms
     for i, label in enumerate(labels):
-        band = "± 2 errors" if visible else None
+        band = TWO_ERRORS if visible else None
         panel.band("error", x, lower[:, i], upper[:, i], color=f"C{i}", alpha=0.25, label=band)
         panel.line("curve", x, up(log_bf[:, i]), color=f"C{i}", label=label)
     if result.bound is not None:

@@ -11,7 +11,7 @@ from pymc_bftest.design.repeated import classified
 from pymc_bftest.errors import InputError
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, INK, NEUTRAL, Canvas, Visuals, require
-from pymc_bftest.plots.marks import outcomes, thresholds
+from pymc_bftest.plots.marks import TWO_ERRORS, VISIBLE_ERROR, outcomes, thresholds
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.plots.scales import padded
 
@@ -73,8 +73,8 @@ def _span(result: RunningBayesFactor | DesignAnalysis) -> tuple[float, float]:
 
 def _observed(panel: Panel, result: RunningBayesFactor) -> Any:
     lower, upper = result.log_bf - 2 * result.error, result.log_bf + 2 * result.error
-    if np.nanmax(result.error, initial=0) > 0.002:
-        style = {"color": ALTERNATIVE, "alpha": 0.25, "label": "± 2 errors"}
+    if np.nanmax(result.error, initial=0) > VISIBLE_ERROR:
+        style = {"color": ALTERNATIVE, "alpha": 0.25, "label": TWO_ERRORS}
         panel.band("error", result.n, lower, upper, **style)
     if len(result.n) <= MOST_BARS:
         panel.points("paths", result.n, result.log_bf, color=ALTERNATIVE, size=14)

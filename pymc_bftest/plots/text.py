@@ -19,7 +19,7 @@ RELATIONS: dict[Any, str] = {"lower": "≥ ", "upper": "≤ "}
 
 
 def literal(text: str, backend: str, *, heading: bool = False) -> str:
-    """``text`` with whatever the back end would read as mathematics or markup disarmed."""
+    """``text``, with whatever the back end would read as mathematics or markup escaped."""
     if backend == "matplotlib":
         return text.replace("$", r"\$")
     if backend == "bokeh":
@@ -86,7 +86,7 @@ def headline(result: BayesFactor) -> str:
 
 
 def probability(value: float) -> str:
-    """Never 0 or 1, which no estimate can vouch for."""
+    """Never shown as 0 or 1, since an estimate cannot be that precise."""
     if np.isnan(value):
         return "unknown"
     return "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else f"{value:.3f}"

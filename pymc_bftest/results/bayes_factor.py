@@ -94,8 +94,9 @@ class BayesFactor(Result, saved_as="BayesFactor"):
     settings: dict[str, Any] = field(default_factory=dict)
     evidences: tuple[Evidence, ...] = ()
     sensitivity: Result | None = None
-    #: What `sensitivity` needs to compute this again. A restored result has none.
-    source: Any = field(default=None, metadata=NOT_PICKLED)
+    #: The test itself, which a restored result lacks. What it offers is stated by the protocols
+    #: `CurveSource`, for plots, and `ScaleSource`, for `sensitivity`.
+    source: object = field(default=None, metadata=NOT_PICKLED)
 
     @property
     def bf(self) -> Any:

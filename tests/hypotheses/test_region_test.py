@@ -24,7 +24,7 @@ def test_one_sided_however_few_draws_cross(distance):
     model, idata, posterior = normal_means(0.3 + 0.01 * distance, 0.01)
     result = bft.region_test(idata, lambda p: p["mu"] > 0.3, model=model, random_seed=1)
     assert agrees(result, log_odds_above(posterior, 0.3) - log_odds_above(stats.norm, 0.3))
-    assert result.alternative.statement == "p['mu'] > 0.3"
+    assert result.alternative.statement == "f(parameters)"
 
 
 def test_both_pieces_beyond_an_interval_are_counted():

@@ -118,7 +118,7 @@ def test_a_report_states_what_a_reader_needs(results):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Anything(Record):
+class Anything(Record, saved_as="Anything"):
     content: Any
 
 

@@ -167,7 +167,7 @@ class CorrelationTest(DefaultDesign):
         return math.log1p(-truth * value) - (math.log1p(-(truth**2)) + math.log1p(-(value**2))) / 2
 
     def slab_draws(self, test: Any, rng: np.random.Generator, size: int) -> FloatArray:
-        return 2 * rng.beta(*test.slab.shapes, size) - 1
+        return 2 * rng.beta(test.slab.shapes[0], test.slab.shapes[1], size) - 1
 
 
 class ProportionTest(DefaultDesign):
@@ -207,7 +207,7 @@ class ProportionTest(DefaultDesign):
         return float(special.rel_entr([truth, 1 - truth], [value, 1 - value]).sum())
 
     def slab_draws(self, test: Any, rng: np.random.Generator, size: int) -> FloatArray:
-        return rng.beta(*test.slab.shapes, size)
+        return rng.beta(test.slab.shapes[0], test.slab.shapes[1], size)
 
 
 class _NormalSamples:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,6 @@ from pymc_bftest.arguments import (
 )
 from pymc_bftest.design.prior_sensitivity.result import Sensitivity
 from pymc_bftest.errors import InputError, LimitError
-from pymc_bftest.hypotheses.default_tests.base import DefaultTest
 from pymc_bftest.hypotheses.inputs import positive
 from pymc_bftest.progress import progress
 from pymc_bftest.results import BayesFactor, Check, OnFailure, enforce
@@ -25,6 +24,17 @@ from pymc_bftest.results.checks import ON_FAILURE
 
 N_VALUES = 31
 MOST_VALUES = 10_000
+
+
+@runtime_checkable
+class ScaleSource(Protocol):
+    """A selection, or a ``BayesFactor.source``, that can be computed again at another scale."""
+
+    @property
+    def slab_scale(self) -> tuple[str, float]:
+        """What the scale is called, and its value."""
+
+    def with_slab_scale(self, scale: Any) -> Any: ...
 
 
 def sensitivity(
@@ -77,8 +87,7 @@ def sensitivity(
         raise InputError(f"threshold is a Bayes factor either way, so at least 1, not {threshold}.")
     if reference is not None and not callable(result):
         raise InputError("reference is for a function. A result holds the value that it used.")
-    source = getattr(result, "source", None)
-    if isinstance(result, BayesFactor) and not isinstance(source, DefaultTest):
+    if isinstance(result, BayesFactor) and not isinstance(result.source, ScaleSource):
         settings = positive_number("target_error", target_error), as_generator(random_seed)
         found = _of_models(result, values, over, parameter, *settings, progressbar)
     elif over is not None or parameter is not None:
@@ -86,20 +95,19 @@ def sensitivity(
             "over and parameter are for Bayes factors of PyMC models. Here the slab's scale is "
             "varied; for anything else, pass a function from the value to the result."
         )
-    elif isinstance(source, DefaultTest):
-        found = _of_default_test(result, values)
-    elif hasattr(result, "with_slab_scale"):
+    elif isinstance(result, BayesFactor):
+        found = _about(result) | _in_one_call(cast(ScaleSource, result.source), values)
+    elif isinstance(result, ScaleSource):
         name, used = result.slab_scale
         grid = _grid(values, used, floor=2.0 if name == "a" else 0.0)
         found = _of_calls(result.with_slab_scale, grid, result, progressbar)
         found |= {"parameter": f"the slab's {name}", "reference": used}
     elif callable(result) and values is not None:
         grid = _grid(values, 1.0)
-        used = (
-            grid[len(grid) // 2] if reference is None else float(as_floats("reference", reference))
-        )
+        middle = grid[len(grid) // 2]
+        used = float(middle if reference is None else as_floats("reference", reference))
         found = _of_calls(result, grid, result(used), progressbar)
-        found |= {"parameter": "the function's argument", "reference": float(used)}
+        found |= {"parameter": "the function's argument", "reference": used}
     else:
         raise InputError(
             "sensitivity takes a Bayes factor, a selection, or a function with values=, not a "
@@ -111,14 +119,12 @@ def sensitivity(
     return Sensitivity(threshold=threshold, checks=(*inherited, *new_checks), **found)
 
 
-def _of_default_test(result: BayesFactor, values: ArrayLike | None) -> dict[str, Any]:
-    about, test = _about(result), result.source
-    used = float(test.slab.scale)
+def _in_one_call(source: ScaleSource, values: ArrayLike | None) -> dict[str, Any]:
+    name, used = source.slab_scale
     grid = positive("values", _grid(values, used))
-    curve = test.with_scale(grid).run(result.prior_odds)
-    [(name, dist)] = test.slab_statement().items()
-    return about | {
-        "parameter": f"the scale of the prior {name} ~ {dist}",
+    curve = source.with_slab_scale(grid)
+    return {
+        "parameter": name,
         "reference": used,
         "values": grid,
         "log_bf": curve.log_bf,
@@ -141,7 +147,9 @@ def _of_models(
             "again, and pass that."
         )
     if result.bound:
-        raise InputError("This Bayes factor is only a bound, which makes no curve.")
+        raise InputError(
+            "This Bayes factor is only a bound, so it has no curve. Widen its regions."
+        )
     hyperparameter = models.read_hyperparameter(result, over, parameter)
     grid = _grid(values, hyperparameter.reference)
     if hyperparameter.is_scale:
@@ -199,19 +207,20 @@ def _about(result: Any) -> dict[str, Any]:
             "denominator": result.null.name,
             "prior_odds": result.prior_odds,
         }
-    if not hasattr(result, "with_slab_scale"):
+    if not isinstance(result, ScaleSource):
         raise InputError(
             f"The function must give a Bayes factor or a selection, not a {type(result).__name__}."
         )
+    selection: Any = result
     free = _candidates(result)
-    prior = result.prior_inclusion.to_numpy()[free]
+    prior = selection.prior_inclusion.to_numpy()[free]
     return {
         "result": result,
-        "reference_log_bf": result.log_bf.to_numpy()[free],
+        "reference_log_bf": selection.log_bf.to_numpy()[free],
         "numerator": "included",
         "denominator": "excluded",
         "prior_odds": prior / (1 - prior),
-        "terms": tuple(result.log_bf.index[free]),
+        "terms": tuple(selection.log_bf.index[free]),
     }
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError
 from pymc_bftest.hypotheses import inputs
-from pymc_bftest.hypotheses.default_tests.base import DefaultTest, LikelihoodRatio
+from pymc_bftest.hypotheses.default_tests.base import JEFFREYS, DefaultTest, LikelihoodRatio
 from pymc_bftest.hypotheses.default_tests.likelihoods import (
     INTERPOLATION_ERROR,
     CorrelationLikelihood,
@@ -55,7 +55,7 @@ def correlation_test(
     labels = inputs.labels(x=inputs.columns_of(x, axis), y=inputs.columns_of(y, axis))
     first, second = inputs.pairs(x, y, axis, least=3)
     r = (_standardised("x", first) * _standardised("y", second)).mean(axis=-1)
-    if np.any(np.abs(r) > 1 - inputs.ROUNDING):
+    if np.any(np.abs(r) > 1 - inputs.RELATIVE_ROUNDING):
         raise InputError(
             "x and y lie exactly on a line, so the Bayes factor is infinite. Check that one was "
             "not computed from the other."
@@ -93,12 +93,8 @@ def correlation_test_from_stats(
     scale : array_like
         The prior on rho is Beta(1 / scale, 1 / scale), stretched over (-1, 1); the default is
         uniform. It is ``rscale`` in R's BayesFactor, whose default is 1/3.
-    interval : (lower, upper), optional
-        Restricts the prior to this range, or with ``complement=True`` to the rest. None is an open
-        end. The null stays the point 0.
-    complement : bool
-    null_interval : (lower, upper), optional
-        Makes the null this range of the prior, and the alternative what lies beyond it.
+    interval, complement, null_interval
+        Ranges of rho, as in `ttest_from_stats`.
     prior_odds : float
 
     Examples
@@ -118,7 +114,7 @@ def correlation_test_from_stats(
         ranges=read_ranges(0.0, alternative, interval, complement, null_interval),
         model={
             "each mean": "Flat",
-            "each standard deviation": "Jeffreys' prior, proportional to 1/sigma",
+            "each standard deviation": JEFFREYS,
             "(x, y)": "bivariate normal with correlation rho",
         },
         n_observations=n[()],

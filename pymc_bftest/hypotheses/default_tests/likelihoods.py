@@ -24,15 +24,15 @@ class _Remainder:
     ) -> None:
         self._sizes = np.unique(sizes)
         self._series = np.zeros((0, len(self._sizes)))
-        unsettled = np.arange(len(self._sizes))
+        unconverged = np.arange(len(self._sizes))
         for length in (8, 16, 32, 64, 128):
             nodes = chebyshev.chebpts1(length)
-            values = log_remainder(nodes[:, None], self._sizes[unsettled])
+            values = log_remainder(nodes[:, None], self._sizes[unconverged])
             self._series = np.pad(self._series, [(0, length - len(self._series)), (0, 0)])
-            self._series[:, unsettled] = chebyshev.chebfit(nodes, values, length - 1)
-            last_terms = np.abs(self._series[-2:, unsettled]).sum(axis=0)
-            unsettled = unsettled[last_terms > INTERPOLATION_ERROR / 50]
-            if not len(unsettled):
+            self._series[:, unconverged] = chebyshev.chebfit(nodes, values, length - 1)
+            last_terms = np.abs(self._series[-2:, unconverged]).sum(axis=0)
+            unconverged = unconverged[last_terms > INTERPOLATION_ERROR / 50]
+            if not len(unconverged):
                 break
         self._series[0] -= chebyshev.chebval(0.0, self._series)
         self._series[np.abs(self._series) < INTERPOLATION_ERROR / 1000] = 0

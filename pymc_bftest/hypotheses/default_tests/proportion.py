@@ -46,12 +46,8 @@ def proportion_test(
     log_odds_slab : PyMC ``.dist()``, optional
         In place of ``slab``, any continuous prior on ``logit(p) - logit(null)``. R's BayesFactor
         uses ``pm.Logistic.dist(0, 0.5)``.
-    interval : (lower, upper), optional
-        Restricts the prior to this range of p, or with ``complement=True`` to the rest. None is an
-        open end. The null stays a point.
-    complement : bool
-    null_interval : (lower, upper), optional
-        Makes the null this range of the prior, and the alternative what lies beyond it.
+    interval, complement, null_interval
+        Ranges of p, as in `ttest_from_stats`.
     axis : int
         For outcomes, the axis that runs over trials.
     prior_odds : float

@@ -10,7 +10,7 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, flag
 from pymc_bftest.errors import InputError
 from pymc_bftest.hypotheses import inputs
-from pymc_bftest.hypotheses.default_tests.base import DefaultTest, LikelihoodRatio
+from pymc_bftest.hypotheses.default_tests.base import JEFFREYS, DefaultTest, LikelihoodRatio
 from pymc_bftest.hypotheses.default_tests.likelihoods import INTERPOLATION_ERROR, TLikelihood
 from pymc_bftest.hypotheses.default_tests.ranges import Interval, Range, read_ranges
 from pymc_bftest.hypotheses.slabs import ScaledSlab, cauchy, read_slab
@@ -19,7 +19,6 @@ from pymc_bftest.results import BayesFactor
 from pymc_bftest.tabular import in_one_layout
 
 DEFAULT_SCALE = 2**-0.5
-JEFFREYS = "Jeffreys' prior, proportional to 1/sigma"
 
 
 def ttest(
@@ -69,14 +68,16 @@ def ttest(
     if flag("paired", paired) and y is None:
         raise InputError("paired=True needs y. If x already holds differences, leave paired out.")
     if y is None:
-        title, (t, n1, n2) = "One-sample", _one_sample(inputs.sample("x", x, axis, least=2), null)
+        title, x = "One-sample", inputs.sample("x", x, axis, least=2)
+        t, n1, n2 = _one_sample(x, inputs.largest(x), null, "The values of x")
     elif paired:
-        title, (t, n1, n2) = "Paired", _paired(*inputs.pairs(x, y, axis, least=2), null)
+        title, (x, y) = "Paired", inputs.pairs(x, y, axis, least=2)
+        t, n1, n2 = _one_sample(x - y, inputs.largest(x, y), null, "The differences x - y")
     else:
         groups = inputs.sample("x", x, axis, least=1), inputs.sample("y", y, axis, least=1)
         title, (t, n1, n2) = "Two-sample", _two_samples(*groups, null)
     ranges = read_ranges(0.0, alternative, interval, complement, null_interval)
-    test = _declare(title, t, n1, n2, _slab(scale, slab), ranges, null)
+    test = _test_of(title, t, n1, n2, _slab(scale, slab), ranges, null)
     return replace(test, labels=labels).run(prior_odds)
 
 
@@ -128,7 +129,7 @@ def ttest_from_stats(
     n2 = None if n2 is None else inputs.counts("n2", n2, least=1)
     title = "One-sample or paired" if n2 is None else "Two-sample"
     ranges = read_ranges(0.0, alternative, interval, complement, null_interval)
-    test = _declare(title, inputs.numbers("t", t), n1, n2, _slab(scale, slab), ranges)
+    test = _test_of(title, inputs.numbers("t", t), n1, n2, _slab(scale, slab), ranges)
     return replace(test, labels=labels).run(prior_odds)
 
 
@@ -191,7 +192,7 @@ def _slab(scale: ArrayLike, slab: Any) -> ScaledSlab:
     return read_slab(slab, 0.0)
 
 
-def _declare(
+def _test_of(
     title: str,
     t: FloatArray,
     n1: Any,
@@ -225,15 +226,7 @@ def _declare(
 type Statistic = tuple[FloatArray, int, int | None]
 
 
-def _one_sample(x: FloatArray, null: FloatArray) -> Statistic:
-    return _against_null(x, inputs.largest(x), null, "The values of x")
-
-
-def _paired(x: FloatArray, y: FloatArray, null: FloatArray) -> Statistic:
-    return _against_null(x - y, inputs.largest(x, y), null, "The differences x - y")
-
-
-def _against_null(x: FloatArray, unit: FloatArray, null: FloatArray, what: str) -> Statistic:
+def _one_sample(x: FloatArray, unit: FloatArray, null: FloatArray, what: str) -> Statistic:
     inputs.common_shape(tests=x[..., 0], null=null)
     n, sd = x.shape[-1], (x / unit).std(axis=-1, ddof=1)
     inputs.require_spread(what, sd)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.polynomial import hermite_e
 from numpy.typing import ArrayLike
 
 from pymc_bftest.arguments import FloatArray
@@ -45,12 +44,8 @@ def ztest(
         mean ``null`` and standard deviation 1. Normal, Cauchy and Moment take array parameters.
     null : array_like
     alternative : {"two-sided", "greater", "less"}
-    interval : (lower, upper), optional
-        Restricts the slab to this range, or with ``complement=True`` to the rest. None is an open
-        end. The null stays a point.
-    complement : bool
-    null_interval : (lower, upper), optional
-        Makes the null this range of the slab, and the alternative what lies beyond it.
+    interval, complement, null_interval
+        Ranges of theta, as in `ttest_from_stats`.
     n : array_like, optional
         The sample size, for the report only.
     prior_odds : float
@@ -89,36 +84,35 @@ class NormalMeanTest(DefaultTest):
     slab: ScaledSlab
 
     def likelihood(self) -> LikelihoodRatio:
-        def log_ratio(x: FloatArray, z: FloatArray, se: FloatArray, *points: Any) -> FloatArray:
-            shift = (x - points[0]) / se
+        def log_ratio(x: FloatArray, pivot: Any, z: Any, se: Any, null: Any) -> FloatArray:
+            shift = (x - null) / se
             return shift * (z - shift / 2)
 
         estimate, se, z = self.statistics.values()
-        args = [z, se, self.null, self._pivot]
+        args = [self._pivot, z, se, self.null]  # the pivot is there for `means_of`
         return LikelihoodRatio(log_ratio=log_ratio, args=args, centre=estimate, width=se)
 
     def unrestricted(self) -> LineIntegral | None:
-        """A Moment slab is a Normal one times a power, whose posterior mean is a finite sum."""
+        """A Moment slab is a Normal one times a power, whose posterior mean is a normal moment."""
         slab, (estimate, se, z) = self.slab, self.statistics.values()
         if slab.order is None:
             return None
         spread = np.hypot(se, slab.scale)
         surprise = (estimate - slab.location) / spread
         log_bf = np.log(se / spread) + (z - surprise) * (z + surprise) / 2
-        nodes, weights = hermite_e.hermegauss(slab.order + 2)
-        sd = se / spread
-        mean = surprise * slab.scale / spread
-        size = np.hypot(mean, sd)
-        power = weights * ((mean / size)[..., None] + (sd / size)[..., None] * nodes) ** (
-            2 * slab.order
-        )
-        total = power.sum(axis=-1)
-        log_bf += np.log(total / weights.sum()) + 2 * slab.order * np.log(size)
-        means = [power @ (nodes**k) / total * (sd * slab.scale) ** k for k in (1, 2)]
-        return LineIntegral(log_bf - log_moment_constant(slab.order), np.zeros(()), tuple(means))
+        # Under the Normal slab, the posterior of (theta - location) / scale is N(mean, sd²).
+        mean, sd, power = surprise * slab.scale / spread, se / spread, 2 * slab.order
+        unit = np.hypot(mean, sd)
+        moments = normal_moments(mean / unit, sd / unit, power)
+        log_bf += np.log(moments[power]) + power * np.log(unit) - log_moment_constant(slab.order)
+        # Stein's lemma gives the moments about the pivot.
+        first = power * sd / unit * moments[power - 1] / moments[power]
+        second = 1 + power * (power - 1) * (sd / unit) ** 2 * moments[power - 2] / moments[power]
+        width = sd * slab.scale
+        return LineIntegral(log_bf, np.zeros(()), (first * width, second * width**2))
 
     def means_of(self) -> Sequence[Function]:
-        return [lambda x, *args: x - args[3], lambda x, *args: (x - args[3]) ** 2]
+        return [lambda x, pivot, *_: x - pivot, lambda x, pivot, *_: (x - pivot) ** 2]
 
     def posterior(self, means: Sequence[FloatArray]) -> dict[str, Any]:
         first, second = means
@@ -130,3 +124,11 @@ class NormalMeanTest(DefaultTest):
         slab, (estimate, se, _) = self.slab, self.statistics.values()
         weight = (slab.scale / np.hypot(se, slab.scale)) ** 2
         return slab.location + weight * (estimate - slab.location)
+
+
+def normal_moments(mean: Any, sd: Any, highest: int) -> list[Any]:
+    """E[x^j] for a normal x, from j = 0 to at least ``highest``."""
+    moments = [1.0, mean]
+    for j in range(1, highest):
+        moments.append(mean * moments[j] + j * sd**2 * moments[j - 1])
+    return moments

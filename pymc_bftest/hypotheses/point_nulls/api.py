@@ -1,6 +1,6 @@
 """`point_null`: a model against the same model with some quantities held at given values."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from pymc_bftest.comparison import bayes_factor
 from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.errors import ImproperPriorError, InputError, UnsupportedModelError
 from pymc_bftest.hypotheses.expressions import N_PROBES
-from pymc_bftest.hypotheses.point_nulls.constraints import PointNull, read_null
+from pymc_bftest.hypotheses.point_nulls.constraints import read_null
+from pymc_bftest.hypotheses.point_nulls.source import PointNullSource
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.intake import as_pymc_model, is_model
@@ -20,9 +21,10 @@ from pymc_bftest.model.null_model import WAY_OUT, Equations, NullModel, null_mod
 from pymc_bftest.model.prior_draws import prior_points
 from pymc_bftest.model.quantities import Quantities, Values
 from pymc_bftest.results import BayesFactor
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
-ORDINARY_POINTS = 32
+#: A density that is zero at this many scattered points is taken to be zero everywhere.
+TRIAL_POINTS = 32
 
 
 def point_null(
@@ -75,15 +77,15 @@ def point_null(
     model, rng = as_pymc_model(model), as_generator(random_seed)
     density = ModelDensity(model)
     probes = density.constrain(prior_points(density, N_PROBES, rng))
-    parsed = read_null(null, Quantities(model), probes)
+    statement, equations = read_null(null, Quantities(model), probes)
     declared = Declarations(
         potentials=evidence_kwargs.get("potentials", {}),
         shared_improper=evidence_kwargs.get("shared_improper", ()),
     )
-    _require_proper(model, parsed.equations, declared)
-    reduced = null_model(model, parsed.equations)
-    _require_in_support(density, parsed, reduced.conditioned, probes)
-    _require_possible(parsed.statement, reduced.model, density, rng)
+    _require_proper(model, equations, declared)
+    reduced = null_model(model, equations)
+    _require_in_support(statement, equations, density, reduced, probes)
+    _require_possible(statement, reduced.model, density, rng)
     if reduced.prior_potentials:
         roles = dict.fromkeys(reduced.prior_potentials, "prior")
         evidence_kwargs["potentials"] = {**declared.potentials, **roles}
@@ -96,11 +98,11 @@ def point_null(
     )
     return replace(
         result,
-        alternative=replace(result.alternative, statement=_negated(parsed.statement)),
-        null=replace(result.null, statement=parsed.statement),
+        alternative=replace(result.alternative, statement=_negated(statement)),
+        null=replace(result.null, statement=statement),
         notes=(_in_words(model, reduced), *result.notes),
         settings={"random_seed": recorded_seed(random_seed)},
-        source=parsed.equations,
+        source=PointNullSource(*astuple(equations)),
     )
 
 
@@ -115,15 +117,14 @@ def _require_proper(model: pm.Model, equations: Equations, declared: Declaration
 
 
 def _require_in_support(
-    density: ModelDensity, null: PointNull, conditioned: list[str], probes: Values
+    statement: str, equations: Equations, density: ModelDensity, null: NullModel, probes: Values
 ) -> None:
     """The edge of the support counts as inside: a step from it towards a prior draw is in."""
-    statement, equations = null.statement, null.equations
-    # Moving part of a variable takes it off its zero sum; `null_model` has judged those.
+    # Moving some elements of a zero-sum variable breaks its sum; `null_model` checks those.
     names = [
         name
         for name in equations.tested
-        if name not in conditioned or density.terms[name].ndim == density.model[name].ndim
+        if name not in null.conditioned or density.terms[name].ndim == density.model[name].ndim
     ]
     if not names:
         return
@@ -141,7 +142,7 @@ def _require_in_support(
     ]
     if not (np.all(kept, axis=0) & np.isfinite(tested.log_density(points))).any():
         raise InputError(
-            f"'{statement}' lies outside the values that the prior of {quoted(names)} allows. "
+            f"'{statement}' lies outside the values that the prior of {listed(names)} allows. "
             f"Check the null, or widen the prior. If you mean it: {WAY_OUT}"
         )
 
@@ -152,7 +153,7 @@ def _require_possible(
     """Refuse a null under which some distribution has no density, as at a scale of zero."""
 
     def impossible(density: ModelDensity) -> set[str]:
-        points = prior_points(density, ORDINARY_POINTS, rng)
+        points = prior_points(density, TRIAL_POINTS, rng)
         points = np.vstack([points, rng.normal(size=points.shape) * (points % 1 != 0)])
         sums = density.function([term.sum() for term in density.terms.values()])(points)
         return {k for k, x in zip(density.terms, sums, strict=True) if not np.isfinite(x).any()}
@@ -161,7 +162,7 @@ def _require_possible(
         names -= impossible(full)
     if names:
         raise UnsupportedModelError(
-            f"Under '{statement}', {quoted(sorted(names))} has zero density or an invalid "
+            f"Under '{statement}', {listed(sorted(names))} has zero density or an invalid "
             "parameter, such as a scale of zero, so this is not a model of the data. For a "
             f"variance, write the effects as scale * z. Otherwise: {WAY_OUT}"
         )
@@ -175,19 +176,19 @@ def _negated(statement: str) -> str:
 def _in_words(model: pm.Model, reduced: NullModel) -> str:
     parts = []
     if reduced.fixed:
-        parts.append(f"fixes the stated values of {quoted(reduced.fixed)}")
+        parts.append(f"fixes the stated values of {listed(reduced.fixed)}")
     if reduced.conditioned:
-        parts.append(f"conditions the prior of {quoted(reduced.conditioned)} on the null")
+        parts.append(f"conditions the prior of {listed(reduced.conditioned)} on the null")
     words = f"The null model {' and '.join(parts)}, and keeps every other prior as written."
     tested, quantities = {*reduced.fixed, *reduced.conditioned}, Quantities(model)
     others = [rv.name for rv in reduced.model.free_RVs if rv.name in quantities.names]
     if below := [name for name in others if tested & set(quantities.ancestors([name])) - {name}]:
-        words += f" The prior of {quoted(below)} takes the null's values in place of the free ones."
+        words += f" The prior of {listed(below)} takes the null's values in place of the free ones."
     if above := [name for name in quantities.ancestors(tested) if name not in tested]:
         words += (
-            f" The prior of {quoted(above)} is not conditioned on the null, as it would be in a "
+            f" The prior of {listed(above)} is not conditioned on the null, as it would be in a "
             "Savage-Dickey ratio."
         )
     if reduced.collapsed:
-        words += f" With a scale of zero, {quoted(reduced.collapsed)} equals its prior's centre."
+        words += f" With a scale of zero, {listed(reduced.collapsed)} equals its prior's centre."
     return words

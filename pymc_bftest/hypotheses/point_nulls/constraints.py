@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,22 +14,16 @@ from pymc_bftest.hypotheses.expressions import Expression, Written
 from pymc_bftest.model.null_model import Equations
 from pymc_bftest.model.quantities import Quantities, Values
 
-MOST_VALUES = 5000
+MOST_TESTED_VALUES = 5000
 MOST_NONLINEAR = 100
-#: A coefficient or a residual below this share of its peers is rounding.
-NEGLIGIBLE = 1e-7
+#: A coefficient or a residual below this fraction of the others is rounding error.
+RELATIVE_ZERO = 1e-7
 
 type Residuals = Callable[[FloatArray], FloatArray]
 
 
-@dataclass(frozen=True)
-class PointNull:
-    statement: str
-    equations: Equations
-
-
-def read_null(null: Any, quantities: Quantities, probes: Values) -> PointNull:
-    """``probes`` are scattered values of the free variables, such as prior draws."""
+def read_null(null: Any, quantities: Quantities, probes: Values) -> tuple[str, Equations]:
+    """The null as text and as equations. ``probes`` are prior draws of the free variables."""
     statements, expressions, targets = zip(*_conditions(null, quantities, probes), strict=True)
     statement = ", ".join(dict.fromkeys(statements))
     names = quantities.parents({name for expression in expressions for name in expression.used})
@@ -47,18 +40,18 @@ def read_null(null: Any, quantities: Quantities, probes: Values) -> PointNull:
 
     x = np.hstack([probes[name].reshape(len(probes[name]), -1) for name in names])
     x = x[np.isfinite(residuals(x)).all(axis=1)]
-    solved = _as_linear(residuals, x) or _as_flat_surface(residuals, x) if len(x) else None
+    solved = _as_linear(residuals, x) or _as_hyperplane(residuals, x) if len(x) else None
     if solved is None:
         raise UnsupportedModelError(
             f"'{statement}' is not the same as a set of linear equations in the free variables "
             f"({', '.join(names)}), so it names no single null model. State it in terms of them, "
             "or write the null model yourself and use bft.bayes_factor."
         )
-    return PointNull(statement, Equations(shapes, *_reduced(statement, *solved)))
+    return statement, Equations(shapes, *_row_reduced(statement, *solved))
 
 
 def as_reported(equations: Equations, quantities: Quantities, example: Values) -> Equations:
-    """The same equations in the variables as the user's draws hold them, which is a linear map."""
+    """The same equations in the variables that Bambi reports, which are linear in the model's."""
     if not quantities.aliases.keys() & equations.shapes.keys():
         return equations
     size = len(equations.owners)
@@ -68,8 +61,8 @@ def as_reported(equations: Equations, quantities: Quantities, example: Values) -
     }
     images = np.hstack([quantities.evaluate(k, units).reshape(size, -1) for k in equations.shapes])
     slopes = linalg.solve(images, equations.slopes.T).T
-    slopes[np.abs(slopes) < NEGLIGIBLE * np.abs(slopes).max(axis=1, keepdims=True)] = 0
-    return Equations(equations.shapes, *_reduced("the null", slopes, equations.values))
+    slopes[np.abs(slopes) < RELATIVE_ZERO * np.abs(slopes).max(axis=1, keepdims=True)] = 0
+    return Equations(equations.shapes, *_row_reduced("the null", slopes, equations.values))
 
 
 def _conditions(
@@ -79,10 +72,8 @@ def _conditions(
 
     def read(written: Written, value: Any, statement: str = "") -> tuple[str, Expression, Any]:
         expression = Expression(written, quantities, probes)
-        example, target = (
-            expression(probes)[0],
-            as_floats(f"The null of '{expression.text}'", value),
-        )
+        example = expression(probes)[0]
+        target = as_floats(f"The null of '{expression.text}'", value)
         if example.dtype == bool:
             raise InputError(
                 f"'{expression.text}' is true or false. For a region use bft.region_test; a "
@@ -130,10 +121,10 @@ def _check_variables(statement: str, names: list[str], probes: Values) -> None:
             f"'{statement}' involves the discrete '{discrete[0]}', so it has a probability of its "
             "own. Use bft.region_test, or for a SpikeAndSlab prior bft.inclusion."
         )
-    if (size := sum(probes[name][0].size for name in names)) > MOST_VALUES:
+    if (size := sum(probes[name][0].size for name in names)) > MOST_TESTED_VALUES:
         raise LimitError(
             f"'{statement}' involves variables with {size:,} values in all; the limit is "
-            f"{MOST_VALUES:,}. Write the null model yourself and use bft.bayes_factor."
+            f"{MOST_TESTED_VALUES:,}. Write the null model yourself and use bft.bayes_factor."
         )
 
 
@@ -143,45 +134,45 @@ def _as_linear(residuals: Residuals, x: FloatArray) -> tuple[FloatArray, FloatAr
     matrix = (np.array(at_units) - at_origin).T
     size = np.abs(x) @ np.abs(matrix.T) + np.abs(at_origin)
     with np.errstate(invalid="ignore"):
-        fits = np.abs(residuals(x) - x @ matrix.T - at_origin) <= NEGLIGIBLE * size
+        fits = np.abs(residuals(x) - x @ matrix.T - at_origin) <= RELATIVE_ZERO * size
     return (matrix, -at_origin) if fits.all() and np.isfinite(matrix).all() else None
 
 
-def _as_flat_surface(residuals: Residuals, x: FloatArray) -> tuple[FloatArray, FloatArray] | None:
+def _as_hyperplane(residuals: Residuals, x: FloatArray) -> tuple[FloatArray, FloatArray] | None:
     """The same for residuals such as ``z * tau`` or ``a / b - 1``, whose zeros form a plane."""
     typical = x[np.argsort(np.abs(residuals(x)).sum(axis=1))[:64]]
-    active = np.flatnonzero(_slopes(residuals, typical[0], np.arange(x.shape[1])).any(axis=0))
+    active = np.flatnonzero(_jacobian(residuals, typical[0], np.arange(x.shape[1])).any(axis=0))
     if not 0 < len(active) <= MOST_NONLINEAR:
         return None
     # Along a column in which every residual is monotone, there is one solution at most.
-    signs = np.sign([_slopes(residuals, point, active) for point in typical])
+    signs = np.sign([_jacobian(residuals, point, active) for point in typical])
     monotone = active[(np.ptp(signs, axis=0) == 0).all(axis=0)]
     if not len(monotone):
         return None
     solution = typical[0].copy()
-    pivots = monotone[_pivots(_slopes(residuals, solution, monotone))]
+    pivots = monotone[_pivots(_jacobian(residuals, solution, monotone))]
 
     def along(values: FloatArray) -> FloatArray:
         solution[pivots] = values
         return residuals(solution[None])[0]
 
     along(optimize.least_squares(along, solution[pivots], xtol=1e-15, ftol=None, gtol=None).x)
-    matrix = _slopes(residuals, solution, np.arange(x.shape[1]))
+    matrix = _jacobian(residuals, solution, np.arange(x.shape[1]))
     if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix[:, pivots]) < len(pivots):
         return None
     slopes = linalg.lstsq(matrix[:, pivots], matrix)[0]
     spread = np.median(np.abs(x), axis=0)
-    slopes[np.abs(slopes) * spread < NEGLIGIBLE * spread[pivots, None]] = 0
+    slopes[np.abs(slopes) * spread < RELATIVE_ZERO * spread[pivots, None]] = 0
     right = slopes @ solution
-    right[np.abs(right) < NEGLIGIBLE * spread[pivots]] = 0
+    right[np.abs(right) < RELATIVE_ZERO * spread[pivots]] = 0
     on_plane = x.copy()
     on_plane[:, pivots] -= x @ slopes.T - right
     before, after = np.abs(residuals(x)), np.abs(residuals(on_plane))
-    fits = after <= 10 * NEGLIGIBLE * (before + np.median(before, axis=0))
+    fits = after <= 10 * RELATIVE_ZERO * (before + np.median(before, axis=0))
     return (slopes, right) if fits.all() else None
 
 
-def _slopes(residuals: Residuals, point: FloatArray, columns: IntArray) -> FloatArray:
+def _jacobian(residuals: Residuals, point: FloatArray, columns: IntArray) -> FloatArray:
     step = 1e-5 * np.maximum(np.abs(point[columns]), 1e-3)
     steps = np.eye(len(point))[columns] * step[:, None]
     return (residuals(point + steps) - residuals(point - steps)).T / (2 * step)
@@ -194,7 +185,7 @@ def _pivots(matrix: FloatArray) -> IntArray:
     return np.sort(order[: (np.abs(np.diag(triangle)) > 1e-10).sum()])
 
 
-def _reduced(
+def _row_reduced(
     statement: str, matrix: FloatArray, right: FloatArray
 ) -> tuple[IntArray, FloatArray, FloatArray]:
     """Independent equations, each solved for a pivot that appears in no other."""

@@ -7,10 +7,10 @@ from scipy import special, stats
 
 import pymc_bftest as bft
 from pymc_bftest.audit.prepare import audited_draws
+from pymc_bftest.hypotheses.curves import curves_of
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.intake import as_pymc_model
 from pymc_bftest.model.quantities import Quantities
-from pymc_bftest.plots.curves import curves_of
 from tests.exact import SHAPE, as_posterior, normal_slab_evidence
 
 bambi = pytest.importorskip("bambi")
