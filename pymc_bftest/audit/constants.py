@@ -13,12 +13,12 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.audit.exact_mass import log_interval_mass
 from pymc_bftest.errors import ImproperPriorError, UnsupportedModelError
 from pymc_bftest.model.batched import constant_values
+from pymc_bftest.model.compat import LKJ_IS_WRONG, lkj_log_constant
 from pymc_bftest.model.dists import Dist, constant
 from pymc_bftest.model.intervals import Intervals
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.results import Correction
 
-LKJ_IS_WRONG = tuple(map(int, pm.__version__.split(".")[:2])) < (6, 4)
 _UPGRADE = "Upgrade to PyMC 6.4 or later"
 
 
@@ -118,9 +118,7 @@ def _lkj(name: str, dist: Dist) -> list[Correction]:
         + special.gammaln(eta + (n - 1 - k) / 2)
         - special.gammaln(eta + (n - 1) / 2)
     )
-    [used] = constant_values(
-        [pm.distributions.multivariate._lkj_normalizing_constant(float(eta), n)]
-    )
+    [used] = constant_values([lkj_log_constant(float(eta), int(n))])
     reason = f"The LKJ normalising constant is wrong in PyMC {pm.__version__}."
     factor = -_rows(dist) * (log_volume + used)
     return [Correction(variable=name, reason=reason, log_factor=float(factor))]

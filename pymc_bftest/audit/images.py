@@ -61,7 +61,7 @@ def read_image(rv: Variable, dist: Dist, transform: Transform | None, *, vouched
             "Pass it as default_transform= instead, or leave it out."
         )
     first = steps[0] if steps else transforms.log if order and order.positive else None
-    lower, upper = _interval(rv, dist, first, vouched=vouched)
+    lower, upper = _interval(rv, first, vouched=vouched)
     _check_surface(rv.name, dist, first, vouched=vouched)
     if order is None:
         return Image(lower, upper, first)
@@ -92,14 +92,12 @@ def _is_surface(step: Transform | None) -> bool:
     return type(step).__module__.startswith("pymc.") and getattr(step, "name", "") in _SURFACES
 
 
-def _interval(
-    rv: Variable, dist: Dist, step: Transform | None, *, vouched: bool
-) -> tuple[Variable, Variable]:
+def _interval(rv: Variable, step: Transform | None, *, vouched: bool) -> tuple[Variable, Variable]:
     if type(step) in (IntervalTransform, transforms.Interval):
         bounds = step.get_a_and_b(rv.owner.inputs)[:2]  # type: ignore[union-attr]
     elif type(step) in _FIXED_IMAGES:
         bounds = _FIXED_IMAGES[type(step)]
-    elif step is None or vouched or _is_surface(step) or _is_registered(dist, step):
+    elif step is None or vouched or _is_surface(step):
         bounds = (-inf, inf)
     else:
         raise UnsupportedModelError(
@@ -111,10 +109,6 @@ def _interval(
         b if isinstance(b, Variable) else pt.constant(b, dtype="float64") for b in bounds
     )
     return lower, upper
-
-
-def _is_registered(dist: Dist, step: Transform) -> bool:
-    return dist.family is not None and type(step) in dist.family.transforms
 
 
 def _surfaces(dist: Dist) -> set[tuple[str, ...]]:

@@ -128,8 +128,6 @@ def _support(dist: Dist, ranges: Intervals) -> tuple[FloatArray, FloatArray]:
     """Bounds that hold at all parameter values; for each element, where they are fixed."""
     overall = ranges.support(dist)
     lower, upper = np.asarray(overall.lower), np.asarray(overall.upper)
-    if dist.kind == "Categorical" and (size := dist.values["p"].type.shape[-1]):
-        upper = np.asarray(size - 1)
     if not dist.partial:
         low, high = map(constant, dist.bounds())
         lower = lower if low is None else np.maximum(lower, low)

@@ -155,7 +155,7 @@ def check_not_censored_data(rv: Variable, model: pm.Model, potentials: list[Vari
 def check_no_atoms(name: str, dist: Dist) -> None:
     """Refuse a continuous prior that puts probability on single values."""
     for part in () if dist.discrete else dist.parts():
-        if part.kind in ("Censored", "DiracDelta", "Hurdle", "SpikeAndSlab") or _mixes_types(part):
+        if (part.family and part.family.has_atoms) or _mixes_types(part):
             raise UnsupportedModelError(
                 f"'{name}' has a prior ({part.name}) that puts probability on single values, which "
                 "a sampler of its density never visits. Use pm.Truncated for a bound, "

@@ -1,4 +1,4 @@
-"""The operations behind `SpikeAndSlab`: its indicators, and its law as one distribution."""
+"""The operations behind `SpikeAndSlab`: its indicators, and the whole of it as one distribution."""
 
 from typing import Any
 
@@ -14,8 +14,12 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.basic import BernoulliRV
 
-from pymc_bftest.distributions.sampler_guard import check_route
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.distributions.reading import NULL_TEST
+from pymc_bftest.distributions.sampler_guard import check_caller
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.model.compat import mark
+from pymc_bftest.model.families import DIST, REAL, SETTING, UNIT, Family, register
 from pymc_bftest.model_priors import log_choose
 
 
@@ -26,11 +30,12 @@ class IndicatorRV(BernoulliRV):
 
 
 independent_indicators = IndicatorRV()
+register(IndicatorRV, Family("Bernoulli", {"p": UNIT}, (0, 1), inclusion_prior=lambda p: (p, None)))
 
 
 @_logprob.register(IndicatorRV)
 def _indicator_logp(op: IndicatorRV, values: Any, *inputs: Any, **kwargs: Any) -> Tensor:
-    check_route(values[0])
+    check_caller(values[0])
     return _logprob.dispatch(BernoulliRV)(op, values, *inputs, **kwargs)
 
 
@@ -57,9 +62,18 @@ class SubsetRV(SymbolicRandomVariable):
         return cls(inputs=[rng, log_prior], outputs=[next_rng, draws])(rng, log_size_prior)
 
 
+def _model_prior(log_size_prior: Tensor) -> tuple[None, FloatArray]:
+    return None, log_size_prior.data - log_choose(log_size_prior.type.shape[0] - 1)
+
+
+register(
+    SubsetRV, Family("Subset", {"log_size_prior": SETTING}, (0, 1), inclusion_prior=_model_prior)
+)
+
+
 @_logprob.register(SubsetRV)
 def _subset_logp(op: SubsetRV, values: Any, rng: Any, log_prior: Tensor, **kwargs: Any) -> Tensor:
-    check_route(values[0])
+    check_caller(values[0])
     (value,) = values
     count = log_prior.type.shape[0] - 1
     size = pt.clip(value.sum(axis=-1), 0, count).astype("int64")
@@ -73,7 +87,7 @@ def _subset_support_point(op: SubsetRV, rv: Tensor, rng: Any, log_prior: Tensor)
 
 
 class SpikeAndSlabRV(SymbolicRandomVariable):
-    """The whole law, with a density relative to length plus a unit mass at the null.
+    """The whole distribution, with a density relative to length plus a unit mass at the null.
 
     Its parameters are the slab, the inclusion probability and the null.
     """
@@ -93,6 +107,10 @@ class SpikeAndSlabRV(SymbolicRandomVariable):
         return cls(inputs=[rng, *inner], outputs=[next_rng, draws])(rng, *params)
 
 
+_PARAMETERS = {"slab": DIST, "inclusion_prob": UNIT, "null": REAL}
+register(SpikeAndSlabRV, Family("SpikeAndSlab", _PARAMETERS, has_atoms=True))
+
+
 @_change_dist_size.register(SpikeAndSlabRV)
 def _resize(op: SpikeAndSlabRV, rv: Tensor, new_size: Any, expand: bool) -> Tensor:
     size = (*new_size, *rv.shape) if expand else new_size
@@ -106,9 +124,9 @@ def _checked(result: Tensor, prob: Tensor) -> Tensor:
 @_logprob.register(SpikeAndSlabRV)
 def _mixed_logp(op: Any, values: Any, rng: Any, slab: Any, prob: Any, null: Any, **_: Any) -> Any:
     (value,) = values
-    check_route(value)
+    check_caller(value)
     at_null = pt.eq(value, null)
-    at_null.tag.tests_our_value = True
+    mark(at_null, NULL_TEST)
     # The slab's gradient may be infinite at the null, so it is not evaluated there.
     in_slab = pm.logp(slab, pt.switch(at_null, support_point(slab), value))
     return _checked(pt.switch(at_null, pt.log1p(-prob), pt.log(prob) + in_slab), prob)
@@ -136,7 +154,7 @@ def _mixed_support_point(op: Any, rv: Any, rng: Any, slab: Any, prob: Any, null:
 
 @_default_transform.register(SpikeAndSlabRV)
 def _refuse_as_free_variable(op: SpikeAndSlabRV, rv: Tensor) -> None:
-    # PyMC asks for this transform when the law, alone or in a mixture, becomes a free variable.
+    # PyMC asks for this transform when the prior, alone or in a mixture, becomes a free variable.
     raise UnsupportedModelError(
         "SpikeAndSlab.dist() cannot be the prior of a free variable, alone or inside another "
         'distribution: no sampler would find its atom. Write bft.SpikeAndSlab("name", slab=...), '

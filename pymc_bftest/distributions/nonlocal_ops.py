@@ -1,7 +1,7 @@
-"""The nonlocal laws as PyTensor operations.
+"""The nonlocal distributions as PyTensor operations.
 
-Each is symmetric, so it is given by the law of the distance z = |x - mu| / sigma. Everything else
-follows from that, once, for all three.
+Each is symmetric, so it is given by the distribution of the distance z = |x - mu| / sigma.
+Everything else follows from that, once, for all three.
 """
 
 import math
@@ -18,8 +18,11 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pymc_bftest.distributions.sampler_guard import check_route
+from pymc_bftest.distributions.reading import NULL_TEST
+from pymc_bftest.distributions.sampler_guard import check_caller
+from pymc_bftest.model.compat import mark
 from pymc_bftest.model.dists import random_parents
+from pymc_bftest.model.families import POSITIVE, REAL, Family, SymmetricKernel, register
 
 LOG_2 = math.log(2)
 ROOT_2 = math.sqrt(2)
@@ -187,6 +190,17 @@ class ExponentialMomentRV(NonlocalRV):
         return next_rng, 1 / pt.sqrt(inverse_square)
 
 
+def _register(op: type[NonlocalRV], name: str, order: str = "") -> None:
+    parameters = {"mu": REAL, "sigma": POSITIVE} | ({order: POSITIVE} if order else {})
+    family = Family(name, parameters, location="mu", scale="sigma", is_nonlocal=True, order=order)
+    register(op, family.where(kernel=SymmetricKernel(op.name, order or 1.0)))
+
+
+_register(MomentRV, "Moment", order="order")
+_register(InverseMomentRV, "InverseMoment")
+_register(ExponentialMomentRV, "ExponentialMoment")
+
+
 def _scaled_mass(s: Tensor, side: Any) -> Tensor:
     """exp(s²/2) times the mass beyond (side 1) or within (side -1) the z with z - √2/z = s."""
     return (pt.erfcx(side * s / ROOT_2) + side * pt.erfcx(pt.sqrt(s**2 / 2 + 2 * ROOT_2))) / 2
@@ -195,7 +209,7 @@ def _scaled_mass(s: Tensor, side: Any) -> Tensor:
 def _distance(value: Tensor, mu: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
     """Where z is 0 or infinite, and z with 1 in those places, so that gradients stay finite."""
     at_centre = pt.eq(value, mu)
-    at_centre.tag.tests_our_value = True
+    mark(at_centre, NULL_TEST)
     singular = pt.isinf(value) | at_centre
     return singular, pt.abs(pt.switch(singular, sigma, value - mu)) / sigma
 
@@ -214,7 +228,7 @@ def _resized(result: Tensor, size: Tensor) -> Tensor:
 def _nonlocal_logp(
     op: NonlocalRV, values: Any, rng: Any, size: Tensor, *params: Tensor, **kwargs: Any
 ) -> Tensor:
-    check_route(values[0])
+    check_caller(values[0])
     mu, sigma, *shape = params
     singular, z = _distance(values[0], mu, sigma)
     logp = pt.switch(singular, -np.inf, op.log_density(z, *shape) - pt.log(sigma))

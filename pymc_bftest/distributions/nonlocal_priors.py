@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from pymc_bftest.arguments import as_floats
 from pymc_bftest.distributions.nonlocal_ops import ExponentialMomentRV, InverseMomentRV, MomentRV
 from pymc_bftest.errors import InputError
+from pymc_bftest.model.dists import constant, is_literal
 
 DEFAULT_NEGLIGIBLE_PROB = 0.01
 
@@ -55,8 +56,8 @@ class _Nonlocal(Continuous):
             distance = cls.rv_type.tail_quantile(tail, *shape_params)
             sigma = as_parameter("negligible", negligible) / distance
         scale = as_parameter("sigma", 1 if sigma is None else sigma)
-        if given and given != ["sigma"]:
-            scale = _folded(scale)
+        if given and given != ["sigma"] and is_literal(scale):
+            scale = pt.constant(constant(scale), dtype=scale.dtype)  # so that the model prints it
         return super().dist([as_parameter("mu", mu), scale, *shape_params], **kwargs)
 
 
@@ -65,14 +66,6 @@ def _probability(value: Any) -> Tensor:
     if not np.all((prob > 0) & (prob < 1)):
         raise InputError(f"negligible_prob must lie strictly between 0 and 1, not {value!r}.")
     return as_parameter("negligible_prob", prob)
-
-
-def _folded(scale: Tensor) -> Tensor:
-    """A scale made of constants as one constant, so that the model prints its value."""
-    roots = pytensor.graph.traversal.graph_inputs([scale])
-    if all(isinstance(root, pt.TensorConstant) for root in roots):
-        return pt.constant(scale.eval(mode=pytensor.compile.Mode("py", None)))
-    return scale
 
 
 class Moment(_Nonlocal):

@@ -16,7 +16,9 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_bftest.arguments import IntArray
 from pymc_bftest.distributions.atom_ops import SpikeAndSlabRV, SubsetRV, independent_indicators
 from pymc_bftest.distributions.nonlocal_priors import as_parameter
+from pymc_bftest.distributions.reading import SLAB
 from pymc_bftest.errors import ImproperPriorError, InputError
+from pymc_bftest.model.compat import mark
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.model_priors import ModelPrior
 from pymc_bftest.tabular import labelled
@@ -97,7 +99,7 @@ class SpikeAndSlab(Distribution):
         starts = (None, None) if initval is None else _starts(initval, slab, null, index)
         model.register_rv(indicator, f"{name}_included", dims=indicator_dims, initval=starts[0])
         model.register_rv(slab, f"{name}_slab", dims=dims, initval=starts[1])
-        slab.tag.is_slab = True
+        mark(slab, SLAB)
         included = indicator if index is None else pt.take(indicator, pt.constant(index))
         return pm.Deterministic(name, pt.switch(included, slab, null), dims=dims)
 
@@ -105,7 +107,7 @@ class SpikeAndSlab(Distribution):
     def dist(
         cls, slab: Any, inclusion_prob: Any = 0.5, null: Any = 0, groups: Any = None, **kwargs: Any
     ) -> Tensor:
-        """The law of independent elements, for draws, densities, CDFs and quantiles."""
+        """The distribution of independent elements, for draws, densities, CDFs and quantiles."""
         if groups is not None or isinstance(inclusion_prob, ModelPrior):
             raise InputError(
                 "groups and model priors tie elements together, which only an unobserved "

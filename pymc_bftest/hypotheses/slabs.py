@@ -19,7 +19,7 @@ type Landmarks = list[tuple[Any, Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class ScaledSlab:
-    """The law of ``location + scale * z``. Both may be arrays.
+    """The distribution of ``location + scale * z``. Both may be arrays.
 
     Attributes
     ----------
@@ -106,23 +106,18 @@ def moment(location: Any, scale: Any, order: int) -> ScaledSlab:
 
 def read_slab(dist: Any, null: Any, argument: str = "slab") -> ScaledSlab:
     """A PyMC ``.dist()``. One with no scale parameter has scale 1 and stretches about ``null``."""
-    from pymc_bftest.model.slab import (
-        LOCATION_AND_SCALE,  # imports PyMC
-        StandaloneDist,  # imports PyMC
-    )
+    from pymc_bftest.model.slab import StandaloneDist  # imports PyMC
 
     dist = StandaloneDist(dist, argument)
-    if dist.family not in LOCATION_AND_SCALE:
+    if (given := dist.location_and_scale) is None:
         return _any_slab(dist, float(np.mean(null)), 1.0, argument)
-    at, by = LOCATION_AND_SCALE[dist.family]
-    location = as_floats(f"The location of {argument}", dist[at] if at else 0.0)
-    scale = positive(f"The scale of {argument}", dist[by])
+    location = as_floats(f"The location of {argument}", given[0])
+    scale = positive(f"The scale of {argument}", given[1])
     if dist.family == "Cauchy":
         return cauchy(location, scale)
-    if dist.family == "Normal":
-        return moment(location, scale, 0)
-    if dist.family == "Moment" and np.ptp(dist["order"]) == 0:
-        order = counts(f"The order of {argument}", dist["order"], least=1)
+    if (order := dist.order) is not None and np.ptp(order) == 0:
+        if dist.family != "Normal":
+            counts(f"The order of {argument}", order, least=1)
         return moment(location, scale, int(order.flat[0]))
     return _any_slab(dist, location, scale, argument)
 

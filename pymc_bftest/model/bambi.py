@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.basic import Variable
 
+from pymc_bftest.model.compat import bambi_draws_as_sampled
 from pymc_bftest.model.editing import with_transforms
 
 NOTE = (
@@ -74,7 +75,7 @@ def source_of(model: pm.Model) -> Any:
 
 def as_sampled(source: Any, idata: xr.DataTree) -> xr.DataTree:
     """Undo Bambi's tidying: centre the intercepts again, and restore the dropped offsets."""
-    repaired = source._re_center_intercept(idata).copy()
+    repaired = bambi_draws_as_sampled(source, idata).copy()
     # Without the mark, a second pass leaves these draws alone.
     attrs = repaired["posterior"].attrs
     repaired["posterior"].attrs = {k: v for k, v in attrs.items() if k != "modeling_interface"}

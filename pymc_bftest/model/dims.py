@@ -12,8 +12,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.model.compat import add_variable, empty_like
 from pymc_bftest.model.dists import inlined
-from pymc_bftest.model.editing import empty_like
 from pymc_bftest.model.ops import is_a
 from pymc_bftest.model.plain import has_dims, like, lowered
 
@@ -75,7 +75,7 @@ class Lowering:
             data = self._plain(source.rvs_to_values[rv]).transpose(axes)
             new.name = rv.name
             self.model.observed_RVs.append(new)
-            self.model.create_value_var(new, default_transform=None, transform=None, value_var=data)
+            add_variable(self.model, new, data, None)
             self.model.add_named_variable(new, dims)
         else:
             transform = self._transform(rv, source.rvs_to_transforms[rv], dims)

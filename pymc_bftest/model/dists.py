@@ -9,13 +9,13 @@ import pytensor.tensor as pt
 from pymc.distributions import Censored
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import walk
+from pytensor.graph.traversal import graph_inputs, walk
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_bftest.model.batched import constant_values
-from pymc_bftest.model.families import DIST, Bound, Domain, Family, family_of
+from pymc_bftest.model.families import DIST, Domain, Entry, Family, family_of
 from pymc_bftest.model.ops import is_a
 from pymc_bftest.model.state_space import log_likelihood
 
@@ -42,11 +42,11 @@ class Dist:
     ----------
     family : Family or None
         None if it is not on the list, or if it is a ``formula``.
-    components : tuple of Law
+    components : tuple of Dist
         The distributions that it is built from.
     formula : Variable or None
         For ``CustomDist(dist=...)``, the expression from which PyMC derives the density.
-    marginalised : tuple of Law
+    marginalised : tuple of Dist
         Variables that pymc-extras has summed or integrated out of it.
     partial : bool
         Whether the variable is only the observed, or only the missing, part of the distribution.
@@ -79,7 +79,17 @@ class Dist:
 
     @property
     def improper(self) -> bool:
-        return any(part.kind in ("Flat", "HalfFlat") for part in self.parts())
+        return any(part.family and part.family.improper for part in self.parts())
+
+    @property
+    def location(self) -> Variable | None:
+        """None unless the family is a location-scale family."""
+        return self.values.get(self.family.location) if self.family else None
+
+    @property
+    def scale(self) -> Variable | None:
+        """None unless the family is a scale family, with or without a location."""
+        return self.values.get(self.family.scale) if self.family else None
 
     def parts(self) -> Iterator["Dist"]:
         """This distribution and every one inside it."""
@@ -90,12 +100,13 @@ class Dist:
     def bounds(self) -> tuple[Variable, Variable]:
         """The family's own bounds on the support, whatever its components add."""
         lower, upper = (self.family or Family(self.name)).support
-        return self._bound(lower), self._bound(upper)
+        return self.resolve(lower), self.resolve(upper)
 
-    def _bound(self, bound: Bound) -> Variable:
-        if isinstance(bound, str):
-            return self.values[bound]
-        return bound(self.values) if callable(bound) else pt.constant(bound, dtype="float64")
+    def resolve(self, entry: Entry) -> Variable:
+        """An entry of the family's row, at this distribution's parameters."""
+        if isinstance(entry, str):
+            return self.values[entry]
+        return entry(self.values) if callable(entry) else pt.constant(entry, dtype="float64")
 
 
 def read_dist(rv: Variable) -> Dist:
@@ -117,9 +128,9 @@ def read_dist(rv: Variable) -> Dist:
     if family is None:
         inputs = (Parameter("a parameter", Domain("anything"), v) for v in _inputs(node))
         return Dist(rv, type(op).__name__.removesuffix("RV"), parameters=tuple(inputs))
-    slots = list(family.parameters.items())
+    keys = list(family.parameters.items())
     parameters = tuple(
-        Parameter(*slots[min(i, len(slots) - 1)], value) for i, value in enumerate(_inputs(node))
+        Parameter(*keys[min(i, len(keys) - 1)], value) for i, value in enumerate(_inputs(node))
     )
     components = tuple(read_dist(p.value) for p in parameters if p.domain is DIST)
     return Dist(rv, family.name, family, parameters, components)
@@ -133,11 +144,18 @@ def _state_space_dist(rv: Variable, log_density: Variable) -> Dist:
     return Dist(rv, family.name, family, (Parameter("each prediction's variance", domain, sign),))
 
 
+def untruncated(rv: Variable) -> tuple[Variable, Variable, Variable]:
+    """The distribution inside a ``pm.Truncated`` and its bounds; any other, with infinite ones."""
+    if not is_a(rv.owner.op, "TruncatedRV"):
+        return rv, pt.constant(-np.inf), pt.constant(np.inf)
+    *inputs, lower, upper = rv.owner.inputs
+    return rv.owner.op.base_rv_op.make_node(*inputs).default_output(), lower, upper
+
+
 def _inputs(node: Apply) -> list[Variable]:
     op = node.op
     if is_a(op, "TruncatedRV"):
-        *base, lower, upper = node.inputs
-        return [op.base_rv_op.make_node(*base).default_output(), lower, upper]
+        return list(untruncated(node.outputs[0]))
     if isinstance(op, RandomVariable) or "[size]" in (getattr(op, "extended_signature", "") or ""):
         return list(op.dist_params(node))
     inputs = [v for v in node.inputs if not isinstance(v.type, RandomType)]
@@ -217,3 +235,8 @@ def constant(variable: Variable) -> Any:
     if random_parents([variable], shapes=True):
         return None
     return np.asarray(constant_values([variable])[0])
+
+
+def is_literal(variable: Variable) -> bool:
+    """Whether it is made of constants alone. Data are not, as ``pm.set_data`` can change them."""
+    return all(isinstance(root, Constant) for root in graph_inputs([variable]))

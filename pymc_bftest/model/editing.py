@@ -1,6 +1,5 @@
 """Copies of a model in which some free variables are replaced."""
 
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_bftest.arguments import IntArray
+from pymc_bftest.model import compat
 from pymc_bftest.model.dists import read_dist
 
 
@@ -22,12 +22,7 @@ class ModelEditor:
     """Collects changes to a copy of ``model``; `finish` returns the copy."""
 
     def __init__(self, model: pm.Model) -> None:
-        # PyMC will not clone initial values, and warns about objects that we never touch.
-        view = object.__new__(type(model))
-        view.__dict__ = model.__dict__ | {"rvs_to_initial_values": dict.fromkeys(model.free_RVs)}
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Detected variables likely created by GP")
-            self._graph, _ = model_graph.fgraph_from_model(view)
+        self._graph = compat.graph_of(model)
 
     def __getitem__(self, name: str) -> Variable:
         return next(entry for entry in self._graph.outputs if entry.owner.op.name == name)
@@ -55,8 +50,7 @@ class ModelEditor:
         self._add(model_graph.model_potential(log_weight, name))
 
     def add_data(self, name: str, shared: Variable) -> Variable:
-        # The class that marks data was renamed in PyMC 6.4.
-        self._add(getattr(model_graph, "model_data", model_graph.model_named)(shared, name))
+        self._add(compat.model_data(shared, name))
         return shared
 
     def determine(self, name: str, expression: Any) -> None:
@@ -117,13 +111,6 @@ def elements(rv: Variable, chosen: IntArray, shape: tuple[int, ...]) -> Variable
     return rebuilt(rv, pick, (len(chosen),))
 
 
-def empty_like(model: pm.Model) -> pm.Model:
-    """A root model with the same name and coordinates, and with its bounds checks on."""
-    view = pm.Model(name=model.name, model=None)
-    view._coords, view._dim_lengths = dict(model.coords), dict(model.dim_lengths)
-    return view
-
-
 def with_transforms(model: pm.Model, transforms: Mapping[Variable, Transform]) -> pm.Model:
     """The whole model, with other transforms on some free variables."""
     view = _with_variables(model, model.basic_RVs, transforms)
@@ -148,15 +135,11 @@ def prior_only(
 def _with_variables(
     model: pm.Model, variables: Sequence[Variable], transforms: Mapping[Variable, Transform]
 ) -> pm.Model:
-    view = empty_like(model)
+    view = compat.empty_like(model)
     free = set(model.free_RVs)
     for rv in variables:
-        view.create_value_var(
-            rv,
-            default_transform=None,
-            transform=transforms.get(rv, model.rvs_to_transforms[rv]),
-            value_var=None if rv in transforms else model.rvs_to_values[rv],
-        )
+        value = None if rv in transforms else model.rvs_to_values[rv]
+        compat.add_variable(view, rv, value, transforms.get(rv, model.rvs_to_transforms[rv]))
         (view.free_RVs if rv in free else view.observed_RVs).append(rv)
         if rv in free:
             view.rvs_to_initial_values[rv] = model.rvs_to_initial_values[rv]

@@ -18,7 +18,7 @@ from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import Dist, constant, random_parents, read_dist
 from pymc_bftest.model.editing import ModelEditor, rebuilt
 from pymc_bftest.model.families import DIST, SETTING
-from pymc_bftest.model.slab import LOCATION_AND_SCALE
+from pymc_bftest.model.partitions import atoms_of
 
 DIAL = "varied_hyperparameter"
 USE_DATA = "Write the number as a pm.Data in the model, and pass its name as over=."
@@ -108,10 +108,9 @@ class Hyperparameter:
 
 def _resolved(models: Sequence[pm.Model], name: str) -> str:
     known = {v.name: v for model in models for v in (*model.free_RVs, *model.data_vars)}
-    # A SpikeAndSlab variable keeps its slab in a variable of its own.
-    for candidate in (name, f"{name}_slab"):
-        if candidate in known:
-            return candidate
+    slabs = {atom.name: atom.slab.name for model in models for atom in atoms_of(model)}
+    if name in known or name in slabs:
+        return name if name in known else slabs[name]
     raise InputError(
         f"over must name a free variable or a pm.Data, not {name!r}. The choices are "
         f"{', '.join(map(repr, known))}."
@@ -141,7 +140,8 @@ def _key(dist: Dist, parameter: str | None) -> str:
         if part.family and p.domain not in (DIST, SETTING)
     }
     if parameter is None:
-        parameter = LOCATION_AND_SCALE.get(_parts(dist)[0].kind, (None, "sigma"))[1]
+        family = _parts(dist)[0].family
+        parameter = family.scale if family and family.scale else "sigma"
     if parameter not in keys:
         choices = f"Choose parameter= from {', '.join(map(repr, keys))}. Or: " if keys else ""
         raise InputError(

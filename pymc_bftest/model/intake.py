@@ -6,18 +6,14 @@ import pymc as pm
 
 from pymc_bftest.errors import InputError, UnsupportedModelError
 from pymc_bftest.model import bambi
+from pymc_bftest.model.compat import is_pymc_model
 from pymc_bftest.model.dims import Lowering
 from pymc_bftest.model.editing import with_transforms
-from pymc_bftest.model.ops import is_a
 from pymc_bftest.model.plain import has_dims
 
 
 def is_model(thing: object) -> bool:
-    return _is_pymc_model(thing) or bambi.is_bambi_model(thing)
-
-
-def _is_pymc_model(thing: object) -> bool:
-    return isinstance(thing, pm.Model) or is_a(thing, "FrozenModel")
+    return is_pymc_model(thing) or bambi.is_bambi_model(thing)
 
 
 def as_pymc_model(model: Any) -> pm.Model:
@@ -26,7 +22,7 @@ def as_pymc_model(model: Any) -> pm.Model:
         raise InputError("There is no model. Pass it as model=, or call this inside `with model:`.")
     if bambi.is_bambi_model(model):
         return bambi.pymc_model_of(model)
-    if not _is_pymc_model(model):
+    if not is_pymc_model(model):
         raise InputError(f"model must be a PyMC or Bambi model, not a {type(model).__name__}.")
     if model.parent is not None:
         raise UnsupportedModelError(

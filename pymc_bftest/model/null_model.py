@@ -19,7 +19,6 @@ from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import Dist, constant, random_ancestors, random_parents, read_dist
 from pymc_bftest.model.editing import ModelEditor, elements, rebuilt
 from pymc_bftest.model.prior_draws import PriorSampler
-from pymc_bftest.model.slab import LOCATION_AND_SCALE
 from pymc_bftest.results.numbers import quoted
 
 GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal")
@@ -258,12 +257,10 @@ def _collapse(editor: ModelEditor) -> list[str]:
     collapsed = []
     for name in editor.free_names:
         dist = read_dist(editor.distribution(name))
-        if dist.kind not in LOCATION_AND_SCALE:
-            continue
-        at, by = LOCATION_AND_SCALE[dist.kind]
-        scale = constant(dist.values[by])
+        scale = None if dist.scale is None else constant(dist.scale)
         if scale is not None and not scale.any():
+            location = 0.0 if dist.location is None else dist.location
             shape = pm.pytensorf.constant_fold(tuple(dist.rv.shape), raise_not_constant=False)
-            editor.determine(name, pt.broadcast_to(dist.values[at] if at else 0.0, tuple(shape)))
+            editor.determine(name, pt.broadcast_to(location, tuple(shape)))
             collapsed.append(name)
     return collapsed

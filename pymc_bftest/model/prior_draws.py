@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.logprob.abstract import _icdf
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
@@ -15,6 +14,7 @@ from pytensor.tensor.random.op import RandomVariable
 from scipy.stats import qmc
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.model import compat
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import constant, inlined, random_ancestors, random_parents, read_dist
@@ -27,8 +27,6 @@ from pymc_bftest.model.validity import own_conditions
 SOBOL_DIMENSIONS = 32
 #: The cost of drawing one value, and of handling one row of results, in array elements.
 DRAW_COST, ROW_COST = 50, 100
-#: Those with no generator, and CAR, whose generator in PyMC has the wrong covariance.
-NO_GENERATOR = ("FlatRV", "HalfFlatRV", "CARRV", "ICARRV")
 
 
 class _NoGeneratorError(Exception):
@@ -137,8 +135,10 @@ class PriorSampler:
             if node not in self._graphs:
                 self._graphs[node] = inlined(node)
             return self._evaluate([self._graphs[node][rv.index]])[0]
-        known = family_of(node.op) or type(node.op).__module__.startswith("pytensor.")
-        if not isinstance(node.op, RandomVariable) or not known or is_a(node.op, *NO_GENERATOR):
+        family, plain = family_of(node.op), type(node.op).__module__.startswith("pytensor.")
+        if not (
+            isinstance(node.op, RandomVariable) and (family.has_generator if family else plain)
+        ):
             raise _NoGeneratorError
         return self._draw_basic(rv)
 
@@ -175,26 +175,17 @@ class PriorSampler:
     def _from_quantiles(self, rv: Variable, shape: tuple[int, ...]) -> NDArray[Any] | None:
         """The variable's quantiles at the next columns of the Sobol points, if there are any."""
         width = prod(shape)
-        if not 0 < width <= self._uniforms.shape[1]:
+        if not (0 < width <= self._uniforms.shape[1] and rv.type.dtype.startswith("float")):
             return None
         if (rv, "quantile") not in self._graphs:
             level = pt.tensor(dtype="float64", shape=rv.type.shape)
-            quantile = self._graphs[rv, "quantile"] = _quantile(rv, level)
+            quantile = self._graphs[rv, "quantile"] = compat.quantile(rv, level)
             self._graphs[(quantile,), "level"] = level
         if self._graphs[rv, "quantile"] is None:
             return None
         levels, self._uniforms = np.split(self._uniforms, [width], axis=1)
         levels = levels.reshape(self._n, *shape) + 2.0**-31  # never exactly zero
         return self._evaluate([self._graphs[rv, "quantile"]], level=levels)[0]
-
-
-def _quantile(rv: Variable, level: Variable) -> Variable | None:
-    if not rv.type.dtype.startswith("float"):
-        return None
-    try:
-        return _icdf(rv.owner.op, level, *rv.owner.inputs)
-    except NotImplementedError:
-        return None
 
 
 def prior_points(density: ModelDensity, n: int, rng: np.random.Generator) -> FloatArray:

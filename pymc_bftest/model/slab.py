@@ -15,17 +15,6 @@ from pymc_bftest.model.describe import Describer
 from pymc_bftest.model.dists import Dist, constant, is_random, random_parents, read_dist
 from pymc_bftest.model.families import DIST
 
-#: The names of the location, if there is one, and the scale in each family that has a scale.
-LOCATION_AND_SCALE: dict[str, tuple[str | None, str]] = {
-    "Cauchy": ("alpha", "beta"),
-    "HalfCauchy": (None, "beta"),
-    "Laplace": ("mu", "b"),
-    "Logistic": ("mu", "s"),
-    **dict.fromkeys(("HalfNormal", "HalfStudentT", "ZeroSumNormal"), (None, "sigma")),
-    **dict.fromkeys(("Normal", "StudentT", "SkewNormal"), ("mu", "sigma")),
-    **dict.fromkeys(("Moment", "InverseMoment", "ExponentialMoment"), ("mu", "sigma")),
-}
-
 
 class StandaloneDist:
     """A continuous distribution of one number, with nothing random in its parameters."""
@@ -51,6 +40,23 @@ class StandaloneDist:
                 f"{argument} has a random parameter. Fix it at a number, or write the model in "
                 "PyMC and use bft.point_null."
             )
+
+    @property
+    def location_and_scale(self) -> tuple[FloatArray, FloatArray] | None:
+        """None unless it is of a scale family. One that has no location has 0."""
+        dist = self._dist
+        if dist.scale is None:
+            return None
+        return np.zeros(()) if dist.location is None else constant(dist.location), constant(
+            dist.scale
+        )
+
+    @property
+    def order(self) -> FloatArray | None:
+        """That of a moment prior, 0 for a normal, and None for any other."""
+        if (family := self._dist.family) and family.order:
+            return self[family.order]
+        return np.zeros(()) if self.family == "Normal" else None
 
     def __getitem__(self, parameter: str) -> FloatArray:
         return np.asarray(constant(self._dist.values[parameter]), dtype=float)

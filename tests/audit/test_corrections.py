@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pymc.distributions import transforms as tr
 from scipy import integrate, sparse, special, stats
 
-from pymc_bftest.audit.constants import LKJ_IS_WRONG
 from pymc_bftest.audit.prepare import Declarations, prepare
+from pymc_bftest.model.compat import LKJ_IS_WRONG
 from tests.audit.exported import COV, PATH
 from tests.audit.helpers import Y, assert_right, evidence
 

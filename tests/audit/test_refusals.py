@@ -7,7 +7,7 @@ from pymc.distributions import transforms as tr
 from scipy import special, stats
 
 import pymc_bftest as bft
-from pymc_bftest.audit.constants import LKJ_IS_WRONG
+from pymc_bftest.model.compat import LKJ_IS_WRONG
 from tests.audit.exported import PATH
 from tests.audit.helpers import Y, assert_right, evidence
 from tests.audit.test_corrections import build

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import pymc_bftest as bft
-from pymc_bftest.distributions.reading import nonlocal_variables, spike_and_slab_variables
+from pymc_bftest.model.partitions import as_nonlocal, atoms_of, zeros_of
 from tests.distributions.truth import assert_mean, sample
 
 pytestmark = pytest.mark.internals
@@ -78,10 +78,11 @@ def test_a_copied_or_nested_model_is_still_read():
         bft.SpikeAndSlab("b", bft.Moment.dist(1, 2, 3), null=1, groups=[7, 5, 7])
         pm.Truncated("c", bft.InverseMoment.dist(), lower=0)
     for each in (model, model.copy()):
-        (found,) = spike_and_slab_variables(each)
+        (found,) = atoms_of(each)
         assert (found.name, found.groups.tolist()) == ("inner::b", [0, 1, 0])
-        sides = {variable.name: variable.two_sided for variable in nonlocal_variables(each)}
+        sides = {rv.name: found.two_sided for rv in each.free_RVs if (found := as_nonlocal(rv))}
         assert sides == {"inner::b_slab": True, "inner::c": False}
+        assert [zero.name for zero in zeros_of(each)] == ["inner::b_slab"]
 
 
 def test_new_data_and_posterior_prediction():

@@ -21,8 +21,6 @@ from pymc_bftest.design.simulation.observed import Data
 from pymc_bftest.errors import ImproperPriorError, InputError, LimitError, UnsupportedModelError
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import inlined, random_ancestors
-from pymc_bftest.model.ops import is_a
-from pymc_bftest.model.prior_draws import NO_GENERATOR
 from pymc_bftest.model.shapes import shape_of
 
 #: Draws from a restricted prior among which one must be allowed.
@@ -137,7 +135,7 @@ def _require_generator(audit: Audit, rv: Variable) -> None:
             f"'{rv.name}' has an improper prior, which cannot be drawn from. In a design, set it "
             "in truth; to calibrate, give it a proper prior."
         )
-    if any(is_a(part.rv.owner.op, *NO_GENERATOR) for part in dist.parts()):
+    if any(part.family and not part.family.has_generator for part in dist.parts()):
         raise UnsupportedModelError(
             f"PyMC cannot draw '{rv.name}' from its {dist.name} distribution correctly. Set it in "
             "truth, or write it as a multivariate normal."

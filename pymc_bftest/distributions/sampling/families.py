@@ -1,6 +1,5 @@
 """Reads a prior as one of the families that the kernel evaluates exactly."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +7,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
-from pymc_bftest.distributions.reading import untruncated
+from pymc_bftest.distributions.nonlocal_ops import ExponentialMomentRV, InverseMomentRV, MomentRV
 from pymc_bftest.distributions.sampling import line
+from pymc_bftest.model import dists
+from pymc_bftest.model.dists import untruncated
+from pymc_bftest.model.families import family_of
 
 
 class KernelPrior(NamedTuple):
@@ -23,38 +25,31 @@ class KernelPrior(NamedTuple):
     upper: Any = np.inf
 
 
-#: By the name of the operation, from its parameters.
-READERS: dict[str, Callable[..., KernelPrior]] = {
-    "normal": lambda mu, sigma: KernelPrior(line.NORMAL, mu, sigma),
-    "halfnormal": lambda loc, sigma: KernelPrior(line.NORMAL, loc, sigma, lower=loc),
-    "truncated_normal": lambda mu, sigma, *bounds: KernelPrior(
-        line.NORMAL, mu, sigma, 1.0, *bounds
-    ),
-    "t": lambda nu, mu, sigma: KernelPrior(line.STUDENT, mu, sigma, nu),
-    "halfstudentt": lambda nu, sigma: KernelPrior(line.STUDENT, 0.0, sigma, nu, lower=0.0),
-    "cauchy": lambda alpha, beta: KernelPrior(line.STUDENT, alpha, beta),
-    "halfcauchy": lambda beta: KernelPrior(line.STUDENT, 0.0, beta, lower=0.0),
-    "laplace": lambda mu, b: KernelPrior(line.LAPLACE, mu, b),
-    "exponential": lambda scale: KernelPrior(line.LAPLACE, 0.0, scale, lower=0.0),
-    "uniform": lambda lower, upper: KernelPrior(line.FLAT, lower, upper - lower, 1.0, lower, upper),
-    "flat": lambda: KernelPrior(line.FLAT, scale=np.inf),
-    "moment": lambda mu, sigma, order: KernelPrior(line.MOMENT, mu, sigma, order),
-    "inverse_moment": lambda mu, sigma: KernelPrior(line.INVERSE_MOMENT, mu, sigma),
-    "exponential_moment": lambda mu, sigma: KernelPrior(line.EXPONENTIAL_MOMENT, mu, sigma),
+#: The code in `line` of each `SymmetricKernel`.
+CODES = {
+    "flat": line.FLAT,
+    "normal": line.NORMAL,
+    "student": line.STUDENT,
+    "laplace": line.LAPLACE,
+    MomentRV.name: line.MOMENT,
+    InverseMomentRV.name: line.INVERSE_MOMENT,
+    ExponentialMomentRV.name: line.EXPONENTIAL_MOMENT,
 }
 
 
 def read_dist(rv: Tensor) -> KernelPrior | None:
     base, lower, upper = untruncated(rv)
-    op = base.owner.op
-    # A CustomDist may carry any name.
-    ours = type(op).__module__.startswith(("pytensor.", "pymc.distributions.cont", "pymc_bftest."))
-    if not ours or getattr(op, "name", None) not in READERS:
+    family = family_of(base.owner.op)
+    if family is None or (kernel := family.kernel) is None:
         return None
-    dist = READERS[op.name](*op.dist_params(base.owner))
+    entries = (kernel.location or family.location or 0.0, kernel.scale or family.scale)
+    values = map(dists.read_dist(base).resolve, (*entries, kernel.shape, *family.support))
+    prior = KernelPrior(CODES[kernel.name], *values)
     if base is rv:
-        return dist
-    return dist._replace(lower=pt.maximum(dist.lower, lower), upper=pt.minimum(dist.upper, upper))
+        return prior
+    return prior._replace(
+        lower=pt.maximum(prior.lower, lower), upper=pt.minimum(prior.upper, upper)
+    )
 
 
 def log_constant(rv: Tensor, dist: KernelPrior) -> tuple[Tensor, Tensor]:

@@ -9,9 +9,10 @@ from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pymc_bftest.audit.refusals import check_no_atoms, check_smooth
-from pymc_bftest.distributions.reading import as_nonlocal, has_atom, has_two_sides, our_parts
+from pymc_bftest.distributions.reading import has_atom, has_two_sides, our_parts
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.dists import Dist, random_parents, read_dist
+from pymc_bftest.model.partitions import as_nonlocal
 from pymc_bftest.model.plain import has_dims
 
 
