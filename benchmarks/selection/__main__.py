@@ -19,8 +19,8 @@ from references import selection as problems
 
 HERE = Path(__file__).parent
 ONE_CORE = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-#: Inclusion probabilities above 0.005, from long runs of a separate sampler (errors below 0.002).
-REFERENCE = json.loads((HERE / "reference.json").read_text())
+#: Inclusion probabilities above 0.005. The file's "method" says how they were computed.
+REFERENCE = json.loads((HERE / "reference.json").read_text())["values"]
 GOAL = 0.02
 
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import signal, special
+from scipy import signal
 
 from pymc_bftest.arguments import FloatArray, as_floats, one_of, whole_number
 from pymc_bftest.design.rates import Theory
@@ -15,13 +16,16 @@ from pymc_bftest.results import Hypothesis
 from pymc_bftest.selection import select
 from pymc_bftest.selection.api import default_model_prior
 from pymc_bftest.selection.data.design_matrix import FAMILIES
-from pymc_bftest.selection.slabs import JZS, GPrior, Independent, read_slab
+from pymc_bftest.selection.marginals.slabs import (
+    slab_or_default,
+)
+from pymc_bftest.selection.problem import SubsetPrior, size_limit
 from pymc_bftest.tabular import labelled
 
 MOST_ENTRIES = 200_000_000
 KEYWORDS = ("slab", "model_prior", "intercept_prior", "method", "target_error", "max_seconds")
 #: An error of this size in an inclusion probability seldom changes the chosen model.
-TARGET_ERROR = 0.02
+INCLUSION_ERROR = 0.02
 
 
 class VariableSelection(Declared):
@@ -82,7 +86,7 @@ class VariableSelection(Declared):
         self.p = p if self.pilot is None else self.pilot.shape[1]
         self.correlation, self.family = float(correlation), family
         self.intercept = as_floats("intercept", intercept).item()
-        self.options = {"target_error": TARGET_ERROR} | select_kwargs
+        self.options = {"target_error": INCLUSION_ERROR} | select_kwargs
 
     def usual_regime(self, truth: Any) -> str:
         return "growing" if callable(self.p) else super().usual_regime(truth)
@@ -152,17 +156,16 @@ class _SelectionStudy(OneAtATime, Study):
     def simulate(self, rng: np.random.Generator, n: int) -> tuple[FloatArray, Any]:
         design, coefficients = self._design, self._coefficients[n]
         X = design.predictors(rng, n, len(coefficients))
-        mean = design.intercept + X @ coefficients
+        mean = FAMILIES[design.family].inverse_link(design.intercept + X @ coefficients)
         if design.family == "logistic":
-            return X, rng.binomial(1, special.expit(mean))
-        return X, rng.normal(mean) if design.family == "gaussian" else rng.poisson(np.exp(mean))
+            return X, rng.binomial(1, mean)
+        return X, rng.normal(mean) if design.family == "gaussian" else rng.poisson(mean)
 
     def analyse(self, data: Any, n: int, rng: np.random.Generator) -> dict[str, float]:
         (X, y), family = (part[:n] for part in data), self._design.family
-        found = select(
-            X, y, family=family, random_seed=rng, progressbar=False, cores=1, **self._options[n]
-        )
-        chosen, active = found.inclusion.to_numpy() > 0.5, self._coefficients[n] != 0
+        quiet: Any = {"progressbar": False, "cores": 1}
+        found = select(X, y, family=family, random_seed=rng, **quiet, **self._options[n])
+        chosen, active = found.inclusion.index.isin(found.median_model), self._coefficients[n] != 0
         figures = {
             "log_bf": found.log_bf.iloc[0],
             "error": math.inf if found.bound.iloc[0] else found.log_bf_error.iloc[0],
@@ -202,26 +205,25 @@ class _SelectionStudy(OneAtATime, Study):
             return Theory(words, "n" if last[0] else "log n")
         if slab != self._slab(small) or (self._regime == "fixed" and (first != last).any()):
             return Theory.unknown(self._regime, "the slab or the truth changes with n")
-        # With other terms in play, a g-prior's scale is tied to theirs.
-        fixed_scale = isinstance(slab, JZS | Independent) or slab == GPrior()
-        if not fixed_scale:
+        # (X'X)⁻¹ shrinks as 1 / n, so a g-prior keeps its width only if g grows with n.
+        if slab.is_g_prior and slab.typical_g(1) == slab.typical_g(2):
             return Theory.unknown(self._regime, "this slab narrows as n grows")
         if self._regime == "local" or not last[0]:
             return Theory.occam(1, getattr(slab, "order", 0))
         if design.family != "gaussian":
-            return Theory.unknown(
-                self._regime, "for this family, write the two models as a ModelPair"
-            )
+            advice = "for this family, write the two models as a ModelPair"
+            return Theory.unknown(self._regime, advice)
         return Theory.gap(math.log1p(last[0] ** 2 * design.own_variance(len(last))) / 2)
 
     def _slab(self, n: int) -> Any:
-        if (slab := self._options[n].get("slab")) is not None:
-            return read_slab("slab", slab)
-        return JZS() if self._design.family == "gaussian" else Independent(1.0)
+        return slab_or_default(self._options[n].get("slab"), self._design.family)
 
     def _prior(self, n: int) -> Any:
+        """The model prior that `select` uses, with any cut-off that it makes."""
         p = len(self._coefficients[n])
-        return self._options[n].get("model_prior") or default_model_prior(n, p, p)
+        prior = self._options[n].get("model_prior") or default_model_prior(n, p, p)
+        limit = size_limit(SubsetPrior.of(prior, p).log_prior, self._slab(n), max(n - 2, 1))
+        return replace(prior, max_size=limit) if limit < min(p, prior.max_size or p) else prior
 
 
 def _coefficients(design: VariableSelection, truth: Any, regime: str, n: int) -> FloatArray:

@@ -13,7 +13,7 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, one_of
 from pymc_bftest.distributions.inclusion_priors import describe_priors, prior_inclusion
 from pymc_bftest.distributions.inclusion_result import Inclusion
-from pymc_bftest.distributions.labels import element_labels, group_labels
+from pymc_bftest.distributions.labels import group_labels, group_numbers, variable_labels
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
 from pymc_bftest.errors import DrawsError, InputError
 from pymc_bftest.model.bambi import is_bambi_model, pymc_model_of
@@ -30,12 +30,11 @@ from pymc_bftest.numerics.chains import (
 )
 from pymc_bftest.results import Check, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE
+from pymc_bftest.results.inclusion import RULE_OF_THREE
 
-LARGEST_ERROR = 0.05
-LEAST_DRAWS = 100
+LARGEST_INCLUSION_ERROR = 0.05
+LEAST_INDICATOR_DRAWS = 100
 KEPT_MODELS = 100
-#: An event that N independent draws all missed has probability below 3 / N, with 95% confidence.
-RULE_OF_THREE = 3
 
 
 def inclusion(
@@ -73,15 +72,12 @@ def inclusion(
     posterior = idata.children["posterior"].to_dataset()
     read = [_read(model, variable, posterior) for variable in variables]
     included, values, null = (np.concatenate(part, axis=-1) for part in zip(*read, strict=True))
-    index = pd.Index(
-        [label for v in variables for label in element_labels(model, v.name, v.groups.shape)]
-    )
+    index = pd.Index(variable_labels(model, variables))
 
     # Elements of a group share an indicator, so each is analysed once.
-    offsets = np.cumsum([0, *(variable.n_groups for variable in variables)])
-    group = np.concatenate([v.groups.ravel() + o for v, o in zip(variables, offsets, strict=False)])
+    group = group_numbers(variables)
     indicators = included[..., np.unique(group, return_index=True)[1]]
-    terms = [label for variable in variables for label in group_labels(model, variable)]
+    terms = group_labels(model, variables)
     priors = [prior_inclusion(model, variable) for variable in variables]
     table = _probabilities(indicators, *(np.concatenate(p) for p in zip(*priors, strict=True)))
 
@@ -128,18 +124,27 @@ def _read(
     model: pm.Model, variable: SpikeAndSlabVariable, posterior: xr.Dataset
 ) -> tuple[NDArray[np.bool_], FloatArray, FloatArray]:
     """Whether each element is included and its value, as (chain, draw, element), and its null."""
+
+    def stored(name: str, shape: tuple[int, ...]) -> Any:
+        if name not in posterior:
+            raise DrawsError(
+                f"The draws lack '{name}'. Either they come from another model, or var_names= left "
+                "it out: sample again with it."
+            )
+        block = Block(name, variable.slab, variable.slab, shape, slice(0), discrete=False)
+        values = stored_values(model, block, posterior[name])
+        return values.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
+
     shape, null = variable.groups.shape, constant(variable.null)
     null = np.broadcast_to(np.nan if null is None else null, shape).ravel()
     random_null = np.isnan(null).any()
     if variable.name in posterior or random_null:
-        values = _stored(model, variable, variable.name, shape, posterior)
+        values = stored(variable.name, shape)
         if not random_null and variable.indicator.name not in posterior:
             return values != null, values, null
     else:
-        values = _stored(model, variable, variable.slab.name, shape, posterior)
-    indicator = _stored(
-        model, variable, variable.indicator.name, shape_of(variable.indicator), posterior
-    )
+        values = stored(variable.slab.name, shape)
+    indicator = stored(variable.indicator.name, shape_of(variable.indicator))
     included = indicator[..., variable.groups.ravel()] != 0
     if variable.name not in posterior:
         return included, np.where(included, values, null), null
@@ -151,37 +156,18 @@ def _read(
     return included, values, null
 
 
-def _stored(
-    model: pm.Model,
-    variable: SpikeAndSlabVariable,
-    name: str,
-    shape: tuple[int, ...],
-    posterior: xr.Dataset,
-) -> Any:
-    if name not in posterior:
-        raise DrawsError(
-            f"The draws lack '{name}'. Either they come from another model, or var_names= left it "
-            "out: sample again with it."
-        )
-    block = Block(name, variable.slab, variable.slab, shape, slice(0), discrete=False)
-    values = stored_values(model, block, posterior[name])
-    return values.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
-
-
 def _probabilities(
     indicators: NDArray[np.bool_], prior: FloatArray, prior_error: FloatArray
 ) -> pd.DataFrame:
     chains, draws, _ = indicators.shape
-    if chains * draws < LEAST_DRAWS or draws < LEAST_DRAWS / 10:
+    if chains * draws < LEAST_INDICATOR_DRAWS or draws < LEAST_INDICATOR_DRAWS / 10:
         raise DrawsError(
             f"{chains * draws} draws are too few to estimate a probability and its error. Keep at "
-            f"least {LEAST_DRAWS}; PyMC's default is enough."
+            f"least {LEAST_INDICATOR_DRAWS}; PyMC's default is enough."
         )
     share = indicators.mean(axis=(0, 1))
     moved = (share > 0) & (share < 1)
-    ess = np.array(
-        [autocorrelation_ess(series.astype(float)) for series in indicators.transpose(2, 0, 1)]
-    )
+    ess = np.array([autocorrelation_ess(x.astype(float)) for x in indicators.transpose(2, 0, 1)])
     # An indicator that never moved shows nothing of its own mixing, so it is given the others'.
     ess[~moved] = np.median(ess[moved]) if moved.any() else chains * draws
     edge = np.minimum(RULE_OF_THREE / ess, 0.5)
@@ -211,7 +197,8 @@ def _checks(
         return f"The chains have not converged for '{terms[worst]}'. Sample for longer."
 
     errors = table["error"].to_numpy()
-    checks = [Check.at_most("largest error", errors.max(), LARGEST_ERROR, longer(errors.argmax()))]
+    advice = longer(errors.argmax())
+    checks = [Check.at_most("largest error", errors.max(), LARGEST_INCLUSION_ERROR, advice)]
     # R-hat says little about an indicator that moved only a few times; its error says more.
     common = np.flatnonzero(table["inclusion"].between(0.02, 0.98))
     if len(common):

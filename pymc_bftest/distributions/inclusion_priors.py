@@ -53,9 +53,8 @@ def _mean_probability(model: pm.Model, variable: SpikeAndSlabVariable) -> tuple[
 
 def _beta_mean(prob: Tensor) -> FloatArray | None:
     (parent, *_) = random_parents([prob])
-    padded = (
-        prob.owner and isinstance(prob.owner.op, DimShuffle) and prob.owner.op.is_left_expand_dims
-    )
+    op = prob.owner and prob.owner.op
+    padded = isinstance(op, DimShuffle) and op.is_left_expand_dims
     dist = read_dist(parent)
     if dist.kind != "Beta" or parent is not (prob.owner.inputs[0] if padded else prob):
         return None
@@ -63,19 +62,19 @@ def _beta_mean(prob: Tensor) -> FloatArray | None:
     return None if alpha is None or beta is None else alpha.astype(float) / (alpha + beta)
 
 
-def describe_priors(model: pm.Model, variables: Sequence[SpikeAndSlabVariable]) -> dict[str, str]:
-    """The variables' priors and their hyperpriors, as text."""
+def describe_priors(
+    model: pm.Model, variables: Sequence[SpikeAndSlabVariable], *, all_others: bool = False
+) -> dict[str, str]:
+    """The variables' priors as text, then their hyperpriors or those of all other variables."""
     describer = Describer({variable: name for name, variable in model.named_vars.items()})
     texts = {}
     for variable in variables:
         parameter = variable.indicator.owner.inputs[-1]
-        prob = (
-            parameter.name if variable.inclusion_prob is None else describer.expression(parameter)
-        )
+        by_size = variable.inclusion_prob is None
+        prob = parameter.name if by_size else describer.expression(parameter)
         slab, null = describer.dist(read_dist(variable.slab)), describer.expression(variable.null)
         texts[variable.name] = f"SpikeAndSlab(slab={slab}, inclusion_prob={prob}, null={null})"
     parts = {part for variable in variables for part in (variable.indicator, variable.slab)}
     behind = random_ancestors([variable.variable for variable in variables], model.observed_RVs)
-    return texts | {
-        rv.name: describer.dist(read_dist(rv)) for rv in model.free_RVs if rv in behind - parts
-    }
+    others = (rv for rv in model.free_RVs if rv not in parts and (all_others or rv in behind))
+    return texts | {rv.name: describer.dist(read_dist(rv)) for rv in others}

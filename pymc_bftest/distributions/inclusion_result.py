@@ -1,24 +1,20 @@
 """Posterior inclusion probabilities, with the posterior within the slab kept apart."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
 
-from pymc_bftest.arguments import whole_number
-from pymc_bftest.results import Result
 from pymc_bftest.results.bayes_factor import REGIME
+from pymc_bftest.results.inclusion import PRINTED_MODELS, InclusionTable, joined_terms
 from pymc_bftest.results.numbers import counted
 from pymc_bftest.results.rendering import Block, Heading
 
-PRINTED_ROWS = 20
-PRINTED_MODELS = 5
 PRINTED_TERMS = 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Inclusion(Result, saved_as="Inclusion"):
+class Inclusion(InclusionTable, saved_as="Inclusion"):
     """What the draws say about each spike-and-slab element, from `inclusion`.
 
     Each Series and table has one row an element, labelled as ArviZ labels it, such as ``b[age]``.
@@ -37,6 +33,7 @@ class Inclusion(Result, saved_as="Inclusion"):
     slab : DataFrame
         Given inclusion: ``mean``, ``sd``, the 95% equal-tailed interval ``lower`` to ``upper``,
         ``prob_above_null``, and the number of ``draws`` behind them. NaN if never included.
+        `summary` has these columns as ``slab_*``.
     coef : Series
         The posterior mean, with the atom averaged in.
     priors : dict
@@ -55,16 +52,10 @@ class Inclusion(Result, saved_as="Inclusion"):
     """
 
     group: ClassVar[str] = "inclusion"
+    columns: ClassVar[str] = "prior_inclusion inclusion error log_bf log_bf_error bf bound ess"
 
-    inclusion: pd.Series
-    error: pd.Series
-    prior_inclusion: pd.Series
-    log_bf: pd.Series
-    log_bf_error: pd.Series
-    bound: pd.Series
     ess: pd.Series
     slab: pd.DataFrame
-    coef: pd.Series
     null: pd.Series
     visited: pd.DataFrame
     priors: dict[str, str]
@@ -72,50 +63,28 @@ class Inclusion(Result, saved_as="Inclusion"):
     n_draws: int
     n_observations: int
 
-    @property
-    def bf(self) -> pd.Series:
-        """``exp(log_bf)``: for inclusion over exclusion."""
-        return np.exp(self.log_bf).rename("bf")
+    def _effects(self) -> dict[str, Any]:
+        return {"coef": self.coef, **self.slab.add_prefix("slab_")}
 
-    @property
-    def median_model(self) -> list[str]:
-        """The elements whose inclusion probability is at least one half."""
-        return list(self.inclusion.index[self.inclusion >= 0.5])
-
-    def top_models(self, count: int = 10) -> pd.DataFrame:
-        """The most visited patterns, up to 100: ``terms``, ``size``, ``probability``, ``error``."""
-        return self.visited.head(whole_number("count", count)).rename_axis("rank")
-
-    def summary(self) -> pd.DataFrame:
-        """One row an element: the attributes above, with ``slab``'s columns as ``slab_*``."""
-        names = ["prior_inclusion", "inclusion", "error", "log_bf", "log_bf_error", "bf", "bound"]
-        table = pd.DataFrame({name: getattr(self, name) for name in [*names, "ess", "coef"]})
-        return pd.concat([table, self.slab.add_prefix("slab_")], axis=1).assign(
-            reliable=self.reliable
-        )
+    def _top_models(self, count: int) -> pd.DataFrame:
+        return self.visited.head(count)
 
     def _overview(self) -> list[Block]:
-        signs = self.bound.map({"lower": "> ", "upper": "< ", "": ""})
-        table = pd.DataFrame(
-            {
-                "prior": self.prior_inclusion,
-                "posterior": self.inclusion.round(4),
-                "error": self.error.map("{:.2g}".format),
-                "Bayes factor": signs + self.bf.map("{:.3g}".format),
-                "mean if included": self.slab["mean"],
-                "sd if included": self.slab["sd"],
-            }
-        )
-        models = self.top_models(PRINTED_MODELS)
-        hidden = len(table) - PRINTED_ROWS
-        if hidden > 0:
-            table = table.sort_values("posterior", ascending=False, kind="stable")
+        (table, note), models = self._leading_rows(), self.top_models(PRINTED_MODELS)
+        cells = {
+            "prior": table["prior_inclusion"],
+            "posterior": table["inclusion"].round(4),
+            "error": table["error"].map("{:.2g}".format),
+            "Bayes factor": table["bound"] + table["bf"].map("{:.3g}".format),
+            "mean if included": table["slab_mean"],
+            "sd if included": table["slab_sd"],
+        }
         return [
             Heading("Inclusion probabilities, and Bayes factors for inclusion over exclusion"),
-            table.head(PRINTED_ROWS),
-            f"These are the most probable; summary() has the other {hidden:,}." * (hidden > 0),
+            pd.DataFrame(cells),
+            note,
             Heading("Most probable models"),
-            models.assign(terms=models["terms"].map(_listed)),
+            models.assign(terms=[joined_terms(terms, PRINTED_TERMS) for terms in models["terms"]]),
             f"From {counted(self.n_chains, 'chain')} of {counted(self.n_draws, 'draw')}.",
         ]
 
@@ -128,7 +97,3 @@ class Inclusion(Result, saved_as="Inclusion"):
             "their errors are Monte Carlo standard errors.",
             REGIME,
         ]
-
-
-def _listed(terms: tuple[str, ...]) -> str:
-    return (", ".join(terms[:PRINTED_TERMS]) or "(none)") + ", ..." * (len(terms) > PRINTED_TERMS)

@@ -1,4 +1,4 @@
-"""Densities and moments of the standard normal and t laws."""
+"""Densities of the standard normal, t and moment distributions, and draws from a tabulated one."""
 
 from typing import Any
 
@@ -16,6 +16,18 @@ def log_spherical_t(size: FloatArray, k: int, degrees: float) -> FloatArray:
     return constant - k / 2 * np.log(degrees * np.pi) - (degrees + k) / 2 * np.log1p(size / degrees)
 
 
+def log_moment_kernel(z: Any, order: Any) -> Any:
+    """log of z^(2 order) exp(-z²/2), the unnormalised moment density. numba can compile it."""
+    return order * np.log(z * z) - z * z / 2
+
+
 def log_moment_constant(order: Any) -> Any:
     """log E[z^(2 order)] for a standard normal z, which normalises a moment prior."""
     return special.gammaln(order + 0.5) - special.gammaln(0.5) + order * np.log(2)
+
+
+def draw_on_grid(grid: FloatArray, log_density: FloatArray, rng: np.random.Generator) -> FloatArray:
+    """One draw a row, from a density given at evenly spaced points along the last axis."""
+    totals = np.cumsum(np.exp(log_density - log_density.max(axis=-1, keepdims=True)), axis=-1)
+    cell = (totals < rng.random((*totals.shape[:-1], 1)) * totals[..., -1:]).sum(axis=-1)
+    return grid[..., 0] + (cell + rng.random(cell.shape) - 0.5) * (grid[..., 1] - grid[..., 0])

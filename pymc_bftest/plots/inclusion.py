@@ -9,15 +9,7 @@ from arviz_plots import PlotCollection
 from pymc_bftest.arguments import whole_number
 from pymc_bftest.distributions import Inclusion
 from pymc_bftest.errors import InputError
-from pymc_bftest.plots.canvas import (
-    ALTERNATIVE,
-    AXIS,
-    NEUTRAL,
-    ROW,
-    Canvas,
-    Visuals,
-    require,
-)
+from pymc_bftest.plots.canvas import ALTERNATIVE, AXIS, NEUTRAL, ROW, Canvas, Visuals, require
 from pymc_bftest.plots.marks import prior_to_posterior
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.plots.scales import UNIT, padded, whole_ticks
@@ -62,9 +54,8 @@ def plot_inclusion(
     """
     require(result, Selection, Inclusion, Comparison)
     table = _probabilities(result)
-    shown = table.iloc[
-        chosen_terms(table["posterior"], terms, whole_number("max_terms", max_terms))
-    ]
+    places = chosen_terms(table["posterior"], terms, whole_number("max_terms", max_terms))
+    shown = table.iloc[places]
     heading, panels = "Inclusion probabilities", ["inclusion"]
     height = AXIS + 20 + ROW * len(shown)
     layout: dict[str, Any] = {"height": height, "columns": 1}

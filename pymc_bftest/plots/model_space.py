@@ -52,7 +52,7 @@ def plot_model_space(
     ['models', 'terms', 'size']
     """
     require(result, Selection, Inclusion, Comparison)
-    models = _leaders(result, whole_number("max_models", max_models))
+    models = _top_models(result, whole_number("max_models", max_models))
     weights: dict[Any, float] = defaultdict(float)
     for held, probability in zip(models["terms"], models["probability"], strict=True):
         for term in held:
@@ -79,7 +79,7 @@ def plot_model_space(
     return canvas.finish()
 
 
-def _leaders(result: Selection | Inclusion | Comparison, count: int) -> pd.DataFrame:
+def _top_models(result: Selection | Inclusion | Comparison, count: int) -> pd.DataFrame:
     if not isinstance(result, Comparison):
         return result.top_models(count)
     weight = result.summary()["weight"].head(count)

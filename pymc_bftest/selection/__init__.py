@@ -1,12 +1,12 @@
 """Variable selection and model averaging.
 
-`api` reads the data into a `design` and the priors into a `problem`. A `marginal` integrates the
-coefficients out of a model. `exhaustive` and `stochastic` search the `space` of models with the
-compiled `kernels`, and `weighing` corrects any approximation. `result` holds what they found.
+`api` reads the `data` into a design matrix, and the priors into a `problem`. One of the `marginals`
+integrates the coefficients out of a model. A `search` goes through the `space` of models, and
+`result` holds what it found.
 """
 
 from pymc_bftest.selection.api import select
+from pymc_bftest.selection.marginals.slabs import JZS, GPrior, HyperG
 from pymc_bftest.selection.result import Selection
-from pymc_bftest.selection.slabs import JZS, GPrior, HyperG
 
 __all__ = ["JZS", "GPrior", "HyperG", "Selection", "select"]

@@ -16,12 +16,12 @@ from pymc_bftest.arguments import (
 from pymc_bftest.errors import InputError
 from pymc_bftest.model_priors import BetaBinomial, ModelPrior
 from pymc_bftest.results.checks import ON_FAILURE, OnFailure
-from pymc_bftest.selection.data.design_matrix import FAMILIES, Design, build_design
-from pymc_bftest.selection.encoding import Table
-from pymc_bftest.selection.formula import Formula
-from pymc_bftest.selection.problem import METHODS, Problem, Settings, SubsetPrior
+from pymc_bftest.selection.data.design_matrix import FAMILIES, DesignMatrix, build_design
+from pymc_bftest.selection.data.encoding import Table
+from pymc_bftest.selection.data.formula import Formula
+from pymc_bftest.selection.marginals.slabs import Independent, read_slab, slab_or_default
+from pymc_bftest.selection.problem import METHODS, SelectionProblem, Settings, SubsetPrior
 from pymc_bftest.selection.result import Selection
-from pymc_bftest.selection.slabs import JZS, Independent, read_slab
 from pymc_bftest.tabular import as_table, existing, labelled, refuse_totals, require_same_rows
 
 _OTHER_NAMES = {"normal": "gaussian", "binomial": "logistic", "bernoulli": "logistic"}
@@ -126,8 +126,7 @@ def select(
 
     family = _OTHER_NAMES.get(family, family) if isinstance(family, str) else family or "gaussian"
     one_of("family", family, FAMILIES)
-    default = JZS() if family == "gaussian" else Independent(1.0)
-    slab = default if slab is None else read_slab("slab", slab)
+    slab = slab_or_default(slab, family)
     if intercept_prior is not None:
         intercept_prior = read_slab("intercept_prior", intercept_prior)
         if family == "gaussian" or not isinstance(intercept_prior, Independent):
@@ -139,7 +138,7 @@ def select(
     p = len(design.terms) - design.forced
     if model_prior is None:
         model_prior = default_model_prior(design.n, p, len(design.Z) - 1)
-    problem = Problem(
+    problem = SelectionProblem(
         design=design,
         slab=slab,
         intercept_prior=intercept_prior,
@@ -163,7 +162,7 @@ def _is_model(thing: Any) -> bool:
 
 def _read_data(
     X: Any, y: Any, data: Any, family: str, include: Any, by_row: dict[str, Any]
-) -> tuple[Design, list[str]]:
+) -> tuple[DesignMatrix, list[str]]:
     if (y is None) == (data is None) or (data is not None and not isinstance(X, str)):
         raise InputError('Call select(X, y), select("y ~ a + b", data) or select(model).')
     by_row = {name: labelled(name, values) for name, values in by_row.items()}
@@ -175,9 +174,7 @@ def _read_data(
             raise InputError(f"The outcome {y.name!r} is also a column of X. Drop it from X.")
         refuse_totals("y", y)
         encoder = Table.of(table)
-        return build_design(
-            encoder.columns(table), encoder, y, family=family, include=include, **by_row
-        )
+        return build_design(encoder.columns(table), encoder, y, family, include, **by_row)
     table = as_table("data", data if y is None else y)
     require_same_rows(data=table, **by_row)
     named = {name: label for name, label in by_row.items() if isinstance(label, str)}
@@ -190,7 +187,5 @@ def _read_data(
         by_row[name] = table[label]
     formula = Formula.of(X, table, not_predictors=list(named.values()))
     columns, outcome = formula.columns(), formula.outcome()
-    design, notes = build_design(
-        columns, formula, outcome, family=family, include=include, **by_row
-    )
+    design, notes = build_design(columns, formula, outcome, family, include, **by_row)
     return design, formula.coding.notes + notes

@@ -7,38 +7,38 @@ from scipy.cluster import hierarchy
 from scipy.spatial import distance
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.selection.found import Found
-from pymc_bftest.selection.problem import Problem
+from pymc_bftest.numerics.machine import TINY
+from pymc_bftest.selection.problem import SelectionProblem
+from pymc_bftest.selection.search.posterior import ModelPosterior
 
 #: Terms less probable than this are left out of the groups.
 LEAST_INCLUSION = 0.01
 MOST_TERMS_GROUPED = 500
 
 
-def beta_min(problem: Problem, found: Found, noise: FloatArray, model: IntArray) -> FloatArray:
+def beta_min(
+    problem: SelectionProblem, found: ModelPosterior, noise: FloatArray, model: IntArray
+) -> FloatArray:
     """√(2 log p) standard errors for each column: alone, and beside the terms of ``model``."""
     design, space = problem.design, problem.space
-    weights = np.ones(design.n) if design.weights is None else design.weights
+    mean = design.glm.inverse_link(found.coefficients @ design.Z + design.row_offsets)
+    weights = design.row_weights * design.glm.variance(mean)
     if design.family == "gaussian":
-        weights = weights / np.median(noise) ** 2
-    else:
-        eta = found.coefficients @ design.Z + (0 if design.offset is None else design.offset)
-        logistic = design.family == "logistic"
-        weights = weights * (special.expit(eta) * special.expit(-eta) if logistic else np.exp(eta))
-    kept = np.append(np.arange(design.fixed), space.columns_of(model))
+        weights /= np.median(noise) ** 2
+    kept = space.model_columns(model)
     rows = (design.Z[kept] * weights) @ design.Z.T
     own = np.einsum("ij,ij,j->i", design.Z, design.Z, weights)
     inverse = np.linalg.inv(rows[:, kept] + np.diag(1e-12 * own[kept]))
     beside = np.maximum(own - np.einsum("ij,ij->j", rows, inverse @ rows), 1e-12 * own)
     beside[kept] = 1 / np.diag(inverse)
     alone = np.maximum(own - (design.Z @ weights) ** 2 / weights.sum(), 1e-12 * own)
-    return (
-        np.sqrt(2 * np.log(max(space.p, 2)) / np.column_stack([alone, beside]))
-        / design.scale[:, None]
-    )
+    variances = 1 / np.column_stack([alone, beside])
+    return np.sqrt(2 * np.log(max(space.p, 2)) * variances) / design.scale[:, None]
 
 
-def signal_groups(problem: Problem, found: Found, min_correlation: float) -> pd.DataFrame:
+def signal_groups(
+    problem: SelectionProblem, found: ModelPosterior, min_correlation: float
+) -> pd.DataFrame:
     space, inclusion = problem.space, special.expit(found.log_odds)
     names = problem.design.terms.index[problem.design.forced :]
     terms = np.argsort(-inclusion, kind="stable")[:MOST_TERMS_GROUPED]
@@ -50,14 +50,9 @@ def signal_groups(problem: Problem, found: Found, min_correlation: float) -> pd.
         labels = hierarchy.fcluster(tree, 1 - min_correlation, "distance")
         marks = sparse.csc_array(space.indicators(found.models))
         for label in np.flatnonzero(np.bincount(labels) > 1):
-            members, weakest = (
-                terms[labels == label],
-                correlation[labels == label][:, labels == label],
-            )
-            shares, sampled = (
-                inclusion[members],
-                found.weights @ (marks[:, members].sum(axis=1) > 0),
-            )
+            members, within = terms[labels == label], np.ix_(labels == label, labels == label)
+            shares, weakest = inclusion[members], correlation[within]
+            sampled = found.weights @ (marks[:, members].sum(axis=1) > 0)
             any_in = np.clip(sampled, shares[0], min(shares.sum(), 1))
             rows.append((tuple(names[members]), any_in, shares[0], shares.sum(), weakest.min()))
     columns = ["terms", "at_least_one", "largest_inclusion", "expected_number", "least_correlation"]
@@ -65,11 +60,11 @@ def signal_groups(problem: Problem, found: Found, min_correlation: float) -> pd.
     return table.sort_values("at_least_one", ascending=False, ignore_index=True)
 
 
-def _correlations(problem: Problem, terms: IntArray) -> FloatArray:
+def _correlations(problem: SelectionProblem, terms: IntArray) -> FloatArray:
     """The largest absolute correlation between a column of one term and a column of the other."""
     design, space = problem.design, problem.space
     covariance = np.cov(design.Z[space.columns_of(terms)], aweights=design.weights)
-    sds = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    sds = np.sqrt(np.maximum(np.diag(covariance), TINY))
     correlation = np.minimum(np.abs(covariance) / np.outer(sds, sds), 1.0)
     firsts = np.cumsum(space.widths[terms]) - space.widths[terms]
     return np.maximum.reduceat(np.maximum.reduceat(correlation, firsts, axis=0), firsts, axis=1)

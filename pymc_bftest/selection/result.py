@@ -1,7 +1,7 @@
 """The posterior over the subsets of a regression's terms."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,25 +16,28 @@ from pymc_bftest.arguments import (
     as_generator,
     one_of,
     positive_number,
+    probability,
     whole_number,
 )
 from pymc_bftest.errors import InputError
 from pymc_bftest.model_priors import ModelPrior
-from pymc_bftest.results import Result, enforce
-from pymc_bftest.results.rendering import Block
-from pymc_bftest.selection import decisions, detection, wording
-from pymc_bftest.selection.found import Found
-from pymc_bftest.selection.laplace import ColumnPriors
-from pymc_bftest.selection.posterior import Draws, column_labels, to_units
-from pymc_bftest.selection.problem import Problem, SubsetPrior
-from pymc_bftest.selection.slabs import GPrior, read_slab
+from pymc_bftest.results import enforce
+from pymc_bftest.results.inclusion import PRINTED_MODELS, PRINTED_ROWS, InclusionTable, joined_terms
+from pymc_bftest.results.numbers import counted
+from pymc_bftest.results.rendering import Block, Heading
+from pymc_bftest.results.storage import saved_as
+from pymc_bftest.selection import detection, wording
+from pymc_bftest.selection.draws import CoefficientDraws, column_labels, to_units
+from pymc_bftest.selection.marginals.slabs import read_slab
+from pymc_bftest.selection.problem import SelectionProblem, SubsetPrior
+from pymc_bftest.selection.search.posterior import ModelPosterior
 
 if TYPE_CHECKING:
     import pymc as pm
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Selection(Result, saved_as="Selection"):
+class Selection(InclusionTable, saved_as="Selection"):
     """What `select` found. Series are by term, in the order of the data.
 
     Attributes
@@ -46,9 +49,10 @@ class Selection(Result, saved_as="Selection"):
     log_bf, log_bf_error : Series
         The log of posterior odds over prior odds, for inclusion over exclusion. NaN if forced in.
     bound : Series
-        True where sampling can only tell that ``log_bf`` is at least the value given.
+        "lower" where sampling can only tell that ``log_bf`` is at least that; otherwise "".
     coef : Series
         By column, in the data's units: the mean over all models, with 0 where a term is out.
+        In `summary` it is NaN for a term of several columns.
     intercept : float
         NaN for a PyMC model, whose other coefficients are in `coefficients`.
     size : DataFrame
@@ -67,89 +71,64 @@ class Selection(Result, saved_as="Selection"):
     """
 
     group: ClassVar[str] = "selection"
+    columns: ClassVar[str] = "inclusion error prior_inclusion log_bf log_bf_error bound"
 
-    inclusion: pd.Series
-    error: pd.Series
-    prior_inclusion: pd.Series
-    log_bf: pd.Series
-    log_bf_error: pd.Series
-    bound: pd.Series
-    coef: pd.Series
     intercept: float
     size: pd.DataFrame
     method: str
-    problem: Problem
-    found: Found
+    problem: SelectionProblem
+    posterior: ModelPosterior = field(metadata=saved_as("found"))
 
     @classmethod
-    def of(cls, problem: Problem) -> "Selection":
+    def of(cls, problem: SelectionProblem) -> "Selection":
         design, found = problem.design, problem.solve()
         enforce(found.checks, problem.settings.on_failure)
-        (prior, prior_sizes), inclusion = (
-            problem.space.prior_summary(),
-            special.expit(found.log_odds),
-        )
-        shown = design.shown_terms
+        (prior, prior_sizes), shown = problem.space.prior_summary(), design.shown_terms
+        index = design.terms.index[shown].rename("term")
 
         def by_term(name: str, values: Any, if_forced: Any) -> pd.Series:
             values = np.append(np.full(design.forced, if_forced), values)
-            return pd.Series(
-                values[shown], index=design.terms.index[shown].rename("term"), name=name
-            )
+            return pd.Series(values[shown], index, name=name)
 
         bound = found.log_odds > found.resolution
         with np.errstate(invalid="ignore", divide="ignore"):
             log_bf = np.minimum(found.log_odds, found.resolution) - special.logit(prior)
             log_bf_error = np.where(bound, np.nan, found.log_odds_error)
         means, columns = found.coefficients @ to_units(design), design.shown_columns
+        labels = design.columns.index[columns - design.starts[0]]
         sizes = pd.DataFrame({"prior": prior_sizes, "posterior": found.sizes})
         return cls(
-            inclusion=by_term("inclusion", inclusion, 1.0),
+            inclusion=by_term("inclusion", special.expit(found.log_odds), 1.0),
             error=by_term("error", found.error, 0.0),
             prior_inclusion=by_term("prior_inclusion", np.minimum(prior, 1), 1.0),
             log_bf=by_term("log_bf", log_bf, np.nan),
             log_bf_error=by_term("log_bf_error", log_bf_error, np.nan),
-            bound=by_term("bound", bound, False),
-            coef=pd.Series(
-                means[columns], design.columns.index[columns - design.has_intercept], name="coef"
-            ),
-            intercept=float(means[0]) if design.has_intercept else np.nan,
+            bound=by_term("bound", np.where(bound, "lower", ""), ""),
+            coef=pd.Series(means[columns], labels, name="coef"),
+            intercept=np.nan if design.from_pymc else float(means[0]),
             size=sizes[: problem.space.largest + 1].rename_axis("size"),
             method=found.method,
             problem=problem,
-            found=found,
+            posterior=found,
             checks=found.checks,
-            notes=(*problem.notes, *problem.remarks()),
+            notes=(*problem.notes, *wording.remarks(problem)),
         )
 
-    def summary(self) -> pd.DataFrame:
-        """One row a term, with the attributes of these names. ``coef`` is NaN for a factor."""
-        parts = [self.inclusion, self.error, self.prior_inclusion, self.log_bf, self.log_bf_error]
-        table = pd.DataFrame({part.name: part.to_numpy() for part in parts}, self.inclusion.index)
+    def _effects(self) -> dict[str, Any]:
         widths = np.diff(self.problem.design.starts)[self.problem.design.shown_terms]
-        coef = np.where(widths == 1, self.coef.to_numpy()[np.cumsum(widths) - 1], np.nan)
-        return table.assign(bound=self.bound.to_numpy(), coef=coef, reliable=self.reliable)
+        return {"coef": np.where(widths == 1, self.coef.to_numpy()[np.cumsum(widths) - 1], np.nan)}
 
-    def top_models(self, count: int = 10) -> pd.DataFrame:
-        """The most probable models: up to 1,000, or 100 where the marginal is not in closed form.
-
-        ``terms`` has the forced terms too, and ``size`` does not count them. ``log_bf`` is over the
-        model with no candidate term, with the standard error ``error``. ``correction`` is how far
-        the approximation (Laplace's, or moment matching) fell short of it.
-        """
-        leaders, rows = self.found.leaders, slice(whole_number("count", count))
-        return pd.DataFrame(
-            {
-                "terms": [tuple(self._named(model)) for model in leaders.models[rows]],
-                "size": (leaders.models[rows] >= 0).sum(axis=1),
-                "probability": np.minimum(
-                    np.exp(leaders.log_posterior[rows] - self.found.log_total), 1
-                ),
-                "log_bf": leaders.log_bf[rows],
-                "error": leaders.error[rows],
-                "correction": leaders.correction[rows],
-            }
-        ).rename_axis("rank")
+    def _top_models(self, count: int) -> pd.DataFrame:
+        top, log_total = self.posterior.top, self.posterior.log_total
+        figures = {
+            "size": (top.models >= 0).sum(axis=1),
+            "probability": np.minimum(np.exp(top.log_posterior - log_total), 1),
+            "log_bf": top.log_bf,
+            "log_bf_error": top.error,
+            "correction": top.correction,
+        }
+        terms = [tuple(self._named(model)) for model in top.models[:count]]
+        return pd.DataFrame({"terms": terms} | {k: v[:count] for k, v in figures.items()})
 
     @property
     def levels(self) -> dict[Hashable, list[Any]]:
@@ -159,12 +138,7 @@ class Selection(Result, saved_as="Selection"):
     @property
     def best_model(self) -> list[Hashable]:
         """The terms of the highest-probability model."""
-        return self._named(self.found.leaders.models[0])
-
-    @property
-    def median_model(self) -> list[Hashable]:
-        """The terms with inclusion probability above one half."""
-        return self._named(self._median)
+        return self._named(self.posterior.top.models[0])
 
     def choose(
         self,
@@ -183,7 +157,17 @@ class Selection(Result, saved_as="Selection"):
             The loss from each wrong decision, 1 if only the other is given. A term is taken if its
             probability is above ``false_inclusion / (false_inclusion + false_exclusion)``.
         """
-        chosen = decisions.choose(self.found.log_odds, fdr, false_inclusion, false_exclusion)
+        log_odds = self.posterior.log_odds
+        if (fdr is None) == (false_inclusion is None and false_exclusion is None):
+            raise InputError("Give either fdr, or the losses false_inclusion and false_exclusion.")
+        if fdr is None:
+            losses = {"false_inclusion": false_inclusion, "false_exclusion": false_exclusion}
+            taking, leaving = (1 if v is None else positive_number(k, v) for k, v in losses.items())
+            chosen = np.flatnonzero(log_odds > np.log(taking / leaving))
+        else:
+            order = np.argsort(-log_odds, kind="stable")
+            rates = np.cumsum(special.expit(-log_odds[order])) / np.arange(1, len(order) + 1)
+            chosen = order[rates <= probability("fdr", fdr)]
         return self._named(self.problem.space.with_parents(chosen))
 
     def coefficients(self, prob: float = 0.95) -> pd.DataFrame:
@@ -192,16 +176,12 @@ class Selection(Result, saved_as="Selection"):
         Excluded terms count as 0, so an interval may be [0, 0]. ``mean_if_in`` is the mean over the
         models that have the term. The spread comes from 4,000 draws.
         """
-        design = self.problem.design
-        inclusion = np.append(np.ones(design.forced), special.expit(self.found.log_odds))
-        inclusion = np.append(
-            np.ones(design.starts[0]), np.repeat(inclusion, np.diff(design.starts))
-        )
-        mean = self.found.coefficients @ to_units(design)
-        table = pd.DataFrame(
-            self._draws.spread(prob), column_labels(design), ["sd", "lower", "upper"]
-        )
-        table.insert(0, "mean", mean)
+        design, space = self.problem.design, self.problem.space
+        inclusion = np.repeat(special.expit(self.posterior.log_odds), space.widths)
+        inclusion = np.append(np.ones(design.fixed), inclusion)
+        mean = self.posterior.coefficients @ to_units(design)
+        values = np.column_stack([mean, self._draws.spread(prob)])
+        table = pd.DataFrame(values, column_labels(design), ["mean", "sd", "lower", "upper"])
         if_in = np.divide(mean, inclusion, out=np.full(len(mean), np.nan), where=mean != 0)
         table = table.assign(inclusion=inclusion, mean_if_in=if_in)
         hidden = np.setdiff1d(np.arange(len(mean)), design.shown_columns)
@@ -228,10 +208,8 @@ class Selection(Result, saved_as="Selection"):
             For the new rows, if the fit had them.
         """
         one_of("kind", kind, ("mean", "observation"))
-        means, observed = self.found.coefficients, kind == "observation"
-        return self._draws.predict(
-            X, means, prob=prob, observed=observed, weights=weights, offset=offset
-        )
+        means, observed = self.posterior.coefficients, kind == "observation"
+        return self._draws.predict(X, means, prob, observed, weights, offset)
 
     def draws(
         self,
@@ -243,15 +221,12 @@ class Selection(Result, saved_as="Selection"):
     ) -> xr.DataTree:
         """Independent posterior draws for ArviZ: ``coef`` with exact zeros, ``included``, ``size``,
         ``intercept`` and ``sigma``. ``terms`` limits them to those named."""
-        design, count = (
-            self.problem.design,
-            whole_number("draws", draws) * whole_number("chains", chains),
-        )
-        wanted = (
-            design.terms.to_numpy().argsort() if terms is None else design.positions("terms", terms)
-        )
+        design = self.problem.design
+        count = whole_number("draws", draws) * whole_number("chains", chains)
+        wanted = design.terms.to_numpy().argsort()
+        wanted = wanted if terms is None else design.positions("terms", terms)
         rng = as_generator(self.problem.settings.seed if random_seed is None else random_seed)
-        tree = Draws.of(self.problem, self.found, count, rng).as_tree(chains, wanted)
+        tree = CoefficientDraws.of(self.problem, self.posterior, count, rng).as_tree(chains, wanted)
         tree["posterior"].attrs["reliable"] = int(self.reliable)
         return tree
 
@@ -262,7 +237,8 @@ class Selection(Result, saved_as="Selection"):
         ``beta_min_adjusted`` the standard error is that beside the median model's terms, so it
         grows with collinearity. A low inclusion probability says nothing against smaller effects.
         """
-        limits = detection.beta_min(self.problem, self.found, self._draws.noise, self._median)
+        median = self._candidates(self.median_model)
+        limits = detection.beta_min(self.problem, self.posterior, self._draws.noise, median)
         names = ["beta_min", "beta_min_adjusted"]
         table = pd.DataFrame(limits[self.problem.design.shown_columns], self.coef.index, names)
         return table.assign(coef=self.coef.to_numpy())
@@ -275,7 +251,7 @@ class Selection(Result, saved_as="Selection"):
         """
         if positive_number("min_correlation", min_correlation) > 1:
             raise InputError(f"min_correlation must be at most 1, not {min_correlation!r}.")
-        return detection.signal_groups(self.problem, self.found, min_correlation)
+        return detection.signal_groups(self.problem, self.posterior, min_correlation)
 
     def to_model(self, terms: Any = None) -> "pm.Model":
         """One subset as a PyMC model with this slab, ready for ``pm.sample`` and `evidence`.
@@ -285,63 +261,100 @@ class Selection(Result, saved_as="Selection"):
         """
         from pymc_bftest.selection.to_pymc import subset_model
 
-        design = self.problem.design
-        chosen = self._median if terms is None else design.positions("terms", terms) - design.forced
-        return subset_model(self.problem, chosen[chosen >= 0])
+        chosen = self._candidates(self.median_model if terms is None else terms)
+        return subset_model(self.problem, chosen)
 
     def rerun(self, *, slab: Any = None, model_prior: ModelPrior | None = None) -> "Selection":
         """The same data, settings and seed under another slab or model prior."""
         problem = self.problem
         if slab is not None:
-            if not problem.design.has_intercept:
+            if problem.design.from_pymc:
                 raise InputError("A PyMC model keeps its own slab. Change it there, or rescale it.")
             problem = replace(problem, slab=read_slab("slab", slab))
         if model_prior is not None:
-            problem = replace(
-                problem, subset_prior=SubsetPrior.of(model_prior, self.problem.space.p)
-            )
+            subset_prior = SubsetPrior.of(model_prior, self.problem.space.p)
+            problem = replace(problem, subset_prior=subset_prior)
         return self.of(problem)
 
     @property
     def slab_scale(self) -> tuple[str, float]:
         """The name and the value of the slab's one parameter, which `sensitivity` varies."""
-        slab, design = self.problem.slab, self.problem.design
-        if isinstance(slab, ColumnPriors):  # the slabs of a PyMC model are scaled together
-            return "sigma", float((slab.sigmas / design.scale)[design.fixed])
-        if isinstance(slab, GPrior):
-            return "g", float(slab.typical_g(design.total_weight))
-        return next(iter(vars(slab).items()))
+        return self.problem.slab.scale_name, self.problem.slab.scale_value(self.problem.design)
 
     def with_slab_scale(self, value: float) -> "Selection":
         """The same selection with another value of `slab_scale`."""
-        slab, (name, old) = self.problem.slab, self.slab_scale
-        change: dict[str, Any] = {name: positive_number(name, value)}
-        if isinstance(slab, ColumnPriors):
-            factors = np.where(
-                np.arange(len(slab.sigmas)) < self.problem.design.fixed, 1, value / old
-            )
-            words = f"{slab.words}, with the slab's scale times {value / old:.4g}"
-            change = {"sigmas": slab.sigmas * factors, "words": words}
-        slab = replace(slab, **change)
+        slab = self.problem.slab
+        slab = slab.with_scale(positive_number(slab.scale_name, value), self.problem.design)
         return self.of(replace(self.problem, slab=slab, source=None))
 
-    @property
-    def _median(self) -> IntArray:
-        return self.problem.space.with_parents(np.flatnonzero(self.found.log_odds > 0))
+    def _candidates(self, terms: Any) -> IntArray:
+        """The numbers, among the candidates, of those named terms that are not forced."""
+        numbers = self.problem.design.positions("terms", terms) - self.problem.design.forced
+        return numbers[numbers >= 0]
+
+    def _with_parents(self, terms: list[Any]) -> list[Any]:
+        return self._named(self.problem.space.with_parents(self._candidates(terms)))
 
     @cached_property
-    def _draws(self) -> Draws:
+    def _draws(self) -> CoefficientDraws:
         rng = np.random.default_rng([self.problem.settings.seed, 1])
-        return Draws.of(self.problem, self.found, 4000, rng)
+        return CoefficientDraws.of(self.problem, self.posterior, 4000, rng)
 
     def _named(self, model: IntArray) -> list[Hashable]:
         design = self.problem.design
-        forced = np.arange(design.forced if design.has_intercept else 0)
+        forced = np.arange(0 if design.from_pymc else design.forced)
         terms = design.terms.iloc[np.append(forced, model[model >= 0] + design.forced)]
         return terms.sort_values().index.tolist()
 
     def _overview(self) -> list[Block]:
-        return wording.overview(self)
+        problem, (table, note) = self.problem, self._leading_rows()
+        design, chance = problem.design, self.top_models(1)["probability"].item()
+        cells = {
+            "inclusion": table["inclusion"].map("{:.3f}".format),
+            "error": table["error"].map("{:.4f}".format),
+            "prior": table["prior_inclusion"].map("{:.3g}".format),
+            "log_bf": table["bound"] + table["log_bf"].map("{:.2f}".format).replace("nan", ""),
+            "coef": table["coef"].map("{:.4g}".format).replace("nan", ""),
+        }
+        return [
+            Heading(
+                f"Selection among {counted(problem.space.p, 'term')} for {design.outcome} "
+                f"({design.family}, {counted(design.n, 'observation')})"
+            ),
+            pd.DataFrame(cells).drop(columns=[] if self.error.any() else "error"),
+            note,
+            "log_bf is for inclusion over exclusion; coef is averaged over models. An excluded "
+            "term may have an effect too small to detect: see detection_limits().",
+            *wording.printed_levels(design),
+            f"Median-probability model: {joined_terms(self.median_model)}.",
+            f"Highest-probability model ({chance:.3g}): {joined_terms(self.best_model)}.",
+            f"Slab: {problem.slab.describe(design.total_weight)}.",
+            f"Model prior: {problem.subset_prior.words}.",
+            f"{self.posterior.account}.",
+        ]
 
     def _particulars(self) -> list[Block]:
-        return wording.particulars(self)
+        marginal, top = self.problem.marginal, self.top_models(PRINTED_MODELS)
+        method = f"Marginal likelihoods: {marginal.method}."
+        if marginal.exact:
+            top = top.drop(columns=["log_bf_error", "correction"])
+        else:
+            largest = np.abs(self.posterior.top.correction[:10]).max()
+            method += f" On the ten leading models the correction was at most {largest:.2g} nats."
+        limits, groups = self.detection_limits(), self.signal_groups().head(10)
+        if len(limits) > PRINTED_ROWS:
+            strength = np.abs(limits["coef"] / limits["beta_min"]).to_numpy()
+            limits = limits.iloc[np.argsort(-strength)[:PRINTED_ROWS]]
+        return [
+            Heading("Leading models"),
+            top.assign(terms=top["terms"].map(joined_terms)),
+            Heading("Limits of detection"),
+            limits,
+            Heading("Correlated terms that share a signal") if len(groups) else "",
+            groups.assign(terms=groups["terms"].map(joined_terms)),
+            *wording.all_levels(self.problem.design),
+            Heading("Method"),
+            [*wording.other_priors(self.problem), method],
+            Heading("Scope"),
+            wording.SCOPE,
+        ]

@@ -14,6 +14,7 @@ from scipy import sparse, special
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.model_priors import log_choose
 from pymc_bftest.numerics.indexing import runs
+from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS, chunks
 
 #: With more parent terms than this, the prior under heredity is summed by Monte Carlo.
 MOST_PARENTS_COUNTED = 16
@@ -22,7 +23,7 @@ BATCH_ENTRIES = 400_000
 
 
 @dataclass(frozen=True)
-class Space:
+class ModelSpace:
     """Subsets of the candidate terms.
 
     Attributes
@@ -66,6 +67,10 @@ class Space:
 
     def columns_of(self, terms: IntArray) -> IntArray:
         return runs(self.starts[terms], self.widths[terms])
+
+    def model_columns(self, model: IntArray) -> IntArray:
+        """The fixed columns, and then those of one model's terms."""
+        return np.append(np.arange(self.starts[0]), self.columns_of(model[model >= 0]))
 
     def with_parents(self, terms: IntArray) -> IntArray:
         child, parent = self.heredity.T
@@ -121,6 +126,7 @@ def from_marks(marks: NDArray[np.bool_], terms: IntArray) -> IntArray:
 
 
 def from_masks(masks: IntArray, p: int) -> IntArray:
+    """Models from integers whose bit j marks term j."""
     octets = masks.astype("<i8")[:, None].view(np.uint8)
     marks = np.unpackbits(octets, axis=1, count=p, bitorder="little")
     return from_marks(marks.view(bool), np.arange(p))
@@ -135,6 +141,8 @@ def toggled(models: IntArray, terms: IntArray, *, inside: bool) -> IntArray:
 
 
 def stacked(sets: Sequence[IntArray]) -> IntArray:
+    """Sets of models, or single unpadded models, as one set."""
+    sets = [models[None] if models.ndim == 1 else models for models in sets]
     width = max(1, *(models.shape[1] for models in sets))
     joined: np.ndarray = np.full((sum(map(len, sets)), width), -1, dtype=np.int32)
     row = 0
@@ -151,15 +159,15 @@ def distinct(models: IntArray) -> tuple[IntArray, IntArray]:
     return np.unique(rows, return_index=True, return_inverse=True)[1:]
 
 
-def _prior_under_heredity(space: Space) -> tuple[FloatArray, FloatArray]:
+def _prior_under_heredity(space: ModelSpace) -> tuple[FloatArray, FloatArray]:
     """Sum over the states of the parents. The childless terms that these allow are exchangeable."""
     parents = np.unique(space.heredity[:, 1])
     leaves = np.setdiff1d(np.arange(space.p), parents)
     states, log_weight = _parent_states(space.needs[parents][:, parents].toarray())
     lacks = space.needs[leaves][:, parents].astype(np.float32)
-    parts = np.array_split(np.arange(len(states)), 1 + len(states) * len(leaves) // 4_000_000)
+    parts = list(chunks(len(states), len(leaves), MAX_BATCH_ELEMENTS))
 
-    def allowed(rows: IntArray) -> NDArray[np.bool_]:
+    def allowed(rows: slice) -> NDArray[np.bool_]:
         return lacks @ (~states[rows]).T.astype(np.float32) == 0
 
     free = np.concatenate([allowed(rows).sum(axis=0) for rows in parts])

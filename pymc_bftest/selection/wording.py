@@ -1,21 +1,15 @@
-"""What a selection prints, and what its report adds."""
-
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+"""Sentences on a selection's data, priors and method, for its notes and its report."""
 
 import numpy as np
-import pandas as pd
 
-from pymc_bftest.results.numbers import counted
+from pymc_bftest.numerics.linalg import COLLINEAR
 from pymc_bftest.results.rendering import Block, Heading
+from pymc_bftest.selection.data.design_matrix import DesignMatrix
+from pymc_bftest.selection.problem import SelectionProblem
 from pymc_bftest.tabular import listed
 
-if TYPE_CHECKING:
-    from pymc_bftest.selection.result import Selection
-
-MOST_ROWS = 25
-MOST_FACTORS = 10
-MOST_LEVELS = 12
+#: Printing lists this many factors and levels. A report lists the rest.
+PRINTED_FACTORS, PRINTED_LEVELS = 10, 12
 SCOPE = (
     "Inclusion probabilities are conditional on this list of candidates, the slab and the model "
     "prior. They concentrate on the true terms if the effects stay fixed as n grows, or, in a "
@@ -25,95 +19,66 @@ SCOPE = (
 )
 
 
-def _terms(terms: Sequence[Hashable]) -> str:
-    return ", ".join(map(str, terms)) or "(none)"
-
-
-def _leading(selection: "Selection") -> pd.DataFrame:
-    table = selection.summary()
-    return table if len(table) <= MOST_ROWS else table.nlargest(MOST_ROWS, "inclusion")
-
-
-def _levels(selection: "Selection", shown: slice, most: int) -> list[str]:
-    def saved(level: object) -> object:
-        return level if isinstance(level, int | float) else str(level)
-
-    factors = list(selection.levels.items())[shown]
-    return [f"Levels of {name}: {listed(map(saved, found), most)}." for name, found in factors]
-
-
-def overview(selection: "Selection") -> list[Block]:
-    problem, table = selection.problem, _leading(selection)
-    design, best = problem.design, selection.top_models(1).iloc[0]
-    shown = pd.DataFrame(
-        {
-            "inclusion": table["inclusion"].map("{:.3f}".format),
-            "error": table["error"].map("{:.4f}".format),
-            "prior": table["prior_inclusion"].map("{:.3g}".format),
-            "log_bf": [
-                "" if np.isnan(value) else f"{'> ' * bound}{value:.2f}"
-                for value, bound in zip(table["log_bf"], table["bound"], strict=True)
-            ],
-            "coef": table["coef"].map(lambda value: "" if np.isnan(value) else f"{value:.4g}"),
-        }
-    )
-    hidden = len(selection.inclusion) - len(table)
-    return [
-        Heading(
-            f"Selection among {counted(problem.space.p, 'term')} for {design.outcome} "
-            f"({design.family}, {counted(design.n, 'observation')})"
-        ),
-        shown if selection.error.any() else shown.drop(columns="error"),
-        f"{counted(hidden, 'less probable term')} are in summary()." if hidden else "",
-        "log_bf is for inclusion over exclusion; coef is averaged over models. An excluded term "
-        "may have an effect too small to detect: see detection_limits().",
-        *_levels(selection, slice(MOST_FACTORS), MOST_LEVELS),
-        "The other factors' levels are in levels." if len(selection.levels) > MOST_FACTORS else "",
-        f"Median-probability model: {_terms(selection.median_model)}.",
-        f"Highest-probability model ({best['probability']:.3g}): {_terms(best['terms'])}.",
-        f"Slab: {problem.slab.describe(design.total_weight)}.",
-        f"Model prior: {problem.subset_prior.words}.",
-        f"{selection.found.account}.",
-    ]
-
-
-def particulars(selection: "Selection") -> list[Block]:
-    problem, top = selection.problem, selection.top_models(5)
-    design, exact = problem.design, problem.marginal.exact
-    top["terms"] = top["terms"].map(_terms)
-    priors = []
-    if design.has_intercept:
-        intercept = problem.intercept_prior.describe(0) if problem.intercept_prior else "flat"
-        priors.append(f"Intercept, at the predictors' means: {intercept}.")
-        priors += (
-            ["Noise: Jeffreys' prior, proportional to 1/sigma."]
-            if design.family == "gaussian"
-            else []
+def remarks(problem: SelectionProblem) -> list[str]:
+    """What a reader must know about the way the priors met these data."""
+    remarks, design = [], problem.design
+    if np.isfinite(problem.subset_prior.log_prior[problem.largest_size + 1 :]).any():
+        remarks.append(
+            f"With {design.n} observations, the model prior is cut off above "
+            f"{problem.largest_size} candidate terms."
         )
-    method = f"Marginal likelihoods: {problem.marginal.method}."
-    if not exact:
-        largest = np.abs(selection.found.leaders.correction[:10]).max()
-        method += f" On the ten leading models the correction was at most {largest:.2g} nats."
-    limits = selection.detection_limits()
-    if len(limits) > MOST_ROWS:
-        limits = limits.iloc[
-            np.argsort(-np.abs(limits["coef"] / limits["beta_min"]).to_numpy())[:MOST_ROWS]
-        ]
-    counts = list(map(len, selection.levels.values()))
-    abridged = len(counts) > MOST_FACTORS or max(counts, default=0) > MOST_LEVELS
-    groups = selection.signal_groups().head(10)
-    groups["terms"] = groups["terms"].map(_terms)
+    if len(design.heredity):
+        remarks.append("An interaction is in only together with the terms that it contains.")
+    if not (problem.slab.is_g_prior or design.from_pymc):
+        units = ", in units of the noise's" if design.family == "gaussian" else ""
+        remarks.append(
+            f"The slab is for the effect of one standard deviation of each column{units}. "
+            "coef is in the original units."
+        )
+    if problem.slab.is_g_prior and len(collinear := _collinear_columns(problem)):
+        remarks.append(
+            f"The columns {listed(collinear)} are collinear. A model that repeats a direction "
+            "has no g-prior and gets probability 0; prior_inclusion does not allow for that."
+        )
+    return remarks
+
+
+def _collinear_columns(problem: SelectionProblem) -> list[object]:
+    design, Z = problem.design, problem.design.Z[1:]
+    if len(Z) > min(design.n - 2, 200):
+        return []
+    squares = getattr(problem.marginal, "squares", None)  # spares a pass over many rows
+    gram = Z @ Z.T if squares is None else squares.gram(np.arange(1, len(Z) + 1))
+    values, vectors = np.linalg.eigh(gram / design.n)
+    return list(design.columns.index[(np.abs(vectors[:, values < COLLINEAR]) > 1e-4).any(axis=1)])
+
+
+def printed_levels(design: DesignMatrix) -> list[str]:
+    more = "The other factors' levels are in levels." * (len(design.levels) > PRINTED_FACTORS)
+    return [*_levels(design, PRINTED_FACTORS, PRINTED_LEVELS), more]
+
+
+def all_levels(design: DesignMatrix) -> list[Block]:
+    """A section of the report, if printing left some out."""
+    levels = _levels(design, 1000, 300)
+    return [] if levels == printed_levels(design)[:-1] else [Heading("Factors"), levels]
+
+
+def _levels(design: DesignMatrix, factors: int, most: int) -> list[str]:
+    """For the first ``factors`` factors. Dates and the like print as text, as they are saved."""
     return [
-        Heading("Leading models"),
-        top.drop(columns=["error", "correction"]) if exact else top,
-        Heading("Limits of detection"),
-        limits,
-        Heading("Correlated terms that share a signal") if len(groups) else "",
-        groups,
-        Heading("Factors") if abridged else "",
-        _levels(selection, slice(1000), 300) if abridged else "",
-        Heading("Method"),
-        [*priors, method],
-        Heading("Scope"),
-        SCOPE,
+        f"Levels of {name}: "
+        f"{listed((each if isinstance(each, int | float) else str(each) for each in found), most)}."
+        for name, found in list(design.levels.items())[:factors]
     ]
+
+
+def other_priors(problem: SelectionProblem) -> list[str]:
+    """Of the intercept and the noise. A PyMC model lists them with its slab."""
+    if problem.design.from_pymc:
+        return []
+    intercept = problem.intercept_prior.describe(0) if problem.intercept_prior else "flat"
+    priors = [f"Intercept, at the predictors' means: {intercept}."]
+    if problem.design.family == "gaussian":
+        priors.append("Noise: Jeffreys' prior, proportional to 1/sigma.")
+    return priors

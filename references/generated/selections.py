@@ -1,12 +1,10 @@
-"""``python -m references.generated.selections N --seed S``: `select` on N random small problems.
+"""Random small problems for `select`, and their posteriors.
 
 The truth visits every model with NumPy and SciPy alone, from the priors as the manual states them.
 An answer is wrong if it is beyond both four combined standard errors and 0.002.
 """
 
-import argparse
 import itertools
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -114,7 +112,7 @@ def _slab(kind, n, pick):
 
 
 def _model_prior(p, pick):
-    """The prior, and its twin: the log prior of one model of size s, up to a constant."""
+    """The prior, and apart from it the log prior of one model of size s, unnormalised."""
     priors, a, b = bft.model_priors, pick(0.5, 1, 2), pick(1, 5)
     return pick(
         (priors.Uniform(), lambda s: 0.0),
@@ -179,8 +177,9 @@ def _gaussian(case, X, weights):
     log_bf = (n - 1 - k) / 2 * np.log1p(g) - (n - 1) / 2 * np.log1p(g * rss)
     if kind == "g":
         return log_bf
-    law = stats.invgamma(0.5, scale=n * size**2 / 2) if kind == "jzs" else stats.lomax(size / 2 - 1)
-    return special.logsumexp(log_bf + law.logpdf(g) + log_g) + np.log(step)
+    jzs = kind == "jzs"
+    prior = stats.invgamma(0.5, scale=n * size**2 / 2) if jzs else stats.lomax(size / 2 - 1)
+    return special.logsumexp(log_bf + prior.logpdf(g) + log_g) + np.log(step)
 
 
 def _generalised(case, X, rng):
@@ -235,38 +234,9 @@ def compare(case, seed=1):
     for name, error in (("inclusion", "error"), ("log_bf", "log_bf_error")):
         gap, stated = found[name] - exact[name], found[error]
         if name == "log_bf":
-            gap, stated = gap.mask(found["bound"], gap.clip(0)), stated.mask(found["bound"], 0)
+            bound = found["bound"] == "lower"
+            gap, stated = gap.mask(bound, gap.clip(0)), stated.mask(bound, 0)
         parts = {"gap": gap, "stated": stated, "error": np.hypot(stated, exact[error])}
         tables[name] = pd.DataFrame({"truth": exact[name], **parts})
     table = pd.concat(tables)
     return table.assign(wrong=~(table["gap"].abs() <= np.maximum(4 * table["error"], FLOOR)))
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments, verdicts, close = parser.parse_args(), Counter(), []
-    for number in range(arguments.count):
-        case = generate([arguments.seed, number])
-        try:
-            table = compare(case, number)
-            verdict = "wrong" if table["wrong"].any() else "right"
-            detail = "\n" + table[table["wrong"]].to_string()
-            noisy = table[table["error"] > FLOOR / 4]
-            close += list(noisy["gap"].abs() <= 2 * noisy["error"])
-        except bft.BFTestError as error:
-            verdict, detail = "refused", str(error)
-        except Exception as error:
-            verdict, detail = "crashed", repr(error)
-        verdicts[verdict] += 1
-        if verdict != "right":
-            print(f"{number} {verdict}: {case.words}: {detail}", flush=True)
-    print(", ".join(f"{verdicts[v]} {v}" for v in ("right", "wrong", "refused", "crashed")))
-    if close:
-        print(f"{np.mean(close):.1%} of {len(close)} Monte Carlo figures are within two errors")
-    raise SystemExit(bool(verdicts["wrong"] or verdicts["crashed"]))
-
-
-if __name__ == "__main__":
-    main()

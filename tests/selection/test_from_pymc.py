@@ -102,7 +102,7 @@ def test_groups_saving_and_carrying_on(tmp_path):
     np.testing.assert_allclose(loaded.predict(X[:3])["mean"], mean)
     top = found.top_models(1).iloc[0]
     compared = bft.bayes_factor(found.to_model(top["terms"]), found.to_model([]), random_seed=1)
-    assert abs(compared.log_bf - top["log_bf"]) < 4 * np.hypot(top["error"], compared.error)
+    assert abs(compared.log_bf - top["log_bf"]) < 4 * np.hypot(top["log_bf_error"], compared.error)
 
 
 @pytest.mark.parametrize("kind", ["Bernoulli", "Binomial", "Poisson"])

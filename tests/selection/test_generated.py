@@ -62,6 +62,6 @@ def test_sampling_gives_every_interaction_a_bayes_factor():
     options = {"slab": bft.GPrior(), "model_prior": bft.model_priors.Complexity(), "random_seed": 1}
     exact, sampled = (bft.select(*call, method=m, **options) for m in ("enumerate", "sample"))
     table = pd.DataFrame({"gap": sampled.log_bf - exact.log_bf, "error": sampled.log_bf_error})
-    table = table[~sampled.bound]
+    table = table[sampled.bound == ""]
     assert (table["gap"].abs() < 4.5 * table["error"] + 0.01).all(), table
     assert table["error"].median() < 0.6 and table["gap"].abs().median() < 0.2

@@ -57,7 +57,7 @@ def test_logistic(key, slab, prior):
     np.testing.assert_allclose(found.inclusion, truth["inclusion"], atol=4 * 0.001)
     np.testing.assert_allclose(found.coef * X.std(ddof=0), truth["coef_mean"][1:], atol=0.004)
     top = found.top_models(3)
-    assert (np.abs(top["log_bf"] - truth["log_bf"]) < 4 * top["error"]).all()
+    assert (np.abs(top["log_bf"] - truth["log_bf"]) < 4 * top["log_bf_error"]).all()
     assert (top["correction"] != 0).all()
 
 

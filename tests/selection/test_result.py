@@ -151,4 +151,6 @@ def test_a_subsets_model_has_the_selections_bayes_factor(family, slab):
     top = found.top_models().query("size == 2").iloc[0]
     compared = bft.bayes_factor(found.to_model(top["terms"]), found.to_model([]), random_seed=1)
     # The wide prior on log σ is not quite flat, which is worth about 0.01.
-    assert abs(compared.log_bf - top["log_bf"]) < 0.02 + 4 * np.hypot(compared.error, top["error"])
+    assert abs(compared.log_bf - top["log_bf"]) < 0.02 + 4 * np.hypot(
+        compared.error, top["log_bf_error"]
+    )

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.distributions.sampling.functions import Parameters, State, depends_on
-from pymc_bftest.distributions.sampling.kernel import Quadratic
+from pymc_bftest.distributions.sampling.kernel import QuadraticLikelihood
 from pymc_bftest.distributions.sampling.matrices import gram
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.density import ModelDensity
@@ -27,10 +27,7 @@ REBUILD_COST = 1e7
 class GaussianLikelihood:
     """Of ``coefficients``, which enter the model through the variables ``children`` alone.
 
-    Raises
-    ------
-    UnsupportedModelError
-        If the likelihood is not of this kind.
+    It raises `UnsupportedModelError` if the likelihood is not of this kind.
     """
 
     exact = True
@@ -45,12 +42,10 @@ class GaussianLikelihood:
     ) -> None:
         self._density = ModelDensity(view)
         self._size = sum(int(np.prod(shape_of(rv))) for rv in coefficients)
-        self._terms = [
-            _Term(self._density, child, coefficients, indicators, compile_kwargs)
-            for child in children
-        ]
+        shared = coefficients, indicators, compile_kwargs
+        self._terms = [_GaussianTerm(self._density, child, *shared) for child in children]
 
-    def quadratic(self, state: State) -> Quadratic:
+    def quadratic(self, state: State) -> QuadraticLikelihood:
         point = np.concatenate([state[b.value.name].ravel() for b in self._density.blocks])
         parts = [term.quadratic(state, point[None].astype(float)) for term in self._terms]
         if len(parts) == 1:
@@ -59,13 +54,12 @@ class GaussianLikelihood:
         linear, matrix = np.zeros(self._size), np.zeros((self._size if dense else 1, self._size))
         for part in parts:
             linear += part.linear
-            matrix += part.weight * (
-                np.diag(*part.matrix) if dense > (len(part.matrix) > 1) else part.matrix
-            )
-        return Quadratic(linear, matrix, 1.0)
+            expand = dense and len(part.matrix) == 1
+            matrix += part.weight * (np.diag(*part.matrix) if expand else part.matrix)
+        return QuadraticLikelihood(linear, matrix, 1.0)
 
 
-class _Term:
+class _GaussianTerm:
     """One observed normal variable."""
 
     def __init__(
@@ -105,18 +99,18 @@ class _Term:
         self._transposed = sparse.csr_array(self._fixed[0].T)
         self._linear = self._projected(origin) if self._form.constant_offset else None
 
-    def quadratic(self, state: State, point: FloatArray) -> Quadratic:
+    def quadratic(self, state: State, point: FloatArray) -> QuadraticLikelihood:
         if self._fixed is None:
             design, weights = self._form.design(point[0]), self._precisions(state)
             linear = design.T @ (-weights * self._form.offset(point)[0])
-            return Quadratic(linear, gram(design, weights), 1.0)
+            return QuadraticLikelihood(linear, gram(design, weights), 1.0)
         weight = 1.0 if self._sigma.fixed else self._sigma(state)["sigma"].item() ** -2.0
         linear = weight * (self._projected(point) if self._linear is None else self._linear)
         if self._form.constant_design:
-            return Quadratic(linear, self._gram, weight)
+            return QuadraticLikelihood(linear, self._gram, weight)
         scales = self._fixed[1](point)[0]
         rows = scales if len(self._gram) == 1 else scales[:, None]
-        return Quadratic(linear * scales, self._gram * scales * rows, weight)
+        return QuadraticLikelihood(linear * scales, self._gram * scales * rows, weight)
 
     def _projected(self, point: FloatArray) -> FloatArray:
         return self._transposed @ (-self._weights * self._form.offset(point)[0])

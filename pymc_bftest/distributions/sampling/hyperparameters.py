@@ -14,7 +14,8 @@ from pytensor.tensor import TensorVariable as Tensor
 from pymc_bftest.distributions.sampling.functions import State, StateFunction, total
 
 PROPOSALS = 4
-TARGET_ACCEPTANCE = 0.44
+#: The optimal acceptance rate of a random walk in one dimension.
+WALK_ACCEPTANCE = 0.44
 
 
 class HyperparameterMove:
@@ -39,7 +40,7 @@ class HyperparameterMove:
             proposal = state | {name: value}
             proposed = float(self._log_density(proposal)[0])
             accept = -rng.exponential() < proposed - current
-            self._log_steps[j] += gain * (accept - TARGET_ACCEPTANCE)
+            self._log_steps[j] += gain * (accept - WALK_ACCEPTANCE)
             if accept:
                 state, current = proposal, proposed
         return state

@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.distributions.sampling.line import LOC, PRECISION, compiled, log_prior, propose
-from pymc_bftest.numerics.compiling import cached
+from pymc_bftest.numerics.compiling import kernel
+from pymc_bftest.numerics.linalg import back_substitute, extend_cholesky
 
 #: A move is a row (kind, a, b): flip group a, swap groups a and b, or redraw coefficient a.
 FLIP, SWAP, REDRAW = range(3)
 
-vectorised = cached(error_model="numpy", fastmath={"reassoc", "contract"})
 
-
-class Quadratic(NamedTuple):
+class QuadraticLikelihood(NamedTuple):
     """The log likelihood ``linear @ x - weight * x @ matrix @ x / 2``.
 
     A matrix of one row stands for a diagonal.
@@ -52,48 +51,49 @@ def _entry(matrix: FloatArray, i: int, j: int) -> float:
 
 
 @compiled
-def _stand_in(priors: FloatArray, j: int, t: float) -> float:
+def _log_normal_prior(priors: FloatArray, j: int, t: float) -> float:
+    """The normal approximation to coefficient j's prior, up to a constant."""
     return -priors[j, PRECISION] * (t - priors[j, LOC]) ** 2 / 2
 
 
 @compiled
-def _beyond_stand_ins(priors: FloatArray, x: FloatArray, order: IntArray, k: int) -> float:
+def _log_prior_ratio(priors: FloatArray, x: FloatArray, order: IntArray, k: int) -> float:
+    """Of the true priors of the first k of ``order``, over their normal approximations."""
     total = 0.0
     for i in range(k):
-        total += log_prior(priors, order[i], x[order[i]]) - _stand_in(priors, order[i], x[order[i]])
+        j = order[i]
+        total += log_prior(priors, j, x[j]) - _log_normal_prior(priors, j, x[j])
     return total
 
 
-@vectorised
-def _extend(q: Quadratic, priors: FloatArray, order: IntArray, factor: FloatArray, k: int) -> float:
+@kernel
+def _extend(
+    q: QuadraticLikelihood, priors: FloatArray, order: IntArray, factor: FloatArray, k: int
+) -> float:
     """Write row k of the Cholesky factor; return the curvature that the others leave to it."""
     j = order[k]
-    curvature = q.weight * _entry(q.matrix, j, j)
-    for row in range(k):
-        value = q.weight * _entry(q.matrix, j, order[row])
-        above, new = factor[row], factor[k]
-        for column in range(row):
-            value -= above[column] * new[column]
-        factor[k, row] = value / factor[row, row]
-        curvature -= factor[k, row] ** 2
-    curvature = max(curvature, 0.0)
+    for i in range(k + 1):
+        factor[k, i] = q.weight * _entry(q.matrix, j, order[i])
+    curvature = max(extend_cholesky(factor, k), 0.0)
     factor[k, k] = math.sqrt(curvature + priors[j, PRECISION]) + 1e-150
     return curvature
 
 
-@vectorised
+@kernel
 def _shear(
-    q: Quadratic, priors: FloatArray, order: IntArray, factor: FloatArray, k: int, shift: FloatArray
+    q: QuadraticLikelihood,
+    priors: FloatArray,
+    order: IntArray,
+    factor: FloatArray,
+    k: int,
+    shift: FloatArray,
 ) -> float:
     """Write how the first k follow coefficient ``order[k]``; return the slope along that line."""
     for i in range(k):
         shift[i] = -factor[k, i]
+    back_substitute(factor, shift, k)
     slope = q.linear[order[k]]
-    for row in range(k - 1, -1, -1):
-        entries, value = factor[row], shift[row] / factor[row, row]
-        shift[row] = value
-        for column in range(row):
-            shift[column] -= entries[column] * value
+    for row in range(k):
         i = order[row]
         slope += shift[row] * (q.linear[i] + priors[i, PRECISION] * priors[i, LOC])
     return slope
@@ -124,23 +124,22 @@ def _drop(
 
 
 @compiled
-def _travel(
+def _birth_or_death(
     j: int,
     k: int,
     t: float,
     collapsed: bool,
-    q: Quadratic,
+    q: QuadraticLikelihood,
     priors: FloatArray,
     x: FloatArray,
-    order: IntArray,
-    factor: FloatArray,
-    shift: FloatArray,
+    work: tuple[IntArray, FloatArray, FloatArray],
     rng: Any,
 ) -> float:
     """Move ``j`` from ``t`` to the null, or if ``t`` is NaN from the null to a new value.
 
     The first k of ``order`` are the other included coefficients. Returns the move's log weight.
     """
+    order, factor, shift = work
     order[k] = j
     if collapsed:
         curvature = _extend(q, priors, order, factor, k)
@@ -154,7 +153,7 @@ def _travel(
     for i in range(k if collapsed else 0):
         x[order[i]] += sign * t * shift[i]
     x[j] = t if sign > 0 else 0.0
-    prior = _stand_in(priors, j, t) if collapsed else log_prior(priors, j, t)
+    prior = _log_normal_prior(priors, j, t) if collapsed else log_prior(priors, j, t)
     return sign * (t * (slope - curvature * t / 2) + prior - log_proposal)
 
 
@@ -187,7 +186,7 @@ def _plan(
 def sweep(
     moves: IntArray,
     collapsed: bool,
-    q: Quadratic,
+    q: QuadraticLikelihood,
     priors: FloatArray,
     groups: Groups,
     x: FloatArray,
@@ -197,8 +196,8 @@ def sweep(
     """Try each move in turn, changing ``x`` and ``active`` in place. Returns how many succeeded."""
     m = len(x)
     order, place, kept = np.empty(m, np.intp), np.empty(m, np.intp), np.empty(m, np.intp)
-    shift, saved = np.empty(m), np.empty(m)
-    factor = np.empty((m, m) if collapsed else (0, 0))
+    saved, factor = np.empty(m), np.empty((m, m) if collapsed else (0, 0))
+    work = order, factor, np.empty(m)
     sizes = np.zeros(len(groups.log_by_size), np.intp)
     members, starts = groups.members, groups.starts
     for g in range(len(groups.log_odds)):
@@ -212,7 +211,7 @@ def sweep(
             k += 1
 
     accepted = 0
-    rest = _beyond_stand_ins(priors, x, order, k) if collapsed else 0.0
+    rest = _log_prior_ratio(priors, x, order, k) if collapsed else 0.0
     for move in range(len(moves)):
         kind = moves[move, 0]
         out, into, log_ratio = _plan(kind, moves[move, 1], moves[move, 2], groups, active, sizes)
@@ -229,13 +228,13 @@ def sweep(
             j = members[i]
             _drop(j, order, place, factor, k, collapsed)
             k -= 1
-            log_ratio += _travel(j, k, x[j], collapsed, q, priors, x, order, factor, shift, rng)
+            log_ratio += _birth_or_death(j, k, x[j], collapsed, q, priors, x, work, rng)
         for i in range(into_start, into_stop):
             j = members[i]
-            log_ratio += _travel(j, k, math.nan, collapsed, q, priors, x, order, factor, shift, rng)
+            log_ratio += _birth_or_death(j, k, math.nan, collapsed, q, priors, x, work, rng)
             place[j] = k
             k += 1
-        new_rest = _beyond_stand_ins(priors, x, order, k) if collapsed else 0.0
+        new_rest = _log_prior_ratio(priors, x, order, k) if collapsed else 0.0
         log_ratio += new_rest - rest
 
         # Barker's rule makes a flip a Gibbs step; under Metropolis's, even odds would alternate.
@@ -265,7 +264,9 @@ def sweep(
 
 
 @compiled
-def log_target(q: Quadratic, priors: FloatArray, x: FloatArray, included: IntArray) -> float:
+def log_target(
+    q: QuadraticLikelihood, priors: FloatArray, x: FloatArray, included: IntArray
+) -> float:
     """The density that `sweep` keeps, without the indicators' prior."""
     total = 0.0
     for j in included:

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.numerics.compiling import cached
+from pymc_bftest.numerics.compiling import cached, inlined
+from pymc_bftest.numerics.densities import log_moment_kernel
 
 FLAT, NORMAL, STUDENT, LAPLACE, MOMENT, INVERSE_MOMENT, EXPONENTIAL_MOMENT = range(7)
 
 #: The columns of a table of priors. Locations and bounds are measured from the null. PRECISION is
-#: that of a normal stand-in for the prior, which decides how this coefficient follows others.
+#: that of a normal approximation to the prior, which collapsed moves use to shift coefficients.
 FAMILY, LOC, SCALE, SHAPE, LOWER, UPPER, LOG_CONSTANT, PRECISION = range(8)
 
 compiled = cached(error_model="numpy")
+_log_moment_kernel = inlined(log_moment_kernel)
 
 
 @compiled
@@ -23,7 +25,7 @@ def log_kernel(family: float, shape: float, z: float) -> float:
     if family == NORMAL:
         return -z * z / 2
     if family == MOMENT:
-        return 2 * shape * math.log(z) - z * z / 2
+        return _log_moment_kernel(z, shape)
     if family == STUDENT:
         return -(shape + 1) / 2 * math.log1p(z * z / shape)
     if family == LAPLACE:
@@ -79,23 +81,15 @@ def _mode(family: float, shape: float, b: float, a: float, low: float, high: flo
 
 
 @compiled
-def _piece(
-    priors: FloatArray,
-    j: int,
-    slope: float,
-    curvature: float,
-    sign: float,
-    start: float,
-    end: float,
-) -> Any:
-    """The log mass, mode, width and bounds of the target between two distances on one side."""
+def _piece(priors: FloatArray, j: int, b: float, a: float, sign: float, span: Any) -> Any:
+    """The log mass, mode, width and bounds of kernel(z) exp(b z - a z² / 2) on a side's span."""
     family, shape = priors[j, FAMILY], priors[j, SHAPE]
     loc, scale = priors[j, LOC], priors[j, SCALE]
     first, second = sign * (priors[j, LOWER] - loc) / scale, sign * (priors[j, UPPER] - loc) / scale
-    low, high = max(min(first, second), start), min(max(first, second), end)
+    low, high = max(min(first, second), span[0]), min(max(first, second), span[1])
     if low >= high:
         return -math.inf, 0.0, 1.0, 0.0, 0.0
-    a, b = curvature * scale * scale, sign * scale * (slope - curvature * loc)
+    b *= sign
     z = _mode(family, shape, b, a, max(low, 1e-12), min(high, 1e12))
     prior_slope = _kernel_slope(family, shape, z)
     bend = a + (prior_slope - _kernel_slope(family, shape, z * 1.001)) / (z * 0.001)
@@ -107,13 +101,14 @@ def _piece(
     return log_mass, z, width, (low - z) / width, (high - z) / width
 
 
-#: A logistic law of this scale is the nearest to a standard normal.
+#: A logistic distribution of this scale is the nearest to a standard normal.
 LOGISTIC_SCALE = 0.58
 CAUCHY_SCALE = 2.0
 
 
 @compiled
 def _cdf(cauchy: bool, u: float) -> float:
+    """Of a proposal's body, which is logistic, or of its Cauchy tails."""
     if cauchy:
         return 0.5 + math.atan(u / CAUCHY_SCALE) / math.pi
     return 1 / (1 + math.exp(-u / LOGISTIC_SCALE))
@@ -132,7 +127,7 @@ def propose(
     """A value from about prior(t) exp(slope t - curvature t² / 2), and its log proposal density.
 
     A new value is drawn if ``t`` is NaN. The proposal is exact for a normal prior. For the others
-    it has a piece on each side of the centre: a logistic law with Cauchy tails.
+    it has a piece on each side of the centre: a logistic density with Cauchy tails.
     """
     family, loc, scale = priors[j, FAMILY], priors[j, LOC], priors[j, SCALE]
     if family == NORMAL and priors[j, LOWER] == -math.inf and priors[j, UPPER] == math.inf:
@@ -152,16 +147,13 @@ def propose(
         power = 1 + priors[j, SHAPE]  # of the tail; the valley solves b - a z = power / z
         cut = (abs(b) - math.sqrt(max(b * b - 4 * a * power, 0))) / (2 * a)
     pieces = (
-        _piece(priors, j, slope, curvature, -ahead, 0.0, math.inf),
-        _piece(priors, j, slope, curvature, ahead, 0.0, cut),
-        _piece(priors, j, slope, curvature, ahead, cut, math.inf),
+        _piece(priors, j, b, a, -ahead, (0.0, math.inf)),
+        _piece(priors, j, b, a, ahead, (0.0, cut)),
+        _piece(priors, j, b, a, ahead, (cut, math.inf)),
     )
     top = max(pieces[0][0], pieces[1][0], pieces[2][0])
-    behind, near, far = (
-        _weight(pieces[0][0], top),
-        _weight(pieces[1][0], top),
-        _weight(pieces[2][0], top),
-    )
+    behind = _weight(pieces[0][0], top)
+    near, far = _weight(pieces[1][0], top), _weight(pieces[2][0], top)
     if math.isnan(t):
         u = rng.random() * (behind + near + far)
         chosen = int(u >= behind) + int(u >= behind + near)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.distributions.sampling.kernel import Groups, Quadratic
+from pymc_bftest.distributions.sampling.kernel import Groups, QuadraticLikelihood
 from pymc_bftest.errors import LimitError
 
 #: The most coefficients whose curvature is held whole. It then takes 200 MB in each chain.
@@ -44,7 +44,9 @@ def diagonal(matrix: FloatArray) -> FloatArray:
     return matrix[0] if len(matrix) == 1 else matrix.diagonal()
 
 
-def precision_factor(q: Quadratic, ridge: FloatArray, included: IntArray) -> FloatArray | None:
+def precision_factor(
+    q: QuadraticLikelihood, ridge: FloatArray, included: IntArray
+) -> FloatArray | None:
     """The upper Cholesky factor of the included coefficients' precision, if it has one."""
     precision = q.weight * q.matrix[np.ix_(included, included)] + np.diag(ridge[included])
     factor, failed = linalg.lapack.dpotrf(precision, clean=True)
@@ -62,7 +64,7 @@ def positive_part(matrix: FloatArray) -> FloatArray:
 
 
 def neighbours(matrix: FloatArray, ridge: FloatArray, first: int, groups: Groups) -> IntArray:
-    """For each group, the groups that could best stand in for it, the closest first.
+    """For each group, the groups that could best replace it, the closest first.
 
     The coefficients before ``first`` are always in, so closeness is judged given them.
     """

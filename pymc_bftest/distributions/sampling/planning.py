@@ -20,24 +20,24 @@ from pymc_bftest.distributions.sampling.families import read_dist
 from pymc_bftest.distributions.sampling.functions import depends_on, free_inputs
 from pymc_bftest.distributions.sampling.gaussian import GaussianLikelihood
 from pymc_bftest.distributions.sampling.hyperparameters import HyperparameterMove
+from pymc_bftest.distributions.sampling.layout import CoefficientLayout
 from pymc_bftest.distributions.sampling.local import LocalLikelihood, TrueDensity
 from pymc_bftest.distributions.sampling.matrices import MAX_COUPLED
-from pymc_bftest.distributions.sampling.sampler import Sampler
-from pymc_bftest.distributions.sampling.space import Space
+from pymc_bftest.distributions.sampling.sampler import CoefficientSampler
 from pymc_bftest.distributions.sampling.wrappers import check_wrappers
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.editing import with_transforms
 from pymc_bftest.model.shapes import shape_of
 
-#: The most values of other variables, such as an intercept, that follow our coefficients.
-MAX_COMPANIONS = 128
+#: The most values of other variables, such as an intercept, that are updated jointly with ours.
+MAX_JOINTLY_UPDATED = 128
 #: Larger hyperparameters are left to NUTS: each element then has few excluded values to hold it.
 MAX_HYPERPARAMETER_SIZE = 4
 
 type Own = dict[Tensor, SpikeAndSlabVariable | None]
 
 
-def build_samplers(model: pm.Model, compile_kwargs: Mapping[str, Any]) -> list[Sampler]:
+def build_samplers(model: pm.Model, compile_kwargs: Mapping[str, Any]) -> list[CoefficientSampler]:
     """One sampler for each level: a variable whose prior depends on another is a level below it."""
     atoms = {atom.slab: atom for atom in spike_and_slab_variables(model)}
     own: Own = {
@@ -99,20 +99,20 @@ class _Planner:
             included = self.view.rvs_to_values[atom.indicator].ravel()[atom.groups]
             self.terms[atom.slab] = pt.switch(included, self.terms[atom.slab], 0)
 
-    def sampler(self) -> Sampler:
-        companions = self._candidates()
-        gaussian, followers = self._gaussian(companions)
-        companions = followers if gaussian else companions
-        space = Space(self.model, self.view, companions, self.own, self.options)
+    def sampler(self) -> CoefficientSampler:
+        candidates = self._candidates()
+        gaussian, joint = self._gaussian(candidates)
+        joint = joint if gaussian else candidates
+        layout = CoefficientLayout(self.model, self.view, joint, self.own, self.options)
         hyperparameters = self._hyperparameter_move()
-        if gaussian and space.exact:
-            return Sampler(space, gaussian, None, hyperparameters)
-        coefficients = [*companions, *self.own]
+        if gaussian and layout.exact:
+            return CoefficientSampler(layout, gaussian, None, hyperparameters)
+        coefficients = [*joint, *self.own]
         likelihood = [self.terms[child] for child in self._children(coefficients)]
-        density = TrueDensity(
-            space, likelihood, [self.terms[c] for c in coefficients], self.options
-        )
-        return Sampler(space, gaussian or LocalLikelihood(space, density), density, hyperparameters)
+        priors = [self.terms[rv] for rv in coefficients]
+        density = TrueDensity(layout, likelihood, priors, self.options)
+        quadratic = gaussian or LocalLikelihood(layout, density)
+        return CoefficientSampler(layout, quadratic, density, hyperparameters)
 
     def _children(self, coefficients: Sequence[Tensor]) -> list[Tensor]:
         """The variables and Potentials whose terms the coefficients or the indicators enter."""
@@ -121,7 +121,7 @@ class _Planner:
         return [v for v, term in self.terms.items() if v not in ours and depends_on(term, values)]
 
     def _candidates(self) -> list[Tensor]:
-        """Other location parameters of the same observations, the smallest first.
+        """Parameters to update jointly: other locations of the same observations, smallest first.
 
         An intercept that stood still while an uncentred predictor came and went would block it.
         """
@@ -137,24 +137,18 @@ class _Planner:
             if not (rv in parents or rv in children or rv in self.own or needs_our_step(rv))
             if view.rvs_to_transforms[rv] is None and read_dist(rv)
         }
-        room = min(MAX_COMPANIONS, MAX_COUPLED - sum(map(_size, self.own)))
+        room = min(MAX_JOINTLY_UPDATED, MAX_COUPLED - sum(map(_size, self.own)))
         ranked = sorted(sizes, key=sizes.__getitem__)
-        return [
-            rv
-            for rv, end in zip(ranked, np.cumsum([sizes[rv] for rv in ranked]), strict=True)
-            if end <= room
-        ]
+        return ranked[: np.searchsorted(np.cumsum([sizes[rv] for rv in ranked]), room, "right")]
 
     def _gaussian(self, candidates: list[Tensor]) -> tuple[GaussianLikelihood | None, list[Tensor]]:
-        """The exact likelihood, if there is one, with as many companions as leave it exact."""
+        """The exact likelihood, if there is one, with the most candidates that leave it exact."""
 
-        def attempt(companions: list[Tensor]) -> GaussianLikelihood | None:
-            coefficients = [*companions, *self.own]
-            children = self._children(coefficients)
+        def attempt(joint: list[Tensor]) -> GaussianLikelihood | None:
+            coefficients = [*joint, *self.own]
+            parts = coefficients, self.indicators, self._children(coefficients)
             try:
-                return GaussianLikelihood(
-                    self.view, coefficients, self.indicators, children, self.options
-                )
+                return GaussianLikelihood(self.view, *parts, self.options)
             except UnsupportedModelError:
                 return None
 
@@ -170,11 +164,8 @@ class _Planner:
         return best, chosen
 
     def _hyperparameter_move(self) -> HyperparameterMove | None:
-        parents = set(
-            ancestors(
-                [i for atom in self.atoms for i in atom.slab.owner.inputs], self.view.free_RVs
-            )
-        )
+        inputs = [i for atom in self.atoms for i in atom.slab.owner.inputs]
+        parents = set(ancestors(inputs, self.view.free_RVs))
         sizes = {
             self.view.rvs_to_values[rv]: _size(rv)
             for rv in self.view.free_RVs

@@ -13,22 +13,22 @@ from pymc_bftest.distributions.sampling import kernel, matrices
 from pymc_bftest.distributions.sampling.functions import State
 from pymc_bftest.distributions.sampling.gaussian import GaussianLikelihood
 from pymc_bftest.distributions.sampling.hyperparameters import HyperparameterMove
-from pymc_bftest.distributions.sampling.kernel import Quadratic
+from pymc_bftest.distributions.sampling.kernel import QuadraticLikelihood
+from pymc_bftest.distributions.sampling.layout import CoefficientLayout
 from pymc_bftest.distributions.sampling.line import LOC, PRECISION
 from pymc_bftest.distributions.sampling.local import Evaluation, LocalLikelihood, TrueDensity
-from pymc_bftest.distributions.sampling.space import Space
 
 #: A small model's moves are repeated up to this many, which costs little beside PyMC's own work.
 LEAST_MOVES = 150
-#: They double in tuning, up to this many, while a sign's autocorrelation exceeds `STICKY`.
-MOST_MOVES, STICKY = 1500, 0.25
+#: They double in tuning, up to this many, while a sign's autocorrelation exceeds the limit.
+MOST_MOVES, LARGEST_AUTOCORRELATION = 1500, 0.25
 #: The multiplications at each draw for collapsed moves, each of which costs (included)².
 COLLAPSED_BUDGET = 4e7
-#: Under an approximate quadratic, moves are judged in runs. Their length adapts to this rate.
+#: Under an approximate quadratic, moves are accepted in runs, whose length adapts to this rate.
 RUN_ACCEPTANCE = 0.6
 MAX_RUNS = 12
-#: Occasional moves under a flattened quadratic reach where the fit is poor, as far as the prior.
-FLATTENINGS = (0.3, 0.03, 0.0)
+#: A few moves use a tempered likelihood, to reach regions where the quadratic fits poorly.
+TEMPERING_POWERS = (0.3, 0.03, 0.0)
 HMC_ACCEPTANCE = 0.8
 MAX_LEAPFROGS = 16
 
@@ -44,33 +44,32 @@ class _Position:
     active: NDArray[np.bool_]
 
 
-class Sampler:
+class CoefficientSampler:
     """``density`` is None if the quadratic and the kernel's priors are the model's exactly."""
 
     def __init__(
         self,
-        space: Space,
+        layout: CoefficientLayout,
         likelihood: GaussianLikelihood | LocalLikelihood,
         density: TrueDensity | None,
         hyperparameters: HyperparameterMove | None,
     ) -> None:
-        self.space, self.likelihood, self.density = space, likelihood, density
+        self.layout, self.likelihood, self.density = layout, likelihood, density
         self._hyperparameters = hyperparameters
-        groups, own = np.arange(len(space.groups.log_odds)), np.arange(space.first, space.size)
+        groups, own = np.arange(len(layout.groups.log_odds)), np.arange(layout.first, layout.size)
         rows = [(kernel.FLIP, groups), (kernel.REDRAW, own), (kernel.SWAP, groups)]
-        self._distinct = np.concatenate(
-            [np.column_stack([np.full(len(a), kind), a, a]) for kind, a in rows], dtype=np.intp
-        )
+        tables = [np.column_stack([np.full(len(a), kind), a, a]) for kind, a in rows]
+        self._distinct = np.concatenate(tables, dtype=np.intp)
 
     def start_chain(self, tune: int, rng: np.random.Generator) -> None:
         self._draw, self._tune = 0, tune
-        growth = 2 if self.space.size < 300 else 4
+        growth = 2 if self.layout.size < 300 else 4
         self._refits = {0} | {int(0.8 * tune / growth**i) for i in range(10)}
         self._repeat(LEAST_MOVES)
         self._window: list[FloatArray] = []
         self._log_run = {collapsed: math.log(len(self._moves)) for collapsed in (False, True)}
-        self._log_leap, self._included = 0.0, float(self.space.first)
-        self.space.start_chain(rng)
+        self._log_leap, self._included = 0.0, float(self.layout.first)
+        self.layout.start_chain(rng)
         if self._hyperparameters:
             self._hyperparameters.start_chain()
 
@@ -79,26 +78,26 @@ class Sampler:
         # Nothing adapts after tuning, so the kept draws come from one fixed, exact kernel.
         self._gain = (self._draw + 10) ** -0.5 if self._draw < self._tune else 0.0
         refit = self._draw in self._refits
-        state = self.space.state_of(point)
+        state = self.layout.state_of(point)
         if self._hyperparameters:
             state = self._hyperparameters(state, self._rng, self._gain)
         if refit:
-            self.space.fit_stand_ins(state)
-        priors, null = self.space.priors(state)
-        values, active = self.space.read(state)
+            self.layout.fit_proxy_priors(state)
+        priors, null = self.layout.priors(state)
+        values, active = self.layout.read(state)
         at = _Position(state, priors, null, np.where(active, values - null, 0.0), active)
         if self._draw < self._tune or refit:
-            self._learn(at, refit)
+            self._adapt(at, refit)
         self._move(at, self._quadratic(at))
         self._draw += 1
-        values = np.where(at.active, at.x + null, self.space.prior_draw(state))
-        return self.space.point_of(self.space.written(state, values, at.active))
+        values = np.where(at.active, at.x + null, self.layout.prior_draw(state))
+        return self.layout.point_of(self.layout.written(state, values, at.active))
 
     def _repeat(self, count: int) -> None:
         self._moves = np.tile(self._distinct, (max(count // len(self._distinct), 1), 1))
         self._swaps = np.flatnonzero(self._moves[:, 0] == kernel.SWAP)
 
-    def _learn(self, at: _Position, refit: bool) -> None:
+    def _adapt(self, at: _Position, refit: bool) -> None:
         self._included += 0.2 * (at.active.sum() - self._included)
         self._window.append(at.x + at.null)
         if not refit:
@@ -108,22 +107,21 @@ class Sampler:
             anchor = np.mean(self._window[len(self._window) // 2 :], axis=0)
             self.likelihood.fit(at.state, anchor, ridge, afresh=self._draw == 0)
         if len(self._window) >= 100 and 2 * len(self._moves) <= MOST_MOVES:
-            signs = np.sign(self._window - at.null)[:, self.space.first :]
-            if _largest_autocorrelation(signs) > STICKY:
+            signs = np.sign(self._window - at.null)[:, self.layout.first :]
+            if _largest_autocorrelation(signs) > LARGEST_AUTOCORRELATION:
                 self._repeat(2 * len(self._moves))
         self._window.clear()
         q = self.likelihood.quadratic(at.state)
-        self._neighbours = matrices.neighbours(
-            q.matrix, ridge / q.weight, self.space.first, self.space.groups
-        )
+        first, groups = self.layout.first, self.layout.groups
+        self._neighbours = matrices.neighbours(q.matrix, ridge / q.weight, first, groups)
 
-    def _quadratic(self, at: _Position) -> Quadratic:
+    def _quadratic(self, at: _Position) -> QuadraticLikelihood:
         q = self.likelihood.quadratic(at.state)
         if not at.null.any():
             return q
         return q._replace(linear=q.linear - q.weight * matrices.times(q.matrix, at.null))
 
-    def _move(self, at: _Position, q: Quadratic) -> None:
+    def _move(self, at: _Position, q: QuadraticLikelihood) -> None:
         passes = {False: self._shuffled_moves()}
         # The factorisation alone costs (included)³ / 3, so a large model gets it now and then.
         cost = (self._included + 1) ** 2
@@ -141,14 +139,14 @@ class Sampler:
             return
         current = self._evaluate(at, at.x, at.active)
         for collapsed, moves in passes.items():
-            current = self._runs(at, q, moves, collapsed, current)
-        share = FLATTENINGS[self._draw % len(FLATTENINGS)]
-        flattened = Quadratic(share * q.linear, q.matrix, share * q.weight)
-        current, _ = self._judged(at, flattened, passes[False][-3:], False, current)
+            current = self._corrected_runs(at, q, moves, collapsed, current)
+        share = TEMPERING_POWERS[self._draw % len(TEMPERING_POWERS)]
+        tempered = QuadraticLikelihood(share * q.linear, q.matrix, share * q.weight)
+        current, _ = self._metropolis_correct(at, tempered, passes[False][-3:], False, current)
         if self.density.differentiable and not self.likelihood.exact:
             self._hamiltonian(at, q, current)
 
-    def _redraw_together(self, at: _Position, q: Quadratic) -> None:
+    def _redraw_together(self, at: _Position, q: QuadraticLikelihood) -> None:
         """Propose all the included coefficients afresh, since too few were redrawn one by one."""
         included, ridge = np.flatnonzero(at.active), at.priors[:, PRECISION]
         factor = matrices.precision_factor(q, ridge, included)
@@ -160,7 +158,7 @@ class Sampler:
         x = at.x.copy()
         x[included] = linalg.solve_triangular(factor, centre + new, check_finite=False)
         before, after = (kernel.log_target(q, at.priors, each, included) for each in (at.x, x))
-        if -self._rng.exponential() < after - before + (new @ new - old @ old) / 2:
+        if self._accepts(after - before + (new @ new - old @ old) / 2):
             at.x = x
 
     def _shuffled_moves(self) -> IntArray:
@@ -176,23 +174,36 @@ class Sampler:
             self._moves[self._swaps, 2] = partners
         return self._moves[self._rng.permutation(len(self._moves))]
 
-    def _sweep(self, at: _Position, q: Quadratic, moves: IntArray, collapsed: bool) -> int:
-        groups = self.space.groups
+    def _sweep(
+        self, at: _Position, q: QuadraticLikelihood, moves: IntArray, collapsed: bool
+    ) -> int:
+        groups = self.layout.groups
         return kernel.sweep(moves, collapsed, q, at.priors, groups, at.x, at.active, self._rng)
 
-    def _runs(
-        self, at: _Position, q: Quadratic, moves: IntArray, collapsed: bool, current: Evaluation
+    def _corrected_runs(
+        self,
+        at: _Position,
+        q: QuadraticLikelihood,
+        moves: IntArray,
+        collapsed: bool,
+        current: Evaluation,
     ) -> Evaluation:
         length = max(round(math.exp(self._log_run[collapsed])), 1)
         runs = min(max(len(moves) // length, 1), MAX_RUNS, 2 * len(self._distinct))
         for start in range(0, runs * length, length):
-            current, kept = self._judged(at, q, moves[start : start + length], collapsed, current)
+            run = moves[start : start + length]
+            current, kept = self._metropolis_correct(at, q, run, collapsed, current)
             log_run = self._log_run[collapsed] + self._gain * (kept - RUN_ACCEPTANCE)
             self._log_run[collapsed] = min(max(log_run, 0), math.log(len(self._moves)))
         return current
 
-    def _judged(
-        self, at: _Position, q: Quadratic, moves: IntArray, collapsed: bool, current: Evaluation
+    def _metropolis_correct(
+        self,
+        at: _Position,
+        q: QuadraticLikelihood,
+        moves: IntArray,
+        collapsed: bool,
+        current: Evaluation,
     ) -> tuple[Evaluation, bool]:
         """Make a run of moves, and keep it by the ratio of the true density to the kernel's."""
         x, active = at.x.copy(), at.active.copy()
@@ -201,18 +212,19 @@ class Sampler:
         proposed = self._evaluate(at, at.x, at.active)
         before = kernel.log_target(q, at.priors, x, np.flatnonzero(active))
         after = kernel.log_target(q, at.priors, at.x, np.flatnonzero(at.active))
-        if -self._rng.exponential() < (proposed.log_density - current.log_density) - (
-            after - before
-        ):
+        if self._accepts(proposed.log_density - current.log_density - (after - before)):
             return proposed, True
         at.x, at.active = x, active
         return current, False
 
+    def _accepts(self, log_ratio: Any) -> bool:
+        return bool(-self._rng.exponential() < log_ratio)
+
     def _evaluate(self, at: _Position, x: FloatArray, active: NDArray[np.bool_]) -> Evaluation:
         assert self.density is not None
-        return self.density(self.space.written(at.state, x + at.null, active))
+        return self.density(self.layout.written(at.state, x + at.null, active))
 
-    def _hamiltonian(self, at: _Position, q: Quadratic, current: Evaluation) -> None:
+    def _hamiltonian(self, at: _Position, q: QuadraticLikelihood, current: Evaluation) -> None:
         """A short trajectory of the included coefficients, which needs no good fit to succeed."""
         included = np.flatnonzero(at.active)
         directions = self._directions(q, at.priors[:, PRECISION], included)
@@ -235,14 +247,16 @@ class Sampler:
             x[included] += leap * product(directions, momentum)
             end = self._evaluate(at, x, at.active)
             momentum = momentum + kick(end)
-        accept = -self._rng.exponential() < start_energy - momentum @ momentum / 2 + end.log_density
-        self._log_leap += self._gain * (bool(accept) - HMC_ACCEPTANCE)
+        accept = self._accepts(start_energy - momentum @ momentum / 2 + end.log_density)
+        self._log_leap += self._gain * (accept - HMC_ACCEPTANCE)
         if accept:
             at.x = x
 
-    def _directions(self, q: Quadratic, ridge: FloatArray, included: IntArray) -> FloatArray | None:
-        """Columns of unit posterior length, or their diagonal. Companions only follow."""
-        first = self.space.first
+    def _directions(
+        self, q: QuadraticLikelihood, ridge: FloatArray, included: IntArray
+    ) -> FloatArray | None:
+        """The inverse mass matrix's root, or its diagonal. Joint parameters get no momentum."""
+        first = self.layout.first
         if len(included) == first:
             return None
         if len(q.matrix) == 1:

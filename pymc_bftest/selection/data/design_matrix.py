@@ -1,29 +1,44 @@
 """The data of a selection, standardised and in the order that the searches need."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray, as_floats
 from pymc_bftest.errors import InputError, LimitError
+from pymc_bftest.numerics.indexing import runs
+from pymc_bftest.numerics.linalg import is_singular
+from pymc_bftest.numerics.machine import CHUNK_ELEMENTS, TINY, chunks
 from pymc_bftest.results import Record
-from pymc_bftest.selection.encoding import Columns, Table
-from pymc_bftest.selection.factors import Levels, factor_levels, refuse_misspelt_levels
-from pymc_bftest.selection.formula import Formula
-from pymc_bftest.selection.noise import KnownNoise, UnknownNoise
-from pymc_bftest.selection.quadratic import factorise
+from pymc_bftest.selection.data.encoding import Columns, Table
+from pymc_bftest.selection.data.factors import Levels, factor_levels, refuse_misspelt_levels
+from pymc_bftest.selection.data.formula import Formula
+from pymc_bftest.selection.data.noise import KnownNoise, UnknownNoise
 from pymc_bftest.tabular import listed
 
-FAMILIES = ("gaussian", "logistic", "poisson")
+
+class GlmFamily(NamedTuple):
+    link: Callable[[Any], Any]
+    inverse_link: Callable[[Any], Any]
+    #: Of one observation with this mean, with σ as 1.
+    variance: Callable[[Any], Any]
+
+
+FAMILIES = {
+    "gaussian": GlmFamily(np.positive, np.positive, np.ones_like),
+    "logistic": GlmFamily(special.logit, special.expit, lambda mean: mean * (1 - mean)),
+    "poisson": GlmFamily(np.log, np.exp, np.positive),
+}
 MOST_COLUMNS = 1_000_000
 MOST_FORCED_COLUMNS = 2000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Design(Record, saved_as="Design"):
+class DesignMatrix(Record, saved_as="Design"):
     """Columns in this order: the intercept, the forced terms, the candidates.
 
     Attributes
@@ -65,23 +80,31 @@ class Design(Record, saved_as="Design"):
         return len(self.y)
 
     @property
+    def glm(self) -> GlmFamily:
+        return FAMILIES[self.family]
+
+    @property
+    def row_weights(self) -> FloatArray:
+        return np.ones(self.n) if self.weights is None else self.weights
+
+    @property
+    def row_offsets(self) -> FloatArray:
+        return np.zeros(self.n) if self.offset is None else self.offset
+
+    @property
     def total_weight(self) -> float:
-        counts = None if self.family == "gaussian" else self.weights
-        return self.n if counts is None else float(counts.sum())
+        """The number of observations, counting trials and repeats."""
+        return self.n if self.family == "gaussian" else float(self.row_weights.sum())
 
     @property
     def null_weights(self) -> FloatArray:
         """Each observation's information if all had the outcome's mean, with σ as 1."""
-        weights = np.ones(self.n) if self.weights is None else self.weights
-        mean = np.average(self.y, weights=weights)
-        return (
-            weights * {"gaussian": 1, "logistic": mean * (1 - mean), "poisson": mean}[self.family]
-        )
+        return self.row_weights * self.glm.variance(np.average(self.y, weights=self.row_weights))
 
     @property
-    def has_intercept(self) -> bool:
-        """Whether the first row of ``Z`` is an added intercept. A PyMC model brings its own."""
-        return bool(self.starts[0])
+    def from_pymc(self) -> bool:
+        """A PyMC model gets no added intercept; its other coefficients are the forced terms."""
+        return not self.starts[0]
 
     @property
     def fixed(self) -> int:
@@ -92,13 +115,13 @@ class Design(Record, saved_as="Design"):
     def shown_terms(self) -> IntArray:
         """The terms to report, in the user's order. A PyMC model reports only candidates."""
         order = self.terms.to_numpy().argsort()
-        return order if self.has_intercept else order[order >= self.forced]
+        return order[order >= self.forced] if self.from_pymc else order
 
     @property
     def shown_columns(self) -> IntArray:
         """Their rows of ``Z``."""
         order = self.columns.to_numpy().argsort()
-        return order + 1 if self.has_intercept else order[order >= self.fixed]
+        return order[order >= self.fixed] if self.from_pymc else order + 1
 
     @property
     def levels(self) -> Levels:
@@ -127,7 +150,7 @@ class Design(Record, saved_as="Design"):
             )
 
     def _standardised(self, matrix: FloatArray) -> FloatArray:
-        if self.has_intercept:
+        if not self.from_pymc:
             Z = _transposed(matrix, self.columns.to_numpy(), 1)
         elif np.ptp(self.Z[: self.fixed], axis=1).any():
             raise InputError(
@@ -170,12 +193,11 @@ def build_design(
     columns: Columns,
     encoder: Table | Formula,
     y: Any,
-    *,
     family: str,
     include: Any,
     weights: Any,
     offset: Any,
-) -> tuple[Design, list[str]]:
+) -> tuple[DesignMatrix, list[str]]:
     """The design, and notes on how the data were read."""
     (n, q), p = columns.matrix.shape, len(columns.terms)
     if q > MOST_COLUMNS:
@@ -204,21 +226,19 @@ def build_design(
         raise InputError("There is no candidate term to select: give one that is not in include.")
     order = np.concatenate([forced, np.setdiff1d(np.arange(p), forced)])
     widths = columns.widths[order]
-    starts = np.concatenate([[0], np.cumsum(widths)])
-    firsts = (np.cumsum(columns.widths) - columns.widths)[order]
-    column_order = np.repeat(firsts - starts[:-1], widths) + np.arange(q)
+    column_order = runs((np.cumsum(columns.widths) - columns.widths)[order], widths)
     heredity = order.argsort()[columns.heredity] - len(forced)
 
     Z = _transposed(columns.matrix, column_order, 1)
     labels = columns.labels[column_order]
     centre, scale = _standardise(Z, labels, weights, n - 1 if family == "gaussian" else None)
-    design = Design(
+    design = DesignMatrix(
         Z=Z,
         centre=centre,
         scale=scale,
         columns=pd.Series(column_order, index=labels),
         terms=pd.Series(order, index=columns.terms[order]),
-        starts=starts + 1,
+        starts=np.cumsum(np.append(1, widths)),
         forced=len(forced),
         heredity=heredity[heredity[:, 1] >= 0],
         family=family,
@@ -283,15 +303,12 @@ def read_outcome(
 
 
 def _transposed(matrix: FloatArray, order: IntArray, ones: int) -> FloatArray:
+    """The columns in ``order`` as rows, below ``ones`` rows of 1. It is copied in cached tiles."""
     Z = np.ones((ones + len(order), len(matrix)))
     in_order = bool((np.diff(order) == 1).all())
-    step = max(2**16 // max(len(matrix[:2048]), 1), 1)
-    # Tiles keep the transposition in the processor's cache.
-    for row in range(0, len(matrix), 2048):
-        for first in range(0, len(order), step):
-            part = slice(first, first + step)
-            tile = matrix[row : row + 2048, part if in_order else order[part]]
-            Z[ones:][part, row : row + 2048] = tile.T
+    for rows in chunks(len(matrix), 1, 2048):
+        for part in chunks(len(order), rows.stop - rows.start, CHUNK_ELEMENTS):
+            Z[ones:][part, rows] = matrix[rows, part if in_order else order[part]].T
     return Z
 
 
@@ -301,16 +318,14 @@ def _standardise(
     """Centre and scale all rows but the first, in place."""
     weights = np.ones(Z.shape[1]) if weights is None else weights
     centre, scale, total = np.zeros(len(Z)), np.ones(len(Z)), weights.sum()
-    step = max(2**16 // Z.shape[1], 1)
-    for first in range(1, len(Z), step):
-        part = slice(first, first + step)
-        block = Z[part]
+    for part in chunks(len(Z) - 1, Z.shape[1], CHUNK_ELEMENTS):
+        block = Z[1:][part]
         for _ in range(2):  # the second pass removes the rounding error of a large mean
             mean = block @ weights / total
             block -= mean[:, None]
-            centre[part] += mean
-        scale[part] = np.sqrt(np.square(block) @ weights / (divisor or total))
-        block *= 1 / np.maximum(scale[part, None], 1e-300)
+            centre[1:][part] += mean
+        scale[1:][part] = np.sqrt(np.square(block) @ weights / (divisor or total))
+        block *= 1 / np.maximum(scale[1:][part, None], TINY)
     constant = ~(scale > 1e-14 * np.abs(centre)) | np.isinf(scale)
     if constant.any():
         raise InputError(
@@ -320,13 +335,13 @@ def _standardise(
     return centre, scale
 
 
-def _check_forced(design: Design) -> None:
+def _check_forced(design: DesignMatrix) -> None:
     if design.fixed > MOST_FORCED_COLUMNS:
         raise LimitError(
             f"include has {design.fixed - 1} columns; the limit is {MOST_FORCED_COLUMNS}."
         )
     forced = design.Z[: design.fixed]
-    if design.fixed > design.n - 2 or np.isnan(factorise((forced @ forced.T)[None])[1][0]):
+    if design.fixed > design.n - 2 or is_singular(forced @ forced.T):
         raise InputError(
             f"The forced terms {listed(design.terms.index[: design.forced])} are collinear, or "
             f"too many for {design.n} observations. Take some out of include."

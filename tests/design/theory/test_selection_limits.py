@@ -26,6 +26,18 @@ def test_a_prior_on_size_penalises_a_model_by_the_number_like_it():
     )
 
 
+@pytest.mark.parametrize(
+    ("prior", "penalty"),
+    [
+        (None, special.betaln(1, 29) - special.betaln(3, 87)),  # 9.37: an expected size of n / 20
+        (BetaBinomial(1, 1), np.log(20 * special.comb(60, 2))),  # cut off above 19 terms
+    ],
+)
+def test_the_penalty_is_that_of_the_prior_in_use_when_p_exceeds_n(prior, penalty):
+    plan = analyse(selection(60, model_prior=prior), truth=[2, 2], n=[40], n_sims=2)
+    assert plan.summary()["penalty"].item() == pytest.approx(penalty)
+
+
 def test_false_inclusions_grow_with_p_unless_the_model_prior_corrects():
     def false_inclusions(p, prior):
         row = analyse(selection(p, model_prior=prior), n=100, n_sims=200).summary().loc[100]

@@ -1,0 +1,1 @@
+"""Marginal likelihoods: the coefficients of a model integrated out under each slab."""

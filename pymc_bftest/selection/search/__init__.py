@@ -1,0 +1,1 @@
+"""The posterior over models, by enumeration or by sampling."""

@@ -1,0 +1,131 @@
+"""What a search returns, when it stops, and how it is then checked."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.results import Check, Record
+from pymc_bftest.results.storage import saved_as
+from pymc_bftest.selection.search.correction import ImportanceCorrection, RatioSums
+from pymc_bftest.selection.space import stacked
+
+#: How many top models are kept: in closed form, and where each needs importance sampling.
+MOST_TOP_MODELS, MOST_MEASURED = 1000, 100
+#: Turns ``max_seconds`` into the units of work of `numerics.budget`.
+WORK_PER_SECOND = 1e9
+#: The work of one round of importance sampling.
+ROUND_WORK = 5e7
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TopModels(Record, saved_as="Leaders"):
+    """The most probable models, best first.
+
+    Bayes factors are over the model with no candidate term. ``correction`` is what importance
+    sampling added to the approximate log Bayes factor.
+    """
+
+    models: IntArray
+    log_posterior: FloatArray
+    log_bf: FloatArray
+    error: FloatArray
+    correction: FloatArray
+
+    @classmethod
+    def among(
+        cls,
+        models: IntArray,
+        scores: FloatArray,
+        sampler: ImportanceCorrection,
+        rng: np.random.Generator,
+    ) -> "TopModels":
+        """From distinct models and their log posteriors, which may be approximate."""
+        marginal, space = sampler.marginal, sampler.space
+        best = np.argsort(-scores, kind="stable")[
+            : MOST_TOP_MODELS if marginal.exact else MOST_MEASURED
+        ]
+        best = best[scores[best] > -np.inf]
+        models, log_prior = models[best], space.log_prior_of(models[best])
+        null = marginal.approximate(np.arange(space.starts[0])[None])
+        approximate = np.append(scores[best] - log_prior, null)
+        value, error = approximate, np.zeros(len(approximate))
+        if not marginal.exact:
+            with_null = stacked([models, np.empty((1, 0), np.int32)])
+            value, error = sampler.measure(with_null, 3e7, rng)
+            first = np.append(np.arange(min(len(models), 10)), -1)
+            value[first], error[first] = sampler.measure(with_null[first], 1e8, rng)
+        order = np.argsort(-(value[:-1] + log_prior), kind="stable")
+        correction = value - approximate
+        return cls(
+            models=models[order],
+            log_posterior=(value[:-1] + log_prior)[order],
+            log_bf=value[order] - value[-1],
+            error=np.hypot(error[order], error[-1]),
+            correction=correction[order] - correction[-1],
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ModelPosterior(Record, saved_as="Found"):
+    """The posterior over the candidate terms, in the order and on the scale of the design.
+
+    Attributes
+    ----------
+    log_odds, log_odds_error, error : array
+        Each term's log odds of inclusion, their standard error, and that of its probability.
+    resolution : float
+        Log odds beyond this are only known to be beyond it.
+    coefficients : array
+        Averaged over the models.
+    sizes : array
+        The probability of each number of candidate terms.
+    models, weights : array
+        A weighted sample that represents the posterior.
+    log_total : float
+        The normalising constant of ``top.log_posterior``.
+    """
+
+    log_odds: FloatArray
+    log_odds_error: FloatArray
+    error: FloatArray
+    resolution: float = np.inf
+    coefficients: FloatArray
+    sizes: FloatArray
+    models: IntArray
+    weights: FloatArray
+    top: TopModels = field(metadata=saved_as("leaders"))
+    log_total: float
+    method: str
+    account: str
+    checks: tuple[Check, ...] = ()
+
+
+_WAY_OUT = (
+    "Raise max_seconds or target_error, or make the search easier with a sparser model_prior, "
+    "a narrower slab or fewer near-duplicate terms. If a term separates the outcome, use a Normal "
+    "slab."
+)
+
+
+@dataclass(frozen=True)
+class StoppingRule:
+    """Work is counted, not timed, so that a seed fixes the result."""
+
+    target_error: float
+    max_work: float
+    progressbar: bool
+
+    def ends(self, error: float, work: float) -> bool:
+        """Whether the target is met, or out of reach."""
+        needed = work * (error / self.target_error) ** 2
+        hopeless = work > self.max_work / 10 and needed > 10 * self.max_work
+        return not error > self.target_error or work > self.max_work or hopeless
+
+    def checks(self, error: FloatArray, ratios: RatioSums | None = None) -> tuple[Check, ...]:
+        checks = [self.check("largest Monte Carlo error", float(error.max(initial=0)))]
+        checks += [self.check("largest importance weight", ratios.largest_share)] if ratios else []
+        return tuple(checks)
+
+    def check(self, name: str, value: float) -> Check:
+        return Check.at_most(name, value, self.target_error, _WAY_OUT)
