@@ -1,5 +1,12 @@
-"""Log Bayes factors of t tests from mpmath: t, n1, n2, scale, interval, complement, log_bf."""
+"""Log Bayes factors of t tests under a Cauchy prior, from mpmath.
 
+`log_bf` gives a value from its definition, by nested quadrature. As that takes seconds, the values
+are stored; ``python -m references.t_tests`` computes each again and prints the difference.
+"""
+
+import mpmath as mp
+
+#: t, n1, n2, scale, interval, complement, log_bf
 REFERENCES = [
     (1.3257101407138214, 10, None, 2**-0.5, None, False, -0.48311099033204),
     (-4.062127683382037, 10, None, 2**-0.5, None, False, 2.8483268091461),
@@ -35,3 +42,50 @@ REFERENCES = [
     (3, 100000, None, 2**-0.5, (-0.1, 0.1), False, 1.2781658424023),
     (3, 100000, None, 2**-0.5, (-0.1, 0.1), True, -414.94934569852),
 ]
+
+
+@mp.workdps(25)
+def log_bf(t, n1, n2, scale, interval, complement):
+    """The noncentral over the central t density, averaged over the prior of the effect size.
+
+    With s = delta √n and r = t / √(df + t²), that ratio is E[exp(r w s - s² / 2)], w ~ chi(df + 1).
+    """
+    t = mp.mpf(t)
+    df, n = (n1 - 1, n1) if n2 is None else (n1 + n2 - 2, mp.mpf(n1 * n2) / (n1 + n2))
+    r, log_constant = t / mp.sqrt(df + t**2), (df - 1) * mp.log(2) / 2 + mp.loggamma((df + 1) / 2)
+
+    def log_ratio(delta):
+        s = delta * mp.sqrt(n)
+        mode = (r * s + mp.sqrt((r * s) ** 2 + 4 * df)) / 2
+
+        def log_f(w):
+            return df * mp.log(w) - w**2 / 2 + r * w * s
+
+        top, width = log_f(mode), 1 / mp.sqrt(1 + df / mode**2)
+        ends = [max(mode + k * width, 0) for k in (-12, -3, 0, 3, 12, 40)]
+        area = mp.quad(lambda w: mp.exp(log_f(w) - top), ends, method="gauss-legendre", maxdegree=3)
+        return top + mp.log(area) - s**2 / 2 - log_constant
+
+    lower, upper = interval or (None, None)
+    lower, upper = -mp.inf if lower is None else lower, mp.inf if upper is None else upper
+    pieces = [(-mp.inf, lower), (upper, mp.inf)] if complement else [(lower, upper)]
+    width, total, mass = mp.sqrt((1 + t**2 / (2 * df)) / n), 0, 0
+    for a, b in pieces:
+        # Panels widen away from the likelihood's highest point, and from the prior's.
+        peak = min(max(t / mp.sqrt(n), a), b)
+        steps = [sign * 4**k for sign in (-1, 1) for k in range(-3, 4)]
+        cuts = [peak, *(peak + width * step for step in steps), *(scale * step for step in steps)]
+        cuts = sorted({min(max(cut, a), b) for cut in cuts})
+        total += mp.quad(
+            lambda delta: mp.exp(log_ratio(delta)) / (1 + (delta / scale) ** 2) / scale,
+            cuts,
+            method="gauss-legendre",
+            maxdegree=3,
+        )
+        mass += mp.atan(b / scale) - mp.atan(a / scale)
+    return float(mp.log(total / mass))
+
+
+if __name__ == "__main__":
+    for *arguments, stored in REFERENCES:
+        print(arguments, f"{log_bf(*arguments) - stored:.1e}", flush=True)

@@ -21,18 +21,18 @@ def as_posterior(**draws):
     return xr.DataTree.from_dict({"posterior": xr.Dataset(variables, coords)})
 
 
-def assert_within_error(result, truth, uncertainty=1e-9):
-    """Four standard errors, as the suite makes many such comparisons."""
+def assert_within_error(result, truth, uncertainty=1e-9, largest_error=0.05):
+    """Four errors, as the suite makes many such comparisons. An inflated error fails too."""
     allowed = result.error * (1 if result.error_is_bound else 4) + 4 * uncertainty
     assert abs(result.log_evidence - truth) <= allowed, (result, truth)
+    assert result.error < largest_error, result
 
 
 def assert_evidence(truth, model, idata=None, *, largest_error=1e-3, **options):
     """The evidence is within its error of ``truth``, which is good to 1e-5, and that is small."""
     options = {"random_seed": 1, "progressbar": False, "sample_kwargs": {"cores": 1}} | options
     result = bft.evidence(idata, model=model, **options)
-    assert_within_error(result, truth, uncertainty=1e-5)
-    assert result.error < largest_error, result
+    assert_within_error(result, truth, 1e-5, largest_error)
     return result
 
 

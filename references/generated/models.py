@@ -1,20 +1,10 @@
-"""Runs bft.evidence, with its defaults, on generated models, and scores it against their truths.
+"""Generated models, and the score of bft.evidence on one. `benchmarks.generated` runs many."""
 
-python -m references.generated.models 1000 --seed 5000
-"""
-
-import argparse
-import json
-import logging
 import math
 import time
-import warnings
 from dataclasses import dataclass
-from pathlib import Path
 
-import joblib
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 import pymc_bftest as bft
@@ -68,9 +58,9 @@ def score(seed: int) -> dict:
             progressbar=False,
         )
     except Exception as error:
-        # A failure that was only dressed as a refusal counts as a crash.
-        dressed = isinstance(error, bft.UnsupportedModelError) and error.__cause__ is not None
-        outcome = "refused" if isinstance(error, bft.BFTestError) and not dressed else "crashed"
+        # A refusal that only wraps an unexpected exception counts as a crash.
+        wrapped = isinstance(error, bft.UnsupportedModelError) and error.__cause__ is not None
+        outcome = "refused" if isinstance(error, bft.BFTestError) and not wrapped else "crashed"
         return row | {
             "outcome": outcome,
             "seconds": time.process_time() - start,
@@ -89,36 +79,3 @@ def score(seed: int) -> dict:
         "error": result.error,
         "z": z,
     }
-
-
-def _quietly(seed: int) -> dict:
-    logging.disable(logging.WARNING)
-    with warnings.catch_warnings(action="ignore"):
-        return score(seed)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--seed", type=int, default=0, help="that of the first model")
-    parser.add_argument("--cores", type=int, default=1)
-    parser.add_argument("--log", type=Path, help="a file that gets a line of JSON for each model")
-    arguments = parser.parse_args()
-    seeds, rows = range(arguments.seed, arguments.seed + arguments.count), []
-    run = joblib.Parallel(arguments.cores, return_as="generator_unordered")
-    for row in run(map(joblib.delayed(_quietly), seeds)):
-        rows.append(row)
-        if row["outcome"] != "right":
-            print(row, flush=True)
-        if arguments.log:
-            with arguments.log.open("a") as log:
-                print(json.dumps(row), file=log)
-    table = pd.DataFrame(rows)
-    answered = table.dropna(subset="z")
-    print(table["outcome"].value_counts().to_string())
-    print(f"Within 2 errors: {(answered['z'].abs() <= 2).mean():.1%} of {len(answered)} answers")
-    print(answered[["error", "seconds"]].quantile([0.5, 0.9, 0.99]).to_string())
-
-
-if __name__ == "__main__":
-    main()
