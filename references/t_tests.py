@@ -76,8 +76,11 @@ def log_bf(t, n1, n2, scale, interval, complement):
         steps = [sign * 4**k for sign in (-1, 1) for k in range(-3, 4)]
         cuts = [peak, *(peak + width * step for step in steps), *(scale * step for step in steps)]
         cuts = sorted({min(max(cut, a), b) for cut in cuts})
-        total += mp.quad(
-            lambda delta: mp.exp(log_ratio(delta)) / (1 + (delta / scale) ** 2) / scale,
+        top = log_ratio(peak)  # mp.quad's tolerance is absolute
+        total += mp.exp(top) * mp.quad(
+            lambda delta, top=top: (
+                mp.exp(log_ratio(delta) - top) / (1 + (delta / scale) ** 2) / scale
+            ),
             cuts,
             method="gauss-legendre",
             maxdegree=3,

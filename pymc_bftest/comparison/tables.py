@@ -45,10 +45,6 @@ def bayes_factor(
     **evidence_kwargs
         For `evidence`, such as ``method``, ``target_error`` (for each model) and ``on_failure``.
 
-    Returns
-    -------
-    BayesFactor
-
     Examples
     --------
     >>> y = [0.9, 1.4, 0.3, 1.8]
@@ -111,10 +107,6 @@ def compare(
         By default they are its free variables.
     assume_same_data, cores, random_seed, **evidence_kwargs
         As for `bayes_factor`.
-
-    Returns
-    -------
-    Comparison
 
     Examples
     --------

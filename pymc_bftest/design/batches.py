@@ -29,7 +29,6 @@ class SimulationRunner:
         self,
         study: Study,
         settings: Mapping[str, Any],
-        *,
         random_seed: RandomSeed,
         cores: int | None,
         checkpoint: Folder | None,
@@ -146,7 +145,7 @@ class Checkpoint:
         return Outcomes(failures=json.loads(str(arrays.pop("failures"))), figures=arrays)
 
     def _path(self, batch: Batch) -> Path:
-        return self._folder / f"batch-{batch.name}.npz"
+        return self._folder / f"batch-{batch.stream}-{batch.looks[-1]}-{batch.start}.npz"
 
     def _other_run(self, cause: str) -> InputError:
         return InputError(

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_bftest.design.rates import Theory
-from pymc_bftest.design.studies import OneAtATime, Study, UsageError, small_batches
+from pymc_bftest.design.studies import OneAtATime, Study, UsageError
 from pymc_bftest.errors import DiagnosticError, InputError
 from pymc_bftest.results.checks import failures
 
@@ -34,9 +34,6 @@ class Callables(OneAtATime, Study):
         self.truth = f"data from the function {name_of(simulate)}"
         self.true_side = regime and ("null" if regime == "null" else "alternative")
 
-    def batch_size(self, n_sims: int) -> int:
-        return small_batches(n_sims)
-
     def simulate(self, rng: np.random.Generator, n: int) -> Any:
         return self._simulate(rng, n)
 
@@ -45,7 +42,7 @@ class Callables(OneAtATime, Study):
         return read_bayes_factor(self._test(seen))
 
     def theory(self, rng: np.random.Generator) -> Theory:
-        return Theory.unknown(self._regime, "that takes a declared design, such as a ModelPair")
+        return Theory.unknown(self._regime, "a rate needs a declared design, such as a ModelPair")
 
 
 def name_of(function: Any) -> str:
@@ -85,8 +82,8 @@ def first_rows(data: Any, n: int, total: int) -> Any:
     if rows != total:
         got = f"a {type(data).__name__}" if rows is None else f"{rows:,} rows"
         raise UsageError(
-            f"Data that arrive in turn must have one row for each of the {total:,} observations, "
-            f"but there is {got}. Give an array or table, or a tuple or dict of them, and no "
+            f"Data for repeated looks must have one row for each of the {total:,} observations, "
+            f"not {got}. Give an array or table, or a tuple or dict of them, and no "
             "summary statistics."
         )
     return getattr(data, "iloc", data)[:n]

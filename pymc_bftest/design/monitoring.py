@@ -121,10 +121,6 @@ def running_bayes_factor(
     **test_kwargs
         For ``test``.
 
-    Returns
-    -------
-    RunningBayesFactor
-
     Examples
     --------
     >>> extra_sleep = [1.2, 2.4, 1.3, 1.3, 0.0, 1.0, 1.8, 0.8, 4.6, 1.4]

@@ -37,13 +37,8 @@ class Theory:
 
     @classmethod
     def gap(cls, gap: float, error: float = 0.0) -> "Theory":
-        return cls(
-            "Theory: n times the gap between the two hypotheses' smallest Kullback-Leibler "
-            "divergences from the truth.",
-            "n",
-            gap,
-            error,
-        )
+        words = "the gap between the two hypotheses' smallest Kullback-Leibler divergences"
+        return cls(f"Theory: n times {words} from the truth.", "n", gap, error)
 
 
 BEYOND_POWERS = Theory(

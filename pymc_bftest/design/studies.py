@@ -46,10 +46,6 @@ class Batch:
     def size(self) -> int:
         return self.stop - self.start
 
-    @property
-    def name(self) -> str:
-        return f"{self.stream}-{self.looks[-1]}-{self.start}"
-
     def split(self, size: int) -> list["Batch"]:
         starts = range(self.start, self.stop, size)
         return [replace(self, start=start, stop=min(start + size, self.stop)) for start in starts]
@@ -98,9 +94,9 @@ class Study(ABC):
     null = Hypothesis(name="null")
     notes: tuple[str, ...] = ()
 
-    @abstractmethod
     def batch_size(self, n_sims: int) -> int:
         """It must not depend on the machine, since a batch is the unit of seeding and saving."""
+        return small_batches(n_sims)
 
     @abstractmethod
     def run(self, batch: Batch) -> Outcomes: ...
@@ -171,7 +167,7 @@ class OneAtATime(ABC):
 
 
 class UsageError(InputError):
-    """A fault in the call and not in one data set, which stops the run instead of being counted."""
+    """A mistake in the call, not in one data set. It stops the run instead of being counted."""
 
 
 def reason_for(error: Exception) -> str:

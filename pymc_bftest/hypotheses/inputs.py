@@ -86,7 +86,7 @@ def pairs(x: Any, y: Any, axis: int, *, least: int) -> tuple[FloatArray, FloatAr
 
 
 def by_test(**figures: Any) -> list[Any]:
-    """Figures with one value for each test. A dict of numbers names its tests."""
+    """Figures with one value for each test, in one layout. A dict's keys name the tests."""
     for name, values in figures.items():
         if isinstance(values, Mapping) and all(map(np.isscalar, values.values())):
             figures[name] = pd.Series(values)

@@ -23,8 +23,8 @@ from pymc_bftest.results import BayesFactor
 from pymc_bftest.selection import Selection
 
 PARTS = ("atom", "slab", "prior", "posterior", "null", "values")
-USUAL_TERMS, MOST_TERMS = 4, 12
-LEAST_DRAWS = 20
+USUAL_ATOMS, MOST_ATOMS = 4, 12
+LEAST_HISTOGRAM_DRAWS = 20
 
 
 @dataclass(frozen=True)
@@ -131,26 +131,21 @@ def _of_selection(result: Selection, terms: Any) -> list[_AtomAndSlab]:
     design, columns = result.problem.design, result.coef.index
     owners = np.repeat(np.arange(len(result.inclusion)), np.diff(design.starts)[design.shown_terms])
     after = pd.Series(result.inclusion.to_numpy()[owners], columns)
-    places = chosen_terms(after, terms, USUAL_TERMS, MOST_TERMS)
+    places = chosen_terms(after, terms, USUAL_ATOMS, MOST_ATOMS)
     needed = result.inclusion.index[np.unique(owners[places])].tolist()
     draws = result.draws(terms=needed)["posterior"]["coef"]
-    return [
-        _AtomAndSlab(
-            columns[i],
-            0.0,
-            result.prior_inclusion.iloc[owners[i]],
-            after.iloc[i],
-            _within_slab(draws.sel(column=str(columns[i])).to_numpy(), 0.0),
-        )
-        for i in places
-    ]
+    before, mixtures = result.prior_inclusion.to_numpy()[owners], []
+    for i in places:
+        slab = _within_slab(draws.sel(column=str(columns[i])).to_numpy(), 0.0)
+        mixtures.append(_AtomAndSlab(columns[i], 0.0, before[i], after.iloc[i], slab))
+    return mixtures
 
 
 def _of_draws(result: Inclusion, idata: Any, terms: Any) -> list[_AtomAndSlab]:
     if idata is None:
         raise InputError("An Inclusion holds no draws. Write plot_atom(result, idata).")
     posterior, mixtures = as_tree(idata)["posterior"].to_dataset(), []
-    for i in chosen_terms(result.inclusion, terms, USUAL_TERMS, MOST_TERMS):
+    for i in chosen_terms(result.inclusion, terms, USUAL_ATOMS, MOST_ATOMS):
         name, null = result.inclusion.index[i], result.null.iloc[i]
         values = _element(posterior, name)
         if not np.isclose(values.mean(), result.coef.iloc[i], atol=1e-6 * values.std()):
@@ -173,4 +168,4 @@ def _element(posterior: Any, label: str) -> FloatArray:
 
 def _within_slab(values: FloatArray, null: float) -> Outline | None:
     values = values[values != null]
-    return histogram(values, bins(values)) if len(values) >= LEAST_DRAWS else None
+    return histogram(values, bins(values)) if len(values) >= LEAST_HISTOGRAM_DRAWS else None

@@ -1,6 +1,7 @@
 """A PlotCollection of named panels, with the arguments and the heading that all plots share."""
 
 import math
+import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -110,7 +111,8 @@ class Canvas:
         if not result.reliable:
             failed = dict.fromkeys(check.name for check in result.checks if not check.passed)
             lines.insert(0, text.short(f"NOT RELIABLE. Failed: {', '.join(failed)}", 78))
-        return text.wrapped("\n".join(lines))
+        lines = "\n".join(lines).splitlines()
+        return "\n".join(textwrap.fill(line, text.LINE_LENGTH) for line in lines)
 
     def _legend(self) -> None:
         backend = self.collection.backend

@@ -92,16 +92,10 @@ def _of_models(result: Comparison) -> tuple[pd.DataFrame, str]:
 
 
 def _of_bayes_factor(result: BayesFactor) -> tuple[pd.DataFrame, str]:
-    table = pd.DataFrame(
-        {
-            "log_bf": np.ravel(result.log_bf),
-            "log_bf_error": np.ravel(result.error),
-            "prior": result.prior_odds / (1 + result.prior_odds),
-            "posterior": np.ravel(result.posterior_prob),
-            "error": np.ravel(result.posterior_prob_error),
-            "relation": text.RELATIONS.get(result.bound, ""),
-        }
-    )
+    table = result.summary().rename(columns={"error": "log_bf_error"})
+    table = table.rename(columns={"posterior_prob": "posterior", "posterior_prob_error": "error"})
+    table["prior"] = result.prior_odds / (1 + result.prior_odds)
+    table["relation"] = text.RELATIONS.get(result.bound, "")
     if shape := np.shape(result.log_bf):
         names = [f"test {', '.join(map(str, cell))}" for cell in np.ndindex(shape)]
         return table.set_axis(names), f"Bayes factors for {text.sides(result)}"

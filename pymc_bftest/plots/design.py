@@ -9,12 +9,11 @@ from arviz_plots import PlotCollection
 from pymc_bftest.design import DesignAnalysis
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import INK, Canvas, Visuals, require
-from pymc_bftest.plots.marks import outcomes, thresholds
+from pymc_bftest.plots.marks import outcomes, path, thresholds
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.plots.scales import UNIT, padded, x_axis
 
 PARTS = ("probability", "error", "mean", "spread", "theory", "thresholds", "reference")
-MOST_DOTS = 25
 
 
 def plot_design(
@@ -66,9 +65,7 @@ def _chances(panel: Panel, x: Any, result: DesignAnalysis, table: pd.DataFrame) 
         share, error = table[f"p_{name}"], table[f"p_{name}_error"]
         lower, upper = ((share + sign * error).clip(0, 1) for sign in (-2, 2))
         panel.band("error", x, lower, upper, color=style["color"], alpha=0.2)
-        if len(x) <= MOST_DOTS:
-            panel.points("probability", x, share, color=style["color"], size=16)
-        panel.line("probability", x, share, **style)
+        path(panel, "probability", x, share, **style)
     panel.axis("y", "Probability", UNIT)
 
 
@@ -80,9 +77,7 @@ def _growth(panel: Panel, across: Any, result: DesignAnalysis, table: pd.DataFra
         panel.band("spread", x, lower, upper, **style)
     else:
         panel.segments("spread", x, np.c_[lower, upper], width=7, **style)
-    if len(x) <= MOST_DOTS:
-        panel.points("mean", x, table["mean_log_bf"], color=INK, size=16)
-    panel.line("mean", x, table["mean_log_bf"], color=INK, width=1.5, label="mean")
+    path(panel, "mean", x, table["mean_log_bf"], color=INK, width=1.5, label="mean")
     if (rate := result.rate) is not None and np.isfinite(rate.theory):
         n = np.geomspace(result.n[0], result.n[-1], 60)
         label = f"theory: {rate.theory:.3g} {rate.against}"

@@ -13,6 +13,7 @@ from pymc_bftest.plots.canvas import ALTERNATIVE, FAILED, INK, NEUTRAL, NULL
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.plots.scales import UNIT
 
+MOST_DOTS = 25
 TWO_ERRORS = "± 2 errors"
 #: In nats. A band of a smaller error would hide behind its line.
 VISIBLE_ERROR = 0.002
@@ -40,6 +41,13 @@ def error_bars(
     if np.max(errors) > 0:
         panel.segments("error", ends, rows[:, None], color=INK, width=1.2, label=label)
     return ends
+
+
+def path(panel: Panel, part: str, x: Any, y: Any, **style: Any) -> None:
+    """A line, with a dot at each point if they are few."""
+    if len(x) <= MOST_DOTS:
+        panel.points(part, x, y, color=style["color"], size=16)
+    panel.line(part, x, y, **style)
 
 
 def thresholds(panel: Panel, factors: tuple[float, float], place: Any = np.asarray) -> FloatArray:

@@ -10,7 +10,7 @@ from pymc_bftest.plots.panel import Panel
 
 UNIT = (-0.03, 1.03)
 #: Values that span this factor get a logarithmic axis.
-WIDE = 15
+LOG_AXIS_RATIO = 15
 
 
 def padded(*values: Any, share: float = 0.06) -> tuple[float, float]:
@@ -32,7 +32,7 @@ def whole_ticks(lower: float, upper: float, most: int = 10) -> tuple[range, rang
 def x_axis(panel: Panel, label: str, values: Any, *, may_log: bool = True) -> Any:
     """Sets an x axis, logarithmic if the values are far apart, and returns the map onto it."""
     lower, upper = np.min(values), np.max(values)
-    if not (may_log and lower > 0 and upper >= WIDE * lower):
+    if not (may_log and lower > 0 and upper >= LOG_AXIS_RATIO * lower):
         panel.axis("x", label, padded(values, share=0.03))
         return np.asarray
     limits = padded(np.log10(values), share=0.03)

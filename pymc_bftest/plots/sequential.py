@@ -11,7 +11,7 @@ from pymc_bftest.design.repeated import classified
 from pymc_bftest.errors import InputError
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, INK, NEUTRAL, Canvas, Visuals, require
-from pymc_bftest.plots.marks import TWO_ERRORS, VISIBLE_ERROR, outcomes, thresholds
+from pymc_bftest.plots.marks import TWO_ERRORS, VISIBLE_ERROR, outcomes, path, thresholds
 from pymc_bftest.plots.panel import Panel
 from pymc_bftest.plots.scales import padded
 
@@ -76,9 +76,7 @@ def _observed(panel: Panel, result: RunningBayesFactor) -> Any:
     if np.nanmax(result.error, initial=0) > VISIBLE_ERROR:
         style = {"color": ALTERNATIVE, "alpha": 0.25, "label": TWO_ERRORS}
         panel.band("error", result.n, lower, upper, **style)
-    if len(result.n) <= MOST_BARS:
-        panel.points("paths", result.n, result.log_bf, color=ALTERNATIVE, size=14)
-    panel.line("paths", result.n, result.log_bf, color=ALTERNATIVE)
+    path(panel, "paths", result.n, result.log_bf, color=ALTERNATIVE)
     if (n := result.stopping_n) is not None:
         label = f"first {outcomes(result)[result.conclusion]['label']} at n = {n:,}"
         panel.points("stop", n, result.log_bf[result.n == n], color=INK, label=label)
@@ -91,12 +89,10 @@ def _simulated(panel: Panel, result: DesignAnalysis, count: int) -> Any:
     endings, shares = classified(last, result.thresholds), result.summary().iloc[-1]
     for name, style in outcomes(result).items():
         if share := shares[f"p_{name}"]:
-            rows, color = endings[name], style["color"]
-            label = f"{style['label']}: {share:.1%}"
-            panel.segments(
-                "paths", result.n, paths[rows], color=color, width=1, alpha=0.5, label=label
-            )
-            panel.points("stop", stops[rows], last[rows], color=color, size=9)
+            rows = endings[name]
+            style["label"] += f": {share:.1%}"
+            panel.segments("paths", result.n, paths[rows], width=1, alpha=0.5, **style)
+            panel.points("stop", stops[rows], last[rows], color=style["color"], size=9)
     return paths
 
 

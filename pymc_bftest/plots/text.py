@@ -3,7 +3,6 @@
 import html
 import os
 import re
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -53,10 +52,6 @@ def distinct(names: Iterable[Any]) -> list[str]:
             cut = tail if len(tail) <= LONGEST_NAME else tail[: LONGEST_NAME - 1] + "…"
             labels[name] = label if len(group) == 1 else cut
     return [labels[name] for name in names]
-
-
-def wrapped(text: str) -> str:
-    return "\n".join(textwrap.fill(line, LINE_LENGTH) for line in text.splitlines())
 
 
 def over(numerator: Any, denominator: Any) -> str:

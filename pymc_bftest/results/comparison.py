@@ -70,8 +70,8 @@ class Comparison(Result, saved_as="Comparison"):
         weight = special.softmax(table["log_joint"].to_numpy())
         # Delta method: d weight_i / d log_evidence_j = weight_i (δ_ij - weight_j).
         slopes = weight[:, None] * (np.eye(len(weight)) - weight)
-        order, spread = self._spread(table.index)
-        log_bf_error = (spread**order + spread[0] ** order) ** (1 / order)
+        order, uncertainty = self._errors(table.index)
+        log_bf_error = (uncertainty**order + uncertainty[0] ** order) ** (1 / order)
         log_bf_error[0] = 0.0
         return pd.DataFrame(
             {
@@ -83,7 +83,7 @@ class Comparison(Result, saved_as="Comparison"):
                 "denominator": [table.index[0]] * len(table),
                 "prior": table["prior"],
                 "weight": weight,
-                "weight_error": np.linalg.norm(slopes * spread, ord=order, axis=1),
+                "weight_error": np.linalg.norm(slopes * uncertainty, ord=order, axis=1),
                 "method": table["method"],
                 "reliable": table["reliable"],
             },
@@ -99,7 +99,7 @@ class Comparison(Result, saved_as="Comparison"):
         names = [name for name, weight in self.prior.items() if weight > 0]
         log_prior = np.log([self.prior[name] for name in names])
         log_joint = log_prior + [self.evidences[name].log_evidence for name in names]
-        order, spread = self._spread(names)
+        order, uncertainty = self._errors(names)
         rows = {}
         for term in dict.fromkeys(term for name in names for term in self.terms[name]):
             has = np.array([term in self.terms[name] for name in names])
@@ -109,21 +109,16 @@ class Comparison(Result, saved_as="Comparison"):
                 special.logsumexp(values[has]) - special.logsumexp(values[~has])
                 for values in (log_prior, log_joint)
             )
-            shares = [special.softmax(log_joint[side]) * spread[side] for side in (has, ~has)]
+            shares = [special.softmax(log_joint[side]) * uncertainty[side] for side in (has, ~has)]
             error = np.linalg.norm(np.concatenate(shares), ord=order)
             prior, posterior = special.expit([before, after])
-            rows[term] = (
-                prior,
-                posterior,
-                error * posterior * (1 - posterior),
-                after - before,
-                error,
-            )
+            inclusion_error = error * posterior * (1 - posterior)
+            rows[term] = prior, posterior, inclusion_error, after - before, error
         columns = ["prior_inclusion", "inclusion", "error", "log_bf", "log_bf_error"]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("term")
         return table.assign(reliable=self.reliable)
 
-    def _spread(self, names: Iterable[str]) -> tuple[int, FloatArray]:
+    def _errors(self, names: Iterable[str]) -> tuple[int, FloatArray]:
         """The errors, and the norm that adds them: bounds add up, other errors add in squares."""
         evidences = [self.evidences[name] for name in names]
         if any(evidence.error_is_bound for evidence in evidences):

@@ -51,7 +51,7 @@ def calibrate(
         Their observed values are replaced. Or give one declared design, such as
         ``bft.design.TTest()``, in place of both.
     n : int, optional
-        The sample size, unless two finished models fix it. Small samples test best, since they
+        The sample size, unless two built models fix it. Small samples test best, since they
         leave the hypothesis in doubt.
     n_sims : int, default 1000
     test : callable, optional
@@ -66,10 +66,6 @@ def calibrate(
     **evidence_kwargs
         For `evidence`, such as ``method``.
 
-    Returns
-    -------
-    Calibration
-
     Examples
     --------
     >>> bft.calibrate(bft.design.TTest(), n=10, random_seed=1).verdict
@@ -81,18 +77,15 @@ def calibrate(
     if simulate is not None:
         if alternative is not None or null is not None or evidence_kwargs:
             raise InputError("Give either the models, or simulate and test, but not both.")
-        studies, size = _from_functions(test, simulate), _one_size(n)
+        if not isinstance(simulate, tuple | list) or len(simulate) != 2:
+            raise InputError("simulate must be two functions: the alternative's, then the null's.")
+        studies: list[Study] = [Callables(test, each, None) for each in simulate]
+        size = _one_size(n)
     else:
         design, size = _declared(alternative, null, n, test, evidence_kwargs)
         studies = [design.under(PRIOR, r, [size], sequential=False) for r in ("fixed", "null")]
-    runner = SimulationRunner(
-        studies[0],
-        {"task": "calibrate", "n": size, "n_sims": n_sims},
-        random_seed=random_seed,
-        cores=cores,
-        checkpoint=checkpoint,
-        progressbar=progressbar,
-    )
+    settings = {"task": "calibrate", "n": size, "n_sims": n_sims}
+    runner = SimulationRunner(studies[0], settings, random_seed, cores, checkpoint, progressbar)
     rng = runner.generator()
     heads = int(np.clip(rng.binomial(n_sims, 0.5), 1, n_sims - 1))
     first = Batch(looks=(size,), stop=heads, entropy=runner.entropy, stream=1)
@@ -117,14 +110,6 @@ def _one_size(n: Any) -> int:
     if n is None or len(sizes := read_sizes(n)) != 1:
         raise InputError(f"Give one sample size, such as n=20, not {n!r}.")
     return sizes[0]
-
-
-def _from_functions(test: Any, simulate: Any) -> list[Study]:
-    if not isinstance(simulate, tuple | list) or len(simulate) != 2:
-        raise InputError(
-            "simulate must be two functions of (rng, n): the alternative's, then the null's."
-        )
-    return [Callables(test, each, None) for each in simulate]
 
 
 def _declared(

@@ -112,12 +112,12 @@ class Calibration(RepeatedTest, saved_as="Calibration"):
             "calibrated": "The stated probabilities match how often they came true.",
             "miscalibrated": "The Bayes factor is not right for data from these priors.",
             "inconclusive": (
-                f"No fault was seen, but a factor of {GROSS_FACTOR} could have gone unseen. Raise "
-                "n_sims, or use a smaller sample, which leaves more doubt to test."
+                f"Nothing wrong was seen, but a factor of {GROSS_FACTOR} could have been missed. "
+                "Raise n_sims, or use a smaller sample, which leaves more doubt to test."
             ),
         }[self.verdict]
         if self._often_failed and self.verdict == "inconclusive":
-            reading = "No fault was seen, but too many runs failed. Fix the failures listed below."
+            reading = "Too many simulations failed for a verdict. Fix the failures listed below."
         return [
             Heading(f"Calibration of {self.title} at n = {self.n:,}: {self.verdict}"),
             f"{reading} From {len(self.log_bf):,} simulations, p = {self.p_value:.2g} (level "

@@ -9,7 +9,7 @@ from scipy import optimize, special
 from pymc_bftest.arguments import FloatArray
 
 #: With three tests, the smallest combined p-value is then 3 / 10,000.
-REPLICATES = 9_999
+LABEL_REPLICATES = 9_999
 #: Neighbouring probabilities are pooled into this many groups, so the work is bounded.
 MOST_GROUPS = 500
 #: Log odds beyond this are as good as certain.
@@ -33,9 +33,9 @@ def p_values(
         # The stretch is the excess log loss, so one confident mistake is enough to show in it.
         return np.abs([running[..., -1], residuals @ odds, np.ptp(running, axis=-1)])
 
-    fresh = statistics(rng.binomial(counts, stated, (REPLICATES, len(odds))))
+    fresh = statistics(rng.binomial(counts, stated, (LABEL_REPLICATES, len(odds))))
     as_large = (fresh >= statistics(hits)[:, None] * (1 - 1e-9)).sum(axis=1)
-    shares = ((as_large + 1) / (REPLICATES + 1)).tolist()
+    shares = ((as_large + 1) / (LABEL_REPLICATES + 1)).tolist()
     return dict(zip(("shift", "stretch", "shape"), shares, strict=True))
 
 

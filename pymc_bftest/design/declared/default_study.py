@@ -23,7 +23,6 @@ from pymc_bftest.design.studies import (
 )
 from pymc_bftest.errors import BFTestError, InputError, LimitError
 from pymc_bftest.hypotheses.default_tests.base import DefaultTest
-from pymc_bftest.hypotheses.default_tests.ranges import Range
 from pymc_bftest.results import BayesFactor
 
 VECTORISED_BATCH_SIZE = 2500
@@ -173,7 +172,7 @@ class DefaultStudy(Study):
         kept = np.empty(0)
         for _ in range(MOST_REJECTIONS):
             values = draw(rng, size) if slab is None else test.from_line(draw(rng, size))
-            kept = np.append(kept, values[_distance(values, allowed) == 0])
+            kept = np.append(kept, values[allowed.nearest(values) == values])
             if len(kept) >= size:
                 return kept[:size]
         raise LimitError(
@@ -188,7 +187,7 @@ class DefaultStudy(Study):
         truth = float(self._truth) if self._regime == "fixed" else self._centre
         if (first.ranges, first.null) != (last.ranges, last.null):
             return Theory.unknown(self._regime, "the hypotheses change with n")
-        alternative, null = (_nearest(truth, allowed, self._centre) for allowed in last.ranges)
+        alternative, null = _nearest(truth, last)
         with np.errstate(all="ignore"):
             power = _local_power(last, alternative)
         if math.isnan(power):
@@ -231,22 +230,14 @@ def _drawer(dist: Any) -> Callable[[np.random.Generator, int], FloatArray]:
     return drawer(dist)
 
 
-def _distance(values: Any, allowed: Range) -> Any:
-    return np.min([np.abs(np.clip(values, *piece) - values) for piece in allowed.pieces], axis=0)
-
-
-def _nearest(value: float, allowed: Range | None, centre: float) -> float:
-    """The value nearest to this one that a range allows, or else the point null, ``centre``."""
-    if allowed is None:
-        return centre
-    return min((float(np.clip(value, *p)) for p in allowed.pieces), key=lambda x: abs(x - value))
+def _nearest(value: float, test: DefaultTest) -> list[float]:
+    """The values nearest to this one that the alternative and the null allow."""
+    return [float(allowed.nearest(value) if allowed else test.null) for allowed in test.ranges]
 
 
 def _side_of(value: float, test: DefaultTest) -> str | None:
-    alternative, null = test.ranges
-    if value == _nearest(value, null, float(test.null)):
-        return "null"
-    return "alternative" if _distance(value, alternative) == 0 else None
+    alternative, null = _nearest(value, test)
+    return "null" if value == null else "alternative" if value == alternative else None
 
 
 def _local_power(test: DefaultTest, value: float) -> float:

@@ -16,7 +16,7 @@ from pymc_bftest.errors import InputError
 from pymc_bftest.model.intake import as_pymc_model, is_model
 
 #: An error of this size in a log evidence changes no probability in a design.
-TARGET_ERROR = 0.02
+EVIDENCE_TARGET_ERROR = 0.02
 
 
 class ModelPair(Declared):
@@ -71,7 +71,7 @@ class ModelPair(Declared):
         if test is not None and not callable(test):
             raise InputError(f"test must be a function of the data, not {test!r}.")
         self._given, self._test = [alternative] if both else [alternative, null], test
-        options = options_from({"target_error": TARGET_ERROR} | evidence_kwargs)
+        options = options_from({"target_error": EVIDENCE_TARGET_ERROR} | evidence_kwargs)
         if options.method == "laplace" and "target_error" not in evidence_kwargs:
             options = replace(options, target_error=None)
         # The simulations are what runs in parallel.
@@ -85,22 +85,18 @@ class ModelPair(Declared):
     def under(self, truth: Any, regime: str, sizes: Sequence[int], *, sequential: bool) -> Study:
         if (size := _size_of([*self._given, truth])) is not None and list(sizes) != [size]:
             raise InputError(
-                f"A finished model has one sample size, here n={size}. To try others, or to count "
-                "n in another way, give a function of n that builds it."
+                f"A model that is already built has one sample size, here n={size}. To try others, "
+                "or to count n in another way, give a function of n that builds it."
             )
         models = {n: self._pair(n) for n in sizes}
         sources = {n: _source(truth, regime, n, *pair) for n, pair in models.items()}
         own = is_model(truth) or callable(truth)
-        return ModelStudy(
-            models,
-            sources,
-            self._options,
-            self._test,
-            regime=regime,
-            true_side="null" if regime == "null" else None if own else "alternative",
-            truth=_truth_in_words(truth, regime, models[sizes[-1]][1]),
-            sequential=sequential,
-        )
+        side = "null" if regime == "null" else None if own else "alternative"
+        words = _truth_in_words(truth, regime, models[sizes[-1]][1])
+        study = ModelStudy(models, sources, self._options, self._test, regime, side, words)
+        if sequential:
+            study.require_nested_samples()
+        return study
 
     def _pair(self, n: int) -> tuple[pm.Model, pm.Model]:
         built = [_built(each, n) for each in self._given]
@@ -113,7 +109,7 @@ class ModelPair(Declared):
 
 
 def _size_of(given: Sequence[Any]) -> int | None:
-    """The number of observed values in the first that is a finished model."""
+    """The number of observed values in the first that is a model, not a function."""
     for model in filter(is_model, given):
         return max(1, sum(x.size for x in observed_data(as_pymc_model(model)).values()))
     return None

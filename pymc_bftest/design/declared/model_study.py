@@ -59,11 +59,9 @@ class ModelStudy(Study):
         sources: Mapping[int, DataSource],
         options: EvidenceOptions,
         test: Callable[[Any], Any] | None,
-        *,
         regime: str,
         true_side: str | None,
         truth: str,
-        sequential: bool,
     ) -> None:
         self.models, self.sources, self.test, self._regime = models, sources, test, regime
         self.true_side, self._smallest, self._largest = true_side, min(models), max(models)
@@ -77,8 +75,6 @@ class ModelStudy(Study):
         simulator = self.simulator(sources[self._largest])
         drawn = f"; {', '.join(simulator.drawn)} drawn from the prior" if simulator.drawn else ""
         self.truth = truth + drawn
-        if sequential:
-            self._require_one_study(simulator(np.random.default_rng(0))[1])
 
     def batch_size(self, n_sims: int) -> int:
         return MODEL_BATCH_SIZE
@@ -112,7 +108,8 @@ class ModelStudy(Study):
         self.notes = tuple(same_improper_priors(improper))
         return hypotheses
 
-    def _require_one_study(self, data: Data) -> None:
+    def require_nested_samples(self) -> None:
+        _, data = self.simulator(self.sources[self._largest])(np.random.default_rng(0))
         for n, pair in self.models.items():
             for side, small, large in zip(SIDES, pair, self.models[self._largest], strict=True):
                 if not is_start_of(small, large, data):

@@ -1,6 +1,6 @@
 """`design_analysis`: what a test will conclude, by sample size, if a stated truth holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -73,10 +73,6 @@ def design_analysis(
     random_seed : int or Generator, optional
     progressbar : bool, default True
 
-    Returns
-    -------
-    DesignAnalysis
-
     Examples
     --------
     >>> plan = bft.design_analysis(bft.design.TTest(), truth=0.5, n=[20, 50, 80], random_seed=1)
@@ -95,15 +91,9 @@ def design_analysis(
     sizes, thresholds = read_sizes(n), read_thresholds(threshold)
     n_sims, sequential = read_n_sims(n_sims, len(sizes)), flag("sequential", sequential)
     study, regime = _study(test, simulate, truth, regime, sizes, sequential)
-    rule = thresholds if sequential else None
-    runner = SimulationRunner(
-        study,
-        {"regime": regime, "n": sizes, "n_sims": n_sims, "stopping rule": rule},
-        random_seed=random_seed,
-        cores=cores,
-        checkpoint=checkpoint,
-        progressbar=progressbar,
-    )
+    settings: dict[str, Any] = {"regime": regime, "n": sizes, "n_sims": n_sims}
+    settings["stopping rule"] = thresholds if sequential else None
+    runner = SimulationRunner(study, settings, random_seed, cores, checkpoint, progressbar)
     whole = Batch(looks=tuple(sizes), stop=n_sims, entropy=runner.entropy)
     if sequential:
         jobs = [(study, replace(whole, bounds=log_bounds(thresholds)))]
@@ -111,7 +101,8 @@ def design_analysis(
         jobs = [(study, replace(whole, looks=(size,))) for size in sizes]
     theory = None if sequential or len(sizes) == 1 else study.theory(runner.generator())
     outcomes = runner.simulate(jobs)
-    figures = _carried_forward(outcomes[0]) if sequential else _side_by_side(outcomes)
+    figures = {k: np.hstack([each.figures[k] for each in outcomes]) for k in outcomes[0].figures}
+    figures = _carried_forward(outcomes[0]) if sequential else figures
     log_bf, errors = figures.pop("log_bf"), figures.pop("error")
     result = DesignAnalysis(
         regime=regime,
@@ -136,8 +127,8 @@ def _study(
 ) -> tuple[Study, str | None]:
     if regime is not None:
         one_of("regime", regime, test.regimes if isinstance(test, Declared) else REGIMES)
-    if isinstance(test, Declared):
-        regime = regime or test.usual_regime(truth)
+    elif isinstance(test, Declared):
+        regime = test.usual_regime(truth)
     if sequential and regime in ("local", "growing"):
         raise InputError(
             f"In the {regime} regime the truth changes with n, and one study has one truth. For "
@@ -152,14 +143,9 @@ def _study(
         return study, regime
     if simulate is not None:
         raise InputError("A declared design makes its own data. Give n= and truth=, not simulate.")
-    assert regime is not None
     if truth is None and regime in ("fixed", "local"):
         raise InputError(f"regime={regime!r} needs truth=, which says what the effect is.")
-    return test.under(truth, regime, sizes, sequential=sequential), regime
-
-
-def _side_by_side(outcomes: Sequence[Outcomes]) -> dict[str, FloatArray]:
-    return {k: np.hstack([each.figures[k] for each in outcomes]) for k in outcomes[0].figures}
+    return test.under(truth, str(regime), sizes, sequential=sequential), regime
 
 
 def _carried_forward(paths: Outcomes) -> dict[str, FloatArray]:

@@ -23,7 +23,7 @@ from pymc_bftest.results import BayesFactor, Check, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE
 
 N_VALUES = 31
-MOST_VALUES = 10_000
+MOST_GRID_VALUES = 10_000
 
 
 @runtime_checkable
@@ -99,7 +99,7 @@ def sensitivity(
         found = _about(result) | _in_one_call(cast(ScaleSource, result.source), values)
     elif isinstance(result, ScaleSource):
         name, used = result.slab_scale
-        grid = _grid(values, used, floor=2.0 if name == "a" else 0.0)
+        grid = _grid(values, used, floor=2.0 if name == "a" else 0.0)  # hyper-g needs a > 2
         found = _of_calls(result.with_slab_scale, grid, result, progressbar)
         found |= {"parameter": f"the slab's {name}", "reference": used}
     elif callable(result) and values is not None:
@@ -147,9 +147,7 @@ def _of_models(
             "again, and pass that."
         )
     if result.bound:
-        raise InputError(
-            "This Bayes factor is only a bound, so it has no curve. Widen its regions."
-        )
+        raise InputError("This Bayes factor is only a bound, so it has no curve. Widen a region.")
     hyperparameter = models.read_hyperparameter(result, over, parameter)
     grid = _grid(values, hyperparameter.reference)
     if hyperparameter.is_scale:
@@ -231,14 +229,14 @@ def _candidates(selection: Any) -> np.ndarray:
 
 def _grid(values: ArrayLike | None, used: float, floor: float = 0.0) -> FloatArray:
     if values is None and used <= floor:
-        raise InputError(f"The analysis used {used:g}, which suggests no range. Give values=.")
+        raise InputError(f"No default range follows from the value used, {used:g}. Give values=.")
     if values is None:
         return floor + (used - floor) * np.logspace(-1, 1, N_VALUES)
     grid = np.unique(as_floats("values", values))
     if not len(grid):
         raise InputError("values is empty. Leave it out for the default range.")
-    if len(grid) > MOST_VALUES:
-        raise LimitError(f"values has {len(grid):,} entries; the limit is {MOST_VALUES:,}.")
+    if len(grid) > MOST_GRID_VALUES:
+        raise LimitError(f"values has {len(grid):,} entries; the limit is {MOST_GRID_VALUES:,}.")
     return grid
 
 

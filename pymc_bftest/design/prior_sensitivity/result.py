@@ -12,7 +12,7 @@ from pymc_bftest.results import Result
 from pymc_bftest.results.numbers import exp, from_log
 from pymc_bftest.results.rendering import Block, Heading, flat_table, spaced_rows
 
-PRINTED_TERMS = 20
+PRINTED_CONCLUSIONS = 20
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -147,9 +147,9 @@ class Sensitivity(Result, saved_as="Sensitivity"):
         ]
         if self.terms:
             table = self.conclusions()
-            hidden = len(table) - PRINTED_TERMS
+            hidden = len(table) - PRINTED_CONCLUSIONS
             if hidden > 0:
-                table = table.nsmallest(PRINTED_TERMS, "flip_prior_odds")
+                table = table.nsmallest(PRINTED_CONCLUSIONS, "flip_prior_odds")
             return [
                 *blocks,
                 f"A conclusion needs a Bayes factor of {self.threshold:g}.",

@@ -23,6 +23,11 @@ class Range:
         (lower, upper), *others = self.pieces
         return not others and bool(np.all(lower == -np.inf) and np.all(upper == np.inf))
 
+    def nearest(self, values: Any) -> Any:
+        """The point of the range that is nearest to each value."""
+        clipped = np.array([np.clip(values, *piece) for piece in self.pieces])
+        return np.choose(np.abs(clipped - values).argmin(axis=0), clipped)
+
     def statement(self, name: str) -> str:
         def piece(lower: Any, upper: Any) -> str:
             if np.all(upper == np.inf):

@@ -108,8 +108,8 @@ def point_null(
 
 def _require_proper(model: pm.Model, equations: Equations, declared: Declarations) -> None:
     for name in equations.tested:
-        vouched = name in declared.shared_improper
-        if vouched or (read_dist(model[name]).improper and not declared.potentials):
+        shared = name in declared.shared_improper
+        if shared or (read_dist(model[name]).improper and not declared.potentials):
             raise ImproperPriorError(
                 f"'{name}' is tested, but its prior is improper, which makes the Bayes factor zero "
                 "whatever the data. Give it a proper prior on the scale of the effects you expect."

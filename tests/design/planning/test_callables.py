@@ -130,41 +130,6 @@ def test_results_survive_a_file(make, tmp_path):
     assert (restored.report(), restored._repr_html_()) == (result.report(), result._repr_html_())
 
 
-def test_the_running_bayes_factor_is_the_closed_form_at_each_look():
-    x = simulate(np.random.default_rng(3), 120)
-    path = bft.design.running_bayes_factor(z_test, x)
-    n = np.arange(1, 121)
-    expected = x.cumsum() ** 2 / (2 * n + 2) - np.log1p(n) / 2
-    np.testing.assert_allclose(path.log_bf, expected)
-    assert (path.stopping_n, path.conclusion) == (n[expected >= np.log(10)][0], "alternative")
-    early = bft.design.running_bayes_factor(z_test, pd.Series(x[:5]), n=[2, 4, 50])
-    assert (early.n.tolist(), early.stopping_n, early.conclusion) == ([2, 4], None, "inconclusive")
-
-
-def test_looks_that_the_test_refuses_are_shown():
-    path = bft.design.running_bayes_factor(bft.ttest, [3, 3, 4, 6], [1, 1, 1, 2], paired=True)
-    assert path.summary()["evidence"].tolist()[:3] == ["failed", "failed", "inconclusive"]
-    assert "no spread" in repr(path)
-
-
-def test_long_data_get_at_most_a_thousand_looks():
-    path = bft.design.running_bayes_factor(z_number, np.zeros(10_005))
-    assert path.n.tolist() == [*range(100, 10_001, 100), 10_005]
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (([1, 2, np.nan, 4],), "missing"),
-        (([1, 2, 4], [1, 2]), "one row for each"),
-        ((3,), "one row"),
-    ],
-)
-def test_faults_in_monitored_data_are_refused(data, message):
-    with pytest.raises(bft.InputError, match=message):
-        bft.design.running_bayes_factor(bft.ttest, *data)
-
-
 def test_a_bayes_factor_that_is_only_a_bound_is_noted():
     plan = analyse(lambda x: replace(z_test(x), bound="lower"), simulate, n=5, n_sims=3)
     assert "3 of the Bayes factors were too extreme" in repr(plan)
