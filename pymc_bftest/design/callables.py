@@ -1,7 +1,7 @@
 """The general form: one function that makes data, and one that tests them."""
 
 import math
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from numbers import Real
 from typing import Any
 
@@ -19,8 +19,8 @@ class Callables(OneAtATime, Study):
 
     def __init__(
         self,
-        test: Callable[[Any], Any],
-        simulate: Callable[[np.random.Generator, int], Any],
+        test: Any,
+        simulate: Any,
         regime: str | None,
         longest: int | None = None,
     ) -> None:
