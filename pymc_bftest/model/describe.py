@@ -10,9 +10,15 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.elemwise import Elemwise
 
+from pymc_bftest.model import ops
 from pymc_bftest.model.dists import Dist, Parameter, constant, is_random
 from pymc_bftest.model.families import DIST, SETTING
-from pymc_bftest.model.ops import class_name, is_a
+from pymc_bftest.model.ops import (
+    class_name,
+    core_op,
+    is_a,
+    made_by,
+)
 
 #: A longer expression is shown as f(its variables).
 MAX_LENGTH = 60
@@ -26,16 +32,10 @@ _OPERATORS = {
 }
 _NEUTRAL = {"Add": "0", "Mul": "1"}
 _NEGATION, _ATOM = 3, 5
-_UNSEEN = (
-    "Alloc",
-    "Cast",
-    "CheckAndRaise",
-    "DimShuffle",
-    "Identity",
-    "SpecifyShape",
-    "ViewOp",
-    "TensorFromXTensor",
-)
+#: PyMC adds these for broadcasting, types and checks, so they are left out of the text.
+#: Saved results are matched by that text, so the list must not follow changes to `ops.IDENTITIES`.
+_HIDDEN: tuple[str, ...] = ("Alloc", "Cast", "CheckAndRaise", "DimShuffle", "Identity")
+_HIDDEN += ("SpecifyShape", "TensorFromXTensor", "ViewOp")
 
 
 class Describer:
@@ -73,7 +73,7 @@ class Describer:
         op, inputs = _operation(variable), variable.owner.inputs
         if is_a(op, "Second"):
             return inputs[1:]
-        return inputs[:1] if is_a(op, *_UNSEEN) else inputs
+        return inputs[:1] if is_a(op, *_HIDDEN) else inputs
 
     def _parameter(self, parameter: Parameter) -> str:
         value = parameter.value
@@ -87,20 +87,20 @@ class Describer:
         if variable in self._names or is_random(variable):
             return self._names.get(variable, variable.name or "…"), _ATOM
         node, op = variable.owner, _operation(variable)
-        if is_a(op, "Second", *_UNSEEN):
+        if is_a(op, "Second", *_HIDDEN):
             return self._written(*self._sources(variable))
         if not any(v in self._names or is_random(v) for v in walk([variable], self._sources)):
             return _numbers(constant(variable)), _ATOM
         name = class_name(op)
         if name == "Mul" and (precision := _precision_behind(variable)) is not None:
             return f"1 / sqrt({self._operand(precision, 0)})", _OPERATORS["TrueDiv"][1]
-        if "Subtensor" in name and "Inc" not in name:
+        if name in ops.INDEXING:
             return f"{self._operand(node.inputs[0], _ATOM)}[…]", _ATOM
         if name == "Neg":
             return f"-{self._operand(node.inputs[0], _NEGATION)}", _NEGATION
         if name in _OPERATORS:
             return self._infix(name, node.inputs)
-        if name in ("MakeVector", "Join"):
+        if name in ops.JOINS:
             return f"[{', '.join(self._operand(v, 0) for v in node.inputs)}]", _ATOM
         return f"{_function_name(op)}({', '.join(self._operand(v, 0) for v in node.inputs)})", _ATOM
 
@@ -133,7 +133,7 @@ def _bracketed(written: tuple[str, int], strength: int) -> str:
 
 def _operation(variable: Variable) -> object:
     op = variable.owner and variable.owner.op
-    return op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)
+    return op.scalar_op if isinstance(op, Elemwise) else core_op(op)
 
 
 def _function_name(op: object) -> str:
@@ -145,17 +145,17 @@ def _function_name(op: object) -> str:
 def _precision_behind(product: Variable) -> Variable | None:
     """PyMC stores ``tau=t`` as a sigma of abs(t)**-0.5 * sign(t)."""
     power, sign = product.owner.inputs[0], product.owner.inputs[-1]
-    if not (is_a(_operation(power), "Pow") and is_a(_operation(sign), "Sign")):
+    if (made_by(power), made_by(sign)) != ("Pow", "Sign"):
         return None
     (base, exponent), [precision] = power.owner.inputs, sign.owner.inputs
-    matches = is_a(_operation(base), "Abs") and base.owner.inputs[0] is precision
+    matches = made_by(base) == "Abs" and base.owner.inputs[0] is precision
     return precision if matches and np.all(constant(exponent) == -0.5) else None
 
 
 def _reciprocal(value: Variable) -> Variable:
-    while value.owner is not None and is_a(value.owner.op, "DimShuffle"):
+    while made_by(value) == "DimShuffle":
         value = value.owner.inputs[0]
-    if value.owner is not None and is_a(getattr(value.owner.op, "scalar_op", None), "Reciprocal"):
+    if made_by(value) == "Reciprocal":
         return value.owner.inputs[0]
     return 1 / value.astype("float64")
 

@@ -9,11 +9,20 @@ from typing import Any
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import walk_toposort
 from pytensor.tensor.elemwise import Elemwise
 from scipy import sparse, special
 
+from pymc_bftest.model import ops
+from pymc_bftest.model.compat import joined_inputs
 from pymc_bftest.model.dists import MIXTURES, Dist, is_random, read_dist
-from pymc_bftest.model.ops import class_name, has_complex_values, is_a
+from pymc_bftest.model.ops import (
+    class_name,
+    core_op,
+    has_complex_values,
+    is_a,
+    made_by,
+)
 
 
 @dataclass(frozen=True)
@@ -38,25 +47,18 @@ class Intervals:
         self.undefined: set[Variable] = set()
 
     def __call__(self, variable: Variable) -> Interval:
-        # An explicit stack, because a model built in a loop is deeper than Python's.
-        stack = [variable]
-        while stack:
-            top = stack[-1]
-            computed = top.owner is not None and not is_random(top)
-            waiting = [v for v in top.owner.inputs if v not in self._known] if computed else []
-            if waiting:
-                stack += waiting
-            elif stack.pop() not in self._known:
-                self._known[top] = self._passing_on_nan(top, self._range(top))
+        # Not recursive, because a model built in a loop is deeper than Python's stack.
+        for each in walk_toposort([variable], self._unknown_inputs):
+            if each not in self._known:
+                own = self._range(each)
+                if not own.defined:
+                    self.undefined.add(each)
+                inputs_defined = all(self._known[v].defined for v in _inputs(each))
+                self._known[each] = own if inputs_defined else replace(own, defined=False)
         return self._known[variable]
 
-    def _passing_on_nan(self, variable: Variable, own: Interval) -> Interval:
-        if not own.defined:
-            self.undefined.add(variable)
-        computed = variable.owner is not None and not is_random(variable)
-        if computed and not all(self._known[v].defined for v in variable.owner.inputs):
-            return replace(own, defined=False)
-        return own
+    def _unknown_inputs(self, variable: Variable) -> list[Variable]:
+        return [v for v in _inputs(variable) if v not in self._known]
 
     def support(self, dist: Dist) -> Interval:
         if dist.formula is not None:
@@ -65,15 +67,15 @@ class Intervals:
             return _union(*map(self.support, dist.components))
         own = self._between(*dist.bounds())
         if dist.kind == "Truncated":
-            return _overlap(own, self.support(dist.components[0]))
+            return _intersection(own, self.support(dist.components[0]))
         return own
 
-    def _is_share(self, variable: Variable) -> bool:
+    def _is_proportion(self, variable: Variable) -> bool:
         """Whether it is a / (a + b) with both positive, as in a negative binomial's p."""
-        if not _is_elementwise(variable, "TrueDiv"):
+        if made_by(variable) != "TrueDiv":
             return False
         part, whole = map(_unpadded, variable.owner.inputs)
-        terms = whole.owner.inputs if _is_elementwise(whole, "Add") else []
+        terms = whole.owner.inputs if made_by(whole) == "Add" else []
         return part in map(_unpadded, terms) and all(self._known[t].lower >= 0 for t in terms)
 
     def _between(self, lower: Variable, upper: Variable) -> Interval:
@@ -88,18 +90,18 @@ class Intervals:
             return Interval()
         if is_random(variable):
             support = self.support(read_dist(variable))
-            image = (
-                self._between(*self._images[variable]) if variable in self._images else Interval()
-            )
-            return _overlap(support, image)
+            image = self._images.get(variable)
+            return _intersection(support, self._between(*image)) if image else support
         inputs = [self._known[v] for v in variable.owner.inputs]
         with np.errstate(all="ignore"):
-            result = Interval(0, 1) if self._is_share(variable) else _apply(variable.owner, inputs)
+            result = (
+                Interval(0, 1) if self._is_proportion(variable) else _apply(variable.owner, inputs)
+            )
         return Interval() if np.isnan([result.lower, result.upper]).any() else result
 
 
-def _is_elementwise(variable: Variable, name: str) -> bool:
-    return variable.owner is not None and is_a(getattr(variable.owner.op, "scalar_op", None), name)
+def _inputs(variable: Variable) -> list[Variable]:
+    return [] if variable.owner is None or is_random(variable) else variable.owner.inputs
 
 
 def _unpadded(variable: Variable) -> Variable:
@@ -121,7 +123,7 @@ def _union(*ranges: Interval) -> Interval:
     return Interval(min(r.lower for r in ranges), max(r.upper for r in ranges))
 
 
-def _overlap(a: Interval, b: Interval) -> Interval:
+def _intersection(a: Interval, b: Interval) -> Interval:
     return Interval(max(a.lower, b.lower), min(a.upper, b.upper))
 
 
@@ -157,9 +159,9 @@ def _power(base: Interval, exponent: Interval) -> Interval:
     return Interval(defined=whole)
 
 
-def _rising(
-    f: Callable[..., float], lower: float = -inf, upper: float = inf
-) -> Callable[..., Interval]:
+def _increasing(f: Any, lower: float = -inf, upper: float = inf) -> Callable[..., Interval]:
+    """The rule for a function that increases in each argument, and is defined on this range."""
+
     def rule(*ranges: Interval) -> Interval:
         if not all(lower <= r.lower and r.upper <= upper for r in ranges):
             return Interval(defined=False)
@@ -177,68 +179,63 @@ _RULES: dict[str, Any] = {
     "Abs": _absolute,
     "Add": lambda *ranges: reduce(_add, ranges),
     "ArcCos": lambda a: Interval(0, pi, a.within(-1, 1)),
-    "ArcCosh": _rising(np.arccosh, 1),
-    "ArcSin": _rising(np.arcsin, -1, 1),
-    "ArcTan": _rising(np.arctan),
-    "ArcTanh": _rising(np.arctanh, -1, 1),
-    "Clip": _rising(np.clip),
+    "ArcCosh": _increasing(np.arccosh, 1),
+    "ArcSin": _increasing(np.arcsin, -1, 1),
+    "ArcTan": _increasing(np.arctan),
+    "ArcTanh": _increasing(np.arctanh, -1, 1),
+    "Clip": _increasing(np.clip),
     "Cos": lambda a: Interval(-1, 1),
-    "Erf": _rising(special.erf),
-    "Erfc": lambda a: _rising(lambda x: special.erfc(-x))(_negate(a)),
-    "Erfinv": _rising(special.erfinv, -1, 1),
-    "Exp": _rising(np.exp),
-    "Expm1": _rising(np.expm1),
+    "Erf": _increasing(special.erf),
+    "Erfc": lambda a: _increasing(lambda x: special.erfc(-x))(_negate(a)),
+    "Erfinv": _increasing(special.erfinv, -1, 1),
+    "Exp": _increasing(np.exp),
+    "Expm1": _increasing(np.expm1),
     "Identity": _union,
-    "Log": _rising(np.log, 0),
-    "Log10": _rising(np.log10, 0),
-    "Log1p": _rising(np.log1p, -1),
-    "Log2": _rising(np.log2, 0),
-    "Maximum": _rising(np.maximum),
-    "Minimum": _rising(np.minimum),
+    "Log": _increasing(np.log, 0),
+    "Log10": _increasing(np.log10, 0),
+    "Log1p": _increasing(np.log1p, -1),
+    "Log2": _increasing(np.log2, 0),
+    "Maximum": _increasing(np.maximum),
+    "Minimum": _increasing(np.minimum),
     "Mul": lambda *ranges: reduce(_multiply, ranges),
     "Neg": _negate,
     "Pow": _power,
     "Reciprocal": _reciprocal,
     "Second": lambda _, a: _union(a),
-    "Sigmoid": _rising(special.expit),
-    "Sign": _rising(np.sign),
+    "Sigmoid": _increasing(special.expit),
+    "Sign": _increasing(np.sign),
     "Sin": lambda a: Interval(-1, 1),
-    "Softplus": _rising(lambda x: np.logaddexp(0, x)),
+    "Softplus": _increasing(lambda x: np.logaddexp(0, x)),
     "Sqr": lambda a: _multiply(_absolute(a), _absolute(a)),
-    "Sqrt": _rising(np.sqrt, 0),
+    "Sqrt": _increasing(np.sqrt, 0),
     "Sub": lambda a, b: _add(a, _negate(b)),
     "Switch": lambda _, a, b: _union(a, b),
-    "Tanh": _rising(np.tanh),
+    "Tanh": _increasing(np.tanh),
     "TrueDiv": lambda a, b: _multiply(a, _reciprocal(b)),
 }
 
 #: Operations whose elements all come from their first input.
-REARRANGING = (
-    *("AdvancedSubtensor", "AdvancedSubtensor1", "Alloc", "CheckAndRaise", "DimShuffle"),
-    *("ExtractDiag", "Max", "Min", "Repeat", "Reshape", "ScalarFromTensor", "SortOp"),
-    *("SpecifyShape", "Subtensor", "TensorFromScalar", "ViewOp"),
-)
+REARRANGING = ops.SELECTIONS
 
 
 def _apply(node: Apply, inputs: list[Interval]) -> Interval:
-    op = getattr(node.op, "core_op", node.op)
+    op = core_op(node.op)
     if getattr(node.outputs[0].type, "dtype", "") == "bool":
         return Interval(0, 1)
     if not class_name(op) or has_complex_values(node):
-        return Interval(0) if _is_elementwise(node.outputs[0], "Abs") else Interval()
+        return Interval(0) if made_by(node.outputs[0]) == "Abs" else Interval()
     if isinstance(op, Elemwise):
         if is_a(op.scalar_op, "Cast"):
             whole = not node.outputs[0].type.dtype.startswith("float")
-            return _rising(np.trunc)(*inputs) if whole else _union(*inputs)
+            return _increasing(np.trunc)(*inputs) if whole else _union(*inputs)
         return _RULES.get(class_name(op.scalar_op), lambda *_: Interval())(*inputs)
-    if is_a(op, *REARRANGING):
+    if is_a(op, *ops.SELECTIONS):
         return _union(inputs[0])
-    if is_a(op, "Join", "MakeVector") and inputs:
-        ndim = node.inputs[-1].type.ndim  # older versions of Join take the axis as an input
-        return _union(*(r for r, v in zip(inputs, node.inputs, strict=True) if v.type.ndim == ndim))
+    if is_a(op, *ops.JOINS) and inputs:
+        return _union(*inputs[joined_inputs(op)])
     if is_a(op, "Softmax"):
         return Interval(0, 1)
-    if is_a(op, "Shape", "Shape_i"):
+    if is_a(op, *ops.SHAPES):
         return Interval(0, inf)
     if is_a(op, "Sum") or (is_a(op, "CumOp") and op.mode == "add"):
         return _total(inputs[0])

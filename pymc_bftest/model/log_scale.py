@@ -13,12 +13,12 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from pymc_bftest.model.ops import operation_name
+from pymc_bftest.model.ops import made_by
 
 
 @dataclass(frozen=True)
 class _Summand:
-    """``weight`` times a probability, which has this log and whose complement has the next."""
+    """``weight`` times F(z), given by log F(z) and log(1 - F(z))."""
 
     weight: float
     log_cdf: Variable
@@ -29,7 +29,7 @@ def on_log_scale(graph: Variable) -> Variable:
     """``graph`` itself if there is nothing to restate. Its constants must have been folded."""
     restated = {}
     for variable in ancestors([graph]):
-        name = operation_name(variable.owner.op) if variable.owner else ""
+        name = made_by(variable)
         if name in ("Log", "Log1p") and (form := _affine(variable.owner.inputs[0])):
             stable = _log_of(form[0] + (name == "Log1p"), form[1])
             if stable is not None:
@@ -38,6 +38,7 @@ def on_log_scale(graph: Variable) -> Variable:
 
 
 def _log_of(offset: float, summands: list[_Summand]) -> Variable | None:
+    """The log of the sum, if that is a multiple of F, of 1 - F or of a difference of two Fs."""
     match sorted(summands, key=lambda summand: summand.weight):
         case [only] if only.weight > 0 and offset == 0:
             return math.log(only.weight) + only.log_cdf
@@ -58,7 +59,7 @@ def _affine(x: Variable, factor: float = 1.0) -> tuple[float, list[_Summand]] | 
         return factor * number, []
     if x.owner is None:
         return None
-    name, inputs = operation_name(x.owner.op), x.owner.inputs
+    name, inputs = made_by(x), x.owner.inputs
     numbers = [_number(each) for each in inputs]
     if name in ("Add", "Sub", "Neg"):
         signs = {"Add": [1] * len(inputs), "Sub": [1, -1], "Neg": [-1]}[name]

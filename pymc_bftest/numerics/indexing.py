@@ -1,4 +1,4 @@
-"""Index arithmetic for sparse and ragged arrays, without a loop in Python."""
+"""Index arithmetic and sums for sparse and ragged arrays, without a loop in Python."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pymc_bftest.arguments import IntArray
+from pymc_bftest.arguments import FloatArray, IntArray
 
 
 def runs(starts: IntArray, lengths: IntArray) -> IntArray:
@@ -36,3 +36,11 @@ def row_hashes(words: Any, starts: IntArray) -> Any:
     """A 64-bit hash of each run of unsigned ``words``, whatever their order."""
     running = np.cumsum(pd.util.hash_array(words + np.uint64(1)))
     return np.diff(np.insert(running, 0, 0)[starts])
+
+
+@np.errstate(all="ignore")
+def log_sum_exp(array: FloatArray, axis: int | tuple[int, ...]) -> FloatArray:
+    """With the axes kept. SciPy's takes several times as long, which matters in inner loops."""
+    top = array.max(axis=axis, keepdims=True)
+    top = np.where(np.isinf(top), 0.0, top)
+    return top + np.log(np.exp(array - top).sum(axis=axis, keepdims=True))

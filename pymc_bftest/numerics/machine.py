@@ -15,6 +15,8 @@ TINY = 1e-300
 BLAS_SPEED = 12
 #: The work of one call to NumPy, BLAS or LAPACK, whatever the size of its arrays.
 CALL_COST = 1500
+#: The work of handling one point by itself, in a Python loop.
+LOOP_COST = 10_000
 
 #: Elements in an array that should stay in the processor's cache.
 CHUNK_ELEMENTS = 2**16

@@ -8,13 +8,14 @@ from pymc_bftest.arguments import FloatArray
 EVEN_RANGE = 3.0
 
 
-def sinh_stretch(grid: FloatArray) -> tuple[FloatArray, FloatArray]:
+def sinh_stretch(grid: FloatArray, even_range: float = EVEN_RANGE) -> tuple[FloatArray, FloatArray]:
     """The nodes for an evenly spaced ``grid``, and the log Jacobian of each.
 
     The trapezoid rule on the grid, with these as log weights, converges exponentially on a smooth
-    density. Beyond `EVEN_RANGE` the nodes spread out geometrically, so long tails need few.
+    density. Beyond ``even_range`` the nodes spread out geometrically, so long tails need few.
     """
-    return EVEN_RANGE * np.sinh(grid / EVEN_RANGE), np.log(np.cosh(grid / EVEN_RANGE))
+    scaled = grid / even_range
+    return even_range * np.sinh(scaled), np.log(np.cosh(scaled))
 
 
 def sinh_unstretch(nodes: FloatArray) -> FloatArray:

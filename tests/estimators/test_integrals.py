@@ -15,10 +15,9 @@ from pymc_bftest.estimators.bridge import bridge
 from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.estimators.integrate import integrate, integrate_with_draws
 from pymc_bftest.estimators.proposals import Sample
-from pymc_bftest.estimators.proposals.conditional import follow
+from pymc_bftest.estimators.proposals.conditional import fit_conditional_affine
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
-from pymc_bftest.estimators.proposals.marginal import reshape
-from pymc_bftest.estimators.proposals.tails import tame
+from pymc_bftest.estimators.proposals.tails import fit_marginal_transform, fit_tail_transform
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.chains import Chains, autocorrelation_ess
 
@@ -206,7 +205,13 @@ def test_a_proposals_two_directions_agree(dim):
     rng = np.random.default_rng(7)
     x = rng.standard_t(1.5, size=(dim, 1500))
     sample = Sample(x, -2.5 * x / (1.5 + x**2))
-    recipe = (tame, rescale, follow, lambda s: correlate(s, dim), reshape)
+    recipe = (
+        fit_tail_transform,
+        rescale,
+        fit_conditional_affine,
+        lambda s: correlate(s, dim),
+        fit_marginal_transform,
+    )
     proposal = proposals.fit(recipe, sample)
     points, log_density = proposal.push(rng.normal(size=(dim, 200)))
     np.testing.assert_allclose(proposal.log_density(points), log_density, atol=1e-6)

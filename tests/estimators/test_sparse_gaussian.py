@@ -8,8 +8,8 @@ from scipy import sparse
 
 from pymc_bftest.estimators.sparse_gaussian import Rows
 from pymc_bftest.estimators.sparse_gaussian.cholesky import Cholesky
-from pymc_bftest.estimators.sparse_gaussian.ordering import Plan
-from pymc_bftest.estimators.sparse_gaussian.qr import Reflections
+from pymc_bftest.estimators.sparse_gaussian.factor import Plan
+from pymc_bftest.estimators.sparse_gaussian.qr import SparseQR
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
@@ -22,13 +22,13 @@ from pymc_bftest.estimators.sparse_gaussian.qr import Reflections
 def test_factorisations_match_dense_least_squares(size, count, share, seed):
     rng = np.random.default_rng(seed)
     nodes = np.tile(np.arange(size + 1), 2)
-    slots = np.r_[np.zeros(size + 1, dtype=int), rng.integers(1, 4, size + 1)]
+    scalars = np.r_[np.zeros(size + 1, dtype=int), rng.integers(1, 4, size + 1)]
     data = rng.normal(size=(count, len(nodes))) * (rng.random((count, len(nodes))) < share)
     matrix = np.r_[np.eye(size, len(nodes)), data]
-    rows = Rows(sparse.csr_array(matrix), slots, nodes, size)
+    rows = Rows(sparse.csr_array(matrix), scalars, nodes, size)
     table = np.r_[np.ones((1, 2)), rng.normal(size=(3, 2))]
 
-    full = (matrix * table[slots, 1]).reshape(-1, 2, size + 1).sum(axis=1)
+    full = (matrix * table[scalars, 1]).reshape(-1, 2, size + 1).sum(axis=1)
     a, b = full[:, :-1], full[:, -1]
     mean = np.linalg.lstsq(a, -b)[0]
     truth = -(np.linalg.slogdet(a.T @ a / (2 * np.pi))[1] + np.sum((a @ mean + b) ** 2)) / 2
@@ -36,8 +36,8 @@ def test_factorisations_match_dense_least_squares(size, count, share, seed):
     incidence = rows.incidence()[:, :-1]
     plan = Plan(sparse.csr_array(incidence.T @ incidence))
     units = np.eye(size)[..., None].repeat(2, axis=2)
-    for factor in (Cholesky(rows, plan)(table)[0], Reflections(rows, plan)(table)):
-        root = factor.colour(units)[..., 1] - mean[:, None]
+    for factor in (Cholesky(rows, plan)(table)[0], SparseQR(rows, plan)(table)):
+        root = factor.sample_conditional(units)[..., 1] - mean[:, None]
         assert factor.log_integral()[1] == pytest.approx(truth, abs=1e-7)
         np.testing.assert_allclose(root @ root.T, np.linalg.inv(a.T @ a), atol=1e-7)
 

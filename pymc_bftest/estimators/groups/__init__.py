@@ -1,6 +1,5 @@
 """Sums and integrals over many small parts of a density at once.
 
-`sums` eliminates discrete variables. A `hierarchy` of continuous groups is integrated by
-`conjugate` in closed form, or by `quadrature`: `frames` centres each group, `rules` places the
-nodes, and `trials` measures the error.
+`elimination` sums discrete variables out. A `hierarchy` of continuous groups is integrated by
+`conjugate` in closed form, or by adaptive Gauss-Hermite `quadrature` with one of the `rules`.
 """

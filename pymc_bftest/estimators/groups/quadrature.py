@@ -1,4 +1,4 @@
-"""Integrates conditionally independent groups by quadrature that follows the other parameters."""
+"""Adaptive Gauss-Hermite quadrature: each group's nodes are centred and scaled at each point."""
 
 from dataclasses import dataclass, replace
 
@@ -6,16 +6,20 @@ import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.groups.frames import Frames, GroupDensity, settle, stencil
-from pymc_bftest.estimators.groups.hierarchy import Hierarchy
-from pymc_bftest.estimators.groups.rules import ORDERS, rule
-from pymc_bftest.estimators.groups.trials import Trials
+from pymc_bftest.estimators.groups.hierarchy import (
+    GroupDensity,
+    Hierarchy,
+    LocalGaussians,
+    find_group_modes,
+    stencil,
+)
+from pymc_bftest.estimators.groups.rules import ORDERS, RuleErrors, product_rule
 
 FINE_TOLERANCE = 1e-5
 # What the finest rule must reach for the quadrature to be offered at all.
 LAST_TOLERANCE = 1e-3
-# Up to this work a point, the rule must reach FINE_TOLERANCE. Dearer rules may be coarser.
-CHEAP = 3e5
+# Up to this work a point, the rule must reach FINE_TOLERANCE. Costlier rules may be coarser.
+CHEAP_COST = 3e5
 MAX_COST = 5e8
 # Limits on the work, steps and parameters of a search for the posterior from prior draws.
 SEARCH_BUDGET = 3e10
@@ -30,10 +34,10 @@ class GroupMarginal:
     """The density of the shared parameters. Points at which the rule is rough get finer ones."""
 
     hierarchy: Hierarchy
-    start: Frames  # of one point
+    start: LocalGaussians  # of one point
     level: int
-    roughness: float = np.inf  # as much as was seen where the rule's error was measured
-    floor: float = -np.inf  # the lowest log density there
+    roughness: float = np.inf  # the most that is accepted without a finer rule
+    floor: float = -np.inf  # a typical log density; points far below it may be rougher
 
     def __call__(self, points: FloatArray) -> FloatArray:
         return self.hierarchy.in_chunks(self._chunk, points)
@@ -41,15 +45,15 @@ class GroupMarginal:
     @property
     def cost(self) -> float:
         size = self.hierarchy.size
-        return self.hierarchy.work(len(rule(size, self.level).nodes) + 2 * len(stencil(size)))
+        return self.hierarchy.work(
+            len(product_rule(size, self.level).nodes) + 2 * len(stencil(size))
+        )
 
     def draw_groups(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
-        """From the normal fit to each group at each point, with shape (n, groups, size)."""
+        """From the Gaussian fit to each group at each point, with shape (n, groups, size)."""
         start = self.start[np.zeros(len(points), dtype=np.intp)]
-        frames = settle(self.hierarchy.condition(points)[1], start)
-        return (
-            frames.centre + (frames.root @ rng.standard_normal((*frames.centre.shape, 1)))[..., 0]
-        )
+        gaussians = find_group_modes(self.hierarchy.condition(points)[1], start)
+        return gaussians.at(rng.standard_normal(gaussians.centre.shape))
 
     def _chunk(self, points: FloatArray) -> FloatArray:
         shared, density = self.hierarchy.condition(points)
@@ -62,12 +66,13 @@ class GroupMarginal:
         return result
 
     def _refine(self, density: GroupDensity, floor: FloatArray) -> FloatArray:
+        """The sum of the groups' log integrals, by finer rules wherever one is too rough."""
         size, rows = self.hierarchy.size, np.arange(len(floor))
-        frames = settle(density, self.start[np.zeros_like(rows)])
+        gaussians = find_group_modes(density, self.start[np.zeros_like(rows)])
         total = np.empty(len(rows))
         finest = min(len(ORDERS[size]) - 1, self.level + 8)
         for level in [*range(self.level, finest, 2), finest]:
-            integrals = rule(size, level).integrate(density, rows, frames[rows])
+            integrals = product_rule(size, level).integrate(density, rows, gaussians[rows])
             total[rows] = integrals.log_value.sum(axis=1)
             # A point that lies k nats below the bulk has weight exp(-k), so it may be rougher.
             with np.errstate(all="ignore"):
@@ -83,14 +88,9 @@ class GroupMarginal:
 
 
 def by_quadrature(
-    hierarchy: Hierarchy,
-    points: FloatArray,
-    effects: FloatArray,
-    *,
-    posterior: bool,
-    tolerance: float,
+    hierarchy: Hierarchy, points: FloatArray, effects: FloatArray, posterior: bool, tolerance: float
 ) -> tuple[GroupMarginal, float]:
-    """The marginal density of the shared parameters and its error.
+    """The marginal density of the shared parameters and its error. Raises if no rule will do.
 
     Parameters
     ----------
@@ -100,22 +100,19 @@ def by_quadrature(
         Whether the draws are from the posterior. If not, its bulk is searched for.
     tolerance : float
         The largest error worth having, in nats.
-
-    Raises
-    ------
-    UnsupportedModelError
-        If no rule will do. The message is a clause that says why.
     """
     rng = np.random.default_rng(0)  # The rule is a property of the model, not of the user's seed.
     centre = np.median(effects, axis=0)[None]
-    rough = GroupMarginal(hierarchy, Frames.unit(centre if posterior else 0 * centre), level=0)
+    rough = GroupMarginal(
+        hierarchy, LocalGaussians.unit(centre if posterior else 0 * centre), level=0
+    )
     count = int(np.clip(3e7 // rough.cost, 4, 24)) if hierarchy.dim else 1
     if posterior or not hierarchy.dim:
         trials = points[rng.integers(len(points), size=count)]
     else:
         trials = _search_bulk(rough, points, count, rng)
     _, density = hierarchy.condition(np.median(trials, axis=0)[None])
-    start = settle(density, rough.start)
+    start = find_group_modes(density, rough.start)
     guesses = effects[rng.integers(len(effects), size=(3 if hierarchy.dim else 12, count))]
     return _choose_rule(replace(rough, start=start), trials, guesses, tolerance)
 
@@ -127,18 +124,18 @@ def _search_bulk(
     dim = marginal.hierarchy.dim
     if dim > MOST_SEARCHED or SEARCH_STEPS * len(stencil(dim)) * marginal.cost > SEARCH_BUDGET:
         raise UnsupportedModelError(
-            f"locating the other {dim} parameters without posterior draws would take too long."
+            f"Quadrature over the groups needs posterior draws to locate {dim} shared parameters."
         )
     starts = np.vstack([np.zeros(dim), np.median(draws, axis=0), draws[:count]])
     values = np.fmax(marginal(starts), -np.inf)
     if not np.isfinite(values.max()):
-        raise UnsupportedModelError("the integral is not finite at any of the prior draws tried.")
+        raise UnsupportedModelError("The integral over the groups is not finite at any prior draw.")
 
     def density(rows: IntArray, nodes: FloatArray) -> FloatArray:
         return marginal(nodes.reshape(-1, dim)).reshape(1, -1, 1)
 
-    first = Frames.unit(starts[values.argmax()][None, None])
-    bulk = settle(density, Frames(first.centre, 0.1 * first.root), SEARCH_STEPS)
+    first = LocalGaussians.unit(starts[values.argmax()][None, None])
+    bulk = find_group_modes(density, LocalGaussians(first.centre, 0.1 * first.root), SEARCH_STEPS)
     return bulk.place(1.2 * rng.normal(size=(count, dim)))[0, :, 0]
 
 
@@ -148,29 +145,27 @@ def _choose_rule(
     """Take the coarsest rule that two finer ones confirm, and that misses no other mode."""
     hierarchy = marginal.hierarchy
     shared, density = hierarchy.condition(points)
-    trials = Trials(density, marginal.start, guesses)
-    usable = np.isfinite(shared + trials.total(2))
+    errors = RuleErrors(density, marginal.start, guesses)
+    usable = np.isfinite(shared + errors.total(2))
     work = [len(points) * hierarchy.work(order**hierarchy.size) for order in ORDERS[hierarchy.size]]
     levels = max(6, sum(each <= TRIAL_BUDGET for each in work)) - 2
     for level in range(levels if usable.any() else 0):
         chosen = replace(marginal, level=level)
         if chosen.cost > MAX_COST:
             break
-        last_chance = LAST_TOLERANCE if level == levels - 1 else 0.0
-        wanted = min(tolerance, max(_needed(hierarchy.dim, chosen.cost), last_chance))
-        error = trials.discretisation_error(level)[usable].mean()
-        if (
-            error <= wanted
-            and (error := error + trials.missed_mass(level)[usable].mean()) <= wanted
-        ):
-            roughness = max(3 * trials.integrals(level).roughness[usable].sum(axis=1).max(), wanted)
-            floor = np.median((shared + trials.total(level))[usable])
-            chosen = replace(chosen, roughness=roughness, floor=floor)
-            return chosen, float(error)
-    raise UnsupportedModelError("no affordable quadrature rule is accurate enough.")
+        loosest = LAST_TOLERANCE if level == levels - 1 else 0.0
+        wanted = min(tolerance, max(_useful_tolerance(hierarchy.dim, chosen.cost), loosest))
+        error = errors.discretisation_error(level)[usable].mean()
+        if error <= wanted:
+            error += errors.missed_mass(level)[usable].mean()
+        if error <= wanted:
+            roughness = max(3 * errors.integrals(level).roughness[usable].sum(axis=1).max(), wanted)
+            floor = np.median((shared + errors.total(level))[usable])
+            return replace(chosen, roughness=roughness, floor=floor), float(error)
+    raise UnsupportedModelError("No affordable quadrature rule for the groups is accurate enough.")
 
 
-def _needed(dim: int, cost: float) -> float:
+def _useful_tolerance(dim: int, cost: float) -> float:
     """An error well below what the integral over the shared parameters can reach at this cost."""
-    by_quadrature = FINE_TOLERANCE * max(1.0, cost / CHEAP) ** 2
-    return by_quadrature if dim <= 4 else max(by_quadrature, 1e-3 * cost / CHEAP)
+    for_grid = FINE_TOLERANCE * max(1.0, cost / CHEAP_COST) ** 2
+    return for_grid if dim <= 4 else max(for_grid, 1e-3 * cost / CHEAP_COST)

@@ -1,4 +1,4 @@
-"""Layers in which some coordinates' location and scale follow others: funnels and ridges."""
+"""Layers in which some coordinates' location and scale depend on others: funnels and ridges."""
 
 from itertools import combinations_with_replacement
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.proposals.layers import Fitted, Layer, Sample
 
-#: Up to this dimension every coordinate may follow every other. Beyond it, they follow a few hubs.
+#: Up to this dimension any coordinate may depend on any other. Beyond it, only on a few hubs.
 FULLY_COUPLED = 10
 MOST_HUBS = 5
 #: Quadratic terms stop growing this many standard deviations out, where no draw informs them.
@@ -17,7 +17,7 @@ LOG_SCALE_LIMIT = 10.0
 GAUSS_NEWTON_STEPS = 5
 
 
-class Follow:
+class ConditionalAffine:
     """``children = location + scale * z``, both quadratic (the scale in logs) in the parents."""
 
     def __init__(self, children: IntArray, parents: IntArray, x: FloatArray) -> None:
@@ -72,8 +72,8 @@ class Follow:
         return np.vstack([np.ones(x.shape[1]), standard, clipped])
 
 
-def follow(sample: Sample) -> Fitted:
-    """Let the many follow the hubs, then each hub the hubs that are harder to describe."""
+def fit_conditional_affine(sample: Sample) -> Fitted:
+    """Condition the other coordinates on the hubs, then each hub on those that fit worse."""
     x, g = sample.points, sample.gradients
     if g is None:
         return [], sample
@@ -84,19 +84,19 @@ def follow(sample: Sample) -> Fitted:
     leaves = np.setdiff1d(everything, hubs)
     layers: list[Layer] = []
 
-    def peel(children: IntArray, parents: IntArray, x: FloatArray, g: FloatArray) -> Any:
+    def add_layer(children: IntArray, parents: IntArray, x: FloatArray, g: FloatArray) -> Any:
         some = slice(None, None, max(1, min(len(children) // 100, x.shape[1] // 600)))
         layer, _ = _fit(children, parents, x[:, some], g[:, some])
         layers.append(layer)
         return layer.inverse(x)[0], layer.inner_gradients(x, g)
 
     if len(leaves):
-        x, g = peel(leaves, hubs, x, g)
+        x, g = add_layer(leaves, hubs, x, g)
     some = slice(None, None, max(1, x.shape[1] // 400))
     misfits = [_fit(hubs[hubs == i], hubs[hubs != i], x[:, some], g[:, some])[1] for i in hubs]
     order = hubs[np.argsort(misfits)]
     for i in range(len(order) - 1):
-        x, g = peel(order[i : i + 1], order[i + 1 :], x, g)
+        x, g = add_layer(order[i : i + 1], order[i + 1 :], x, g)
     return layers, Sample(x, g)
 
 
@@ -109,9 +109,8 @@ def _hubs(x: FloatArray, g: FloatArray) -> IntArray:
     standard = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
     influence = np.zeros(len(x))
     for effect in (residual, np.arcsinh(np.abs(g)) - np.arcsinh(np.abs(x))):
-        influence += np.einsum(
-            "in,in->i", np.linalg.multi_dot([standard, effect.T, effect]), standard
-        )
+        projected = np.linalg.multi_dot([standard, effect.T, effect])
+        influence += np.einsum("in,in->i", projected, standard)
         influence -= np.einsum("in,in->i", standard, effect) ** 2
     ranked = np.argsort(-influence)[:MOST_HUBS]
     return ranked[influence[ranked] > 2 * np.median(influence)]
@@ -119,9 +118,9 @@ def _hubs(x: FloatArray, g: FloatArray) -> IntArray:
 
 def _fit(
     children: IntArray, parents: IntArray, x: FloatArray, g: FloatArray
-) -> tuple[Follow, float]:
+) -> tuple[ConditionalAffine, float]:
     """Least squares on ``scale * gradient + z``, which is zero where z is standard normal."""
-    layer = Follow(children, parents, x)
+    layer = ConditionalAffine(children, parents, x)
     features, own, slope = layer.features(x), x[children], g[children]
     size = len(features)
     rows, columns = np.triu_indices(size)
@@ -132,31 +131,33 @@ def _fit(
     def state(coefficients: FloatArray) -> list[FloatArray]:
         location, log_scale = _evaluate(coefficients, features)
         shrink = np.exp(-log_scale)
-        pull, z = slope / shrink, (own - location) * shrink
-        return [pull + z, -shrink, pull - z]  # the residual, and its two derivatives
+        scaled_slope, z = slope / shrink, (own - location) * shrink
+        return [
+            scaled_slope + z,
+            -shrink,
+            scaled_slope - z,
+        ]  # the residual, and its two derivatives
 
-    # Deep funnels are too far from the identity for a few steps. In one, |x / gradient| is scale².
+    # From the identity, a few steps cannot reach a deep funnel, where |x / gradient| is scale².
     linear = features[: len(parents) + 1]
     log_scales = np.log((np.abs(own) + 1e-3) / (np.abs(slope) + 1e-3)) / 2
     funnel = layer.coefficients.copy()
     funnel[:, 1, : len(linear)] = np.linalg.lstsq(linear.T, log_scales.T)[0].T
-    plain, steep = (
-        np.square(state(start)[0]).mean(axis=1) for start in (layer.coefficients, funnel)
-    )
+    starts = layer.coefficients, funnel
+    plain, steep = (np.square(state(start)[0]).mean(axis=1) for start in starts)
     layer.coefficients[steep < plain / 2] = funnel[steep < plain / 2]
 
     current = state(layer.coefficients)
     damping = np.full(len(children), 1e-3)
     for _ in range(GAUSS_NEWTON_STEPS):
-        residual, *derivatives = current
+        residual, a, b = current
         loss = np.square(residual).mean(axis=1)
-        a, b = derivatives
         aa, ab, bb = ((w @ products.T)[:, square] for w in (a * a, a * b, b * b))
         normal = np.block([[aa, ab], [ab, bb]])
         diagonal = np.arange(2 * size)
         normal[:, diagonal, diagonal] *= 1 + damping[:, None]
         normal[:, diagonal, diagonal] += 1e-6 + 20 * loss[:, None]
-        right = np.hstack([(residual * d) @ features.T for d in derivatives])
+        right = np.hstack([(residual * d) @ features.T for d in (a, b)])
         trial = layer.coefficients - np.linalg.solve(normal, right[..., None]).reshape(-1, 2, size)
         proposed = state(trial)
         better = np.square(proposed[0]).mean(axis=1) < loss

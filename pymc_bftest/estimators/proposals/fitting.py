@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.estimators.proposals.conditional import follow
+from pymc_bftest.estimators.proposals.conditional import fit_conditional_affine
 from pymc_bftest.estimators.proposals.layers import (
     Fitted,
     Layer,
@@ -18,8 +18,7 @@ from pymc_bftest.estimators.proposals.layers import (
     standard_normal,
 )
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
-from pymc_bftest.estimators.proposals.marginal import reshape
-from pymc_bftest.estimators.proposals.tails import tame
+from pymc_bftest.estimators.proposals.tails import fit_marginal_transform, fit_tail_transform
 
 type Step = Callable[[Sample], Fitted]
 type Recipe = tuple[Step, ...]
@@ -31,12 +30,13 @@ LOW_RANKS = (4, 24)
 NEAR_PERFECT = 0.01
 
 
-def fit(recipe: Recipe, sample: Sample, caution: float = 1.0) -> Proposal:
+def fit(recipe: Recipe, sample: Sample, tail_weight: float = 1.0) -> Proposal:
+    """Fit the layers of a recipe, such as one that `choose` has found, to a sample."""
     layers: list[Layer] = []
     for step in recipe:
         new, sample = _attempt(step, sample)
         layers += new
-    return Proposal(len(sample.points), layers, caution)
+    return Proposal(len(sample.points), layers, tail_weight)
 
 
 def choose(
@@ -52,22 +52,22 @@ def choose(
 
     A normal is kept if the variance of its log weights is under ``good_enough``. Without
     ``trust_tails``, the gradients shape the tails, even if the held-out points speak against it.
-    If points will be ``scarce``, a nearly perfect fit spends fewer of them on its tails.
+    If points will be ``scarce``, a nearly perfect fit gets a smaller tail weight.
     """
     dim, n = sample.points.shape
     ranks = [rank for rank in LOW_RANKS if 3 * rank < min(dim, n)]
     ranks += [dim] if dim <= min(LARGEST_DENSE, n / 3) else []
     correlations = [partial(correlate, rank=rank) for rank in ranks]
 
-    # Heavy tails may be a coordinate's own, or a funnel's, which is better followed as it is.
-    empty = _Draft((), (), sample, held_out, log_density)
-    starts = [empty, tamed] if (tamed := empty.then(tame)).layers else [empty]
-    drafts = (_grow(start.then(rescale), correlations, good_enough) for start in starts)
-    best = min(drafts, key=_Draft.misfit)
-    if not trust_tails and reshape not in best.recipe:
-        best = best.then(reshape)
-    caution = 0.4 if scarce and best.variance <= NEAR_PERFECT else 1.0
-    return best.recipe, Proposal(dim, best.layers, caution)
+    # Heavy tails may be a coordinate's own, or a funnel's, which a conditional layer fits better.
+    empty = _Candidate((), (), sample, held_out, log_density)
+    starts = [empty, stretched] if (stretched := empty.then(fit_tail_transform)).layers else [empty]
+    grown = (_grow(start.then(rescale), correlations, good_enough) for start in starts)
+    best = min(grown, key=_Candidate.misfit)
+    if not trust_tails and fit_marginal_transform not in best.recipe:
+        best = best.then(fit_marginal_transform)
+    tail_weight = 0.4 if scarce and best.variance <= NEAR_PERFECT else 1.0
+    return best.recipe, Proposal(dim, best.layers, tail_weight)
 
 
 def _attempt(step: Step, sample: Sample) -> Fitted:
@@ -81,21 +81,27 @@ def _attempt(step: Step, sample: Sample) -> Fitted:
     return [], sample
 
 
-def _grow(start: "_Draft", correlations: Sequence[Step], good_enough: float) -> "_Draft":
-    straight = start.improved(*correlations[:2])
-    if straight.variance <= good_enough:
-        return straight
-    curved = start.improved(follow)
-    if curved is not start:
-        curved = curved.improved(*correlations)
-    if curved.variance > NEAR_PERFECT:
-        straight = straight.or_else(start.improved(*correlations[2:]))
-    return straight.or_else(curved).improved(follow).improved(reshape).improved(*correlations)
+def _grow(start: "_Candidate", correlations: Sequence[Step], good_enough: float) -> "_Candidate":
+    """Try low-rank correlations first, and the expensive layers only while the fit is poor."""
+    linear = start.improved(*correlations[:2])
+    if linear.variance <= good_enough:
+        return linear
+    conditional = start.improved(fit_conditional_affine)
+    if conditional is not start:
+        conditional = conditional.improved(*correlations)
+    if conditional.variance > NEAR_PERFECT:
+        linear = linear.best_of(start.improved(*correlations[2:]))
+    return (
+        linear.best_of(conditional)
+        .improved(fit_conditional_affine)
+        .improved(fit_marginal_transform)
+        .improved(*correlations)
+    )
 
 
 @dataclass(frozen=True)
-class _Draft:
-    """Layers so far, with the sample and the held-out points as they look from inside them."""
+class _Candidate:
+    """Layers so far, with the sample and the held-out points mapped back through them."""
 
     recipe: Recipe
     layers: tuple[Layer, ...]
@@ -103,26 +109,24 @@ class _Draft:
     held_out: FloatArray
     log_density: FloatArray
 
-    def then(self, step: Step) -> "_Draft":
+    def then(self, step: Step) -> "_Candidate":
         layers, sample = _attempt(step, self.sample)
         if not layers:
             return self
         held_out, log_jacobian = pull(layers, self.held_out)
-        recipe = (*self.recipe, step)
-        return _Draft(
-            recipe, (*self.layers, *layers), sample, held_out, self.log_density + log_jacobian
-        )
+        recipe, log_density = (*self.recipe, step), self.log_density + log_jacobian
+        return _Candidate(recipe, (*self.layers, *layers), sample, held_out, log_density)
 
-    def improved(self, *steps: Step) -> "_Draft":
-        """With the best one of ``steps``, which go from cheap to dear, if any helps."""
+    def improved(self, *steps: Step) -> "_Candidate":
+        """With the best one of ``steps``, which go from cheap to expensive, if any helps."""
         best = self
         for step in steps:
             if not best.variance <= NEAR_PERFECT:
-                best = best.or_else(self.then(step))
+                best = best.best_of(self.then(step))
         return best
 
-    def or_else(self, other: "_Draft") -> "_Draft":
-        return min(self, other, key=_Draft.misfit)
+    def best_of(self, other: "_Candidate") -> "_Candidate":
+        return min(self, other, key=_Candidate.misfit)
 
     @property
     def variance(self) -> float:

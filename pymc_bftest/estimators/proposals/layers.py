@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.numerics.quadrature_rules import sinh_stretch
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Layer(Protocol):
     def inverse(self, x: FloatArray) -> tuple[FloatArray, Any]: ...
 
 
-#: New layers, outermost first, and the sample as it looks from inside them.
+#: New layers, outermost first, and the sample mapped back through them.
 type Fitted = tuple[list[Layer], Sample]
 
 
@@ -41,13 +42,13 @@ class HeavyTails:
     resulting one-dimensional effects almost exactly. The stretch weakens as dimension grows.
     """
 
-    def __init__(self, dim: int, caution: float) -> None:
-        self.rate = caution * min(0.6, 0.8 * dim**-0.45)
+    def __init__(self, dim: int, tail_weight: float) -> None:
+        self.rate = tail_weight * min(0.6, 0.8 * dim**-0.45)
         self.cost = 8.0 * dim
 
     def forward(self, z: FloatArray) -> tuple[FloatArray, Any]:
-        scaled = self.rate * z
-        return np.sinh(scaled) / self.rate, np.log(np.cosh(scaled)).sum(axis=0)
+        x, log_jacobian = sinh_stretch(z, 1 / self.rate)
+        return x, log_jacobian.sum(axis=0)
 
     def inverse(self, x: FloatArray) -> tuple[FloatArray, Any]:
         scaled = self.rate * x
@@ -57,14 +58,14 @@ class HeavyTails:
 class Proposal:
     """A normalised density on R^dim. ``layers`` run from the outermost to the innermost.
 
-    ``n_inputs`` is the number of standard normals that make one point. ``caution`` scales the
+    ``n_inputs`` is the number of standard normals that make one point. ``tail_weight`` scales the
     stretch of the tails.
     """
 
-    def __init__(self, dim: int, layers: Sequence[Layer], caution: float = 1.0) -> None:
+    def __init__(self, dim: int, layers: Sequence[Layer], tail_weight: float = 1.0) -> None:
         self.dim = self.n_inputs = dim
-        self.caution = caution
-        self.layers = [*layers, HeavyTails(dim, caution)]
+        self.tail_weight = self.caution = tail_weight
+        self.layers = [*layers, HeavyTails(dim, tail_weight)]
         self.cost = 20.0 * dim + sum(layer.cost for layer in self.layers)
 
     def push(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -82,7 +83,7 @@ class Proposal:
 
 
 class Blend(Proposal):
-    """``main``, with a ``share`` of the points from ``reserve``. The last input chooses."""
+    """A defensive mixture, with a ``share`` from ``reserve``. The last input picks the part."""
 
     def __init__(self, main: Proposal, reserve: Proposal, share: float) -> None:
         self.dim, self.n_inputs = main.dim, main.dim + 1
@@ -102,6 +103,7 @@ class Blend(Proposal):
 
 
 def pull(layers: Sequence[Layer], x: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The points that the layers map to ``x``, and the log Jacobian of that map."""
     total = np.zeros(x.shape[1])
     with np.errstate(all="ignore"):
         for layer in layers:

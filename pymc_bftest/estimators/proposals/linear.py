@@ -1,6 +1,6 @@
 """Linear layers: a location and scale for each coordinate, then correlations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,9 +41,8 @@ class Correlate:
         return 3.0 * len(self.shift) + self.directions.size / 4
 
     def times(self, z: FloatArray, power: int = 1) -> FloatArray:
-        return z + self.directions @ (
-            (self.stretches[:, None] ** power - 1) * (self.directions.T @ z)
-        )
+        change = self.stretches[:, None] ** power - 1
+        return z + self.directions @ (change * (self.directions.T @ z))
 
     def forward(self, z: FloatArray) -> tuple[FloatArray, Any]:
         return self.shift + self.times(z), np.log(self.stretches).sum()
@@ -86,11 +85,9 @@ def correlate(sample: Sample, rank: int) -> Fitted:
         covariance = inverse_root @ _power(root @ covariance @ root, 0.5) @ inverse_root
     variances, axes = np.linalg.eigh(covariance)
     layer = Correlate(mean, basis @ axes, np.sqrt(np.maximum(variances, 1e-14)))
-    if g is None:
-        return [layer], Sample(layer.inverse(x)[0], None)
-    mean = mean + layer.times(g.mean(axis=1, keepdims=True), 2)
-    layer = Correlate(mean, layer.directions, layer.stretches)
-    return [layer], Sample(layer.inverse(x)[0], layer.times(g))
+    if g is not None:  # the same correction of the mean as in `rescale`
+        layer = replace(layer, shift=mean + layer.times(g.mean(axis=1, keepdims=True), 2))
+    return [layer], Sample(layer.inverse(x)[0], None if g is None else layer.times(g))
 
 
 def _covariance(rows: FloatArray) -> FloatArray:

@@ -1,17 +1,14 @@
 """Cholesky factors of the normal equations, level by level, with their rounding error."""
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.estimators.sparse_gaussian.factor import Factor
-from pymc_bftest.estimators.sparse_gaussian.normal_equations import BLAS_SPEED, NormalEquations
-from pymc_bftest.estimators.sparse_gaussian.ordering import Level, Plan
-from pymc_bftest.estimators.sparse_gaussian.rows import Rows
-from pymc_bftest.numerics.indexing import runs, summation
-
-#: The cost of one call to BLAS or LAPACK, in array elements.
-CALL_COST = 2000
+from pymc_bftest.estimators.sparse_gaussian.factor import Factor, Level, Plan
+from pymc_bftest.estimators.sparse_gaussian.rows import LONG_ROW, Rows, gram
+from pymc_bftest.numerics.indexing import distinct_pairs, runs, summation
+from pymc_bftest.numerics.machine import BLAS_SPEED, CALL_COST, EPSILON
 
 
 class Cholesky:
@@ -41,8 +38,7 @@ class Cholesky:
             magnitudes[neighbours] += add_up @ (entries**2 * growth[level.owners])
             update(factor, entries)
         loss += _factor_tail(factor, magnitudes[self.plan.tail_start :])
-        error = np.finfo(float).eps * loss
-        return factor, np.where(np.isfinite(factor.log_integral()), error, np.inf)
+        return factor, np.where(np.isfinite(factor.log_integral()), EPSILON * loss, np.inf)
 
 
 class _Update:
@@ -69,9 +65,8 @@ class _Update:
         self.cost = 8 * level.size + 6 * len(own) + 4 * len(self._left) + dense * dense_cost
 
     def __call__(self, factor: Factor, entries: FloatArray) -> None:
-        factor.values[self._addresses] -= self._add_up @ (
-            entries[self._left] * entries[self._right]
-        )
+        products = entries[self._left] * entries[self._right]
+        factor.values[self._addresses] -= self._add_up @ products
         if len(self._in_tail):
             flat = np.zeros((entries.shape[1], self._shape[0] * self._shape[1]))
             flat[:, self._dense_places] = entries[self._in_tail].T
@@ -97,3 +92,82 @@ def _factor_tail(factor: Factor, magnitudes: FloatArray) -> FloatArray:
     pivots = np.diagonal(squares, axis1=1, axis2=2)
     passed_on = ((magnitudes[:-1].T / pivots)[:, None] @ squares)[:, 0]
     return (passed_on[:, :-1] / pivots).sum(axis=1) + passed_on[:, -1] + magnitudes[-1]
+
+
+class NormalEquations:
+    """[A b]' [A b] at each point, from sums over the data that are taken once.
+
+    Each entry is a fixed combination of products of two scalars.
+    """
+
+    def __init__(self, rows: Rows, plan: Plan) -> None:
+        ranks = plan.rank[rows.nodes]
+        varying = _rows_without_summary(rows)
+        self._direct = _DirectRows(rows.subset(varying), plan) if varying.any() else None
+
+        products = gram(rows.subset(~varying).matrix)
+        upper = ranks[products.row] <= ranks[products.col]
+        left, right = products.row[upper], products.col[upper]
+        pairs = rows.scalars[left], rows.scalars[right]
+        places, self._left, self._right = distinct_pairs(np.minimum(*pairs), np.maximum(*pairs))
+        self._sums = sparse.csr_array(
+            (products.data[upper], (plan.address(ranks[left], ranks[right]), places)),
+            shape=(plan.storage, len(self._left)),
+        )
+        squares = np.bincount(rows.matrix.indices, rows.matrix.data**2, len(ranks))
+        self._used, scalars = np.unique(rows.scalars, return_inverse=True)
+        shape = plan.size + 1, len(self._used)
+        self._squares = sparse.csr_array((squares, (ranks, scalars)), shape)
+
+        self.width = max(plan.storage, len(self._left), self._direct.width if self._direct else 0)
+        self.cost = plan.storage + 3 * len(self._left) + self._sums.nnz + self._squares.nnz
+        self.cost += self._direct.cost if self._direct else 0
+
+    def __call__(self, table: FloatArray) -> FloatArray:
+        """The upper triangle, laid out as in `Plan.address`."""
+        values = self._sums @ (table[self._left] * table[self._right])
+        if self._direct:
+            self._direct.add_to(values, table)
+        return values
+
+    def magnitudes(self, table: FloatArray) -> FloatArray:
+        """The diagonal by rank, summed without cancellation: the scale of its rounding errors."""
+        return self._squares @ table[self._used] ** 2
+
+
+class _DirectRows:
+    """Rows that change entry by entry, as under a Gaussian process, multiplied out each time."""
+
+    def __init__(self, rows: Rows, plan: Plan) -> None:
+        row, node, values = rows.by_entry()
+        ranks, column = np.unique(plan.rank[node], return_inverse=True)
+        self._shape = rows.matrix.shape[0], len(ranks)
+        self.width = max(self._shape) * len(ranks)
+        entries = values.tocoo()
+        self._values = sparse.csr_array(
+            (entries.data, ((row * len(ranks) + column)[entries.row], entries.col)),
+            shape=(self._shape[0] * len(ranks), values.shape[1]),
+        )
+        linked = gram(sparse.csr_array((np.ones(len(row)), (row, column))))
+        left, right = (index[linked.row <= linked.col] for index in linked.coords)
+        self._sources = left * len(ranks) + right
+        self._addresses = plan.address(ranks[left], ranks[right])
+        self.cost = values.nnz + 4 * len(left) + self.width * (2 + len(ranks) / 2 / BLAS_SPEED)
+
+    def add_to(self, values: FloatArray, table: FloatArray) -> None:
+        flat = self._values @ table[: self._values.shape[1]]
+        matrices = np.ascontiguousarray(flat.T).reshape(-1, *self._shape)
+        products = (matrices.mT @ matrices).reshape(len(matrices), -1)
+        values[self._addresses] += products.T[self._sources]
+
+
+def _rows_without_summary(rows: Rows) -> np.ndarray:
+    """Long rows that share their terms with few others, if dense algebra suits them."""
+    matrix = rows.matrix
+    lengths = np.diff(matrix.indptr)
+    rare = np.bincount(matrix.indices, minlength=matrix.shape[1]) <= 2
+    rare_counts = np.diff(np.r_[0, np.cumsum(rare[matrix.indices])][matrix.indptr])
+    chosen = (lengths > LONG_ROW) & (rare_counts > lengths / 2)
+    width = len(np.unique(rows.nodes[matrix[chosen].indices]))
+    dense_cost = chosen.sum() * width * (2 + width / 2 / BLAS_SPEED)
+    return chosen & (dense_cost < 2 * (lengths[chosen] ** 2.0).sum())

@@ -1,4 +1,4 @@
-"""Chooses, point by point, between the fast factorisation and the stable one."""
+"""Chooses, point by point, between the fast Cholesky factorisation and the stable QR one."""
 
 from functools import cached_property
 from typing import Any
@@ -8,23 +8,21 @@ from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.sparse_gaussian.cholesky import Cholesky
-from pymc_bftest.estimators.sparse_gaussian.factor import Factor
-from pymc_bftest.estimators.sparse_gaussian.ordering import Plan
-from pymc_bftest.estimators.sparse_gaussian.qr import Reflections, TooLargeError
+from pymc_bftest.estimators.sparse_gaussian.factor import Factor, Plan
+from pymc_bftest.estimators.sparse_gaussian.qr import SparseQR
 from pymc_bftest.estimators.sparse_gaussian.rows import Rows, gram
+from pymc_bftest.numerics.machine import CALL_COST, CHUNK_ELEMENTS, chunks
 
 #: Rounding error that is accepted in a log integral: absolute, and relative to the residual.
 TOLERANCE, RELATIVE_TOLERANCE = 1e-7, 1e-10
-#: Where the stable factorisation would not fit in memory, a larger error than this gives NaN.
-LAST_RESORT = 1e-3
-#: Elements in the largest array of a chunk of points.
-CHUNK_ELEMENTS = 2**17
+#: Where the QR factorisation would not fit in memory, a larger error than this gives NaN.
+TOLERANCE_WITHOUT_QR = 1e-3
 
 
 class GaussianIntegral:
     """The Gaussian in z whose log density is minus half the sum of the squared ``rows``.
 
-    ``reference`` is the table at one ordinary point, with shape (slots, 1).
+    ``reference`` is the table at one ordinary point, with shape (scalars, 1).
     """
 
     def __init__(self, rows: Rows, reference: FloatArray) -> None:
@@ -34,34 +32,33 @@ class GaussianIntegral:
         self._origin = np.zeros(rows.size)
         with np.errstate(all="ignore"):
             self._centre(reference)
-        self.chunk = max(1, CHUNK_ELEMENTS // self._cholesky.width)
+        self.chunk = max(1, 2 * CHUNK_ELEMENTS // self._cholesky.width)
         calls = 20 * (2 + len(self._plan.levels))
-        self.cost = float(self._cholesky.cost + 1500 * calls / self.chunk)
+        self.cost = float(self._cholesky.cost + CALL_COST * calls / self.chunk)
 
     def factor(self, table: FloatArray, needed: Any = True) -> Factor:
         """For about ``chunk`` points. The factor is NaN where it cannot be computed."""
         with np.errstate(all="ignore"):
             factor, error = self._cholesky(table)
             relative = RELATIVE_TOLERANCE * np.nan_to_num(factor.residual, posinf=0)
-            doubtful = np.flatnonzero(needed & ~(error < TOLERANCE + relative))
-            if len(doubtful) and (stable := self._reflections):
-                step = max(1, 8 * CHUNK_ELEMENTS // stable.width)
-                for points in np.split(doubtful, range(step, len(doubtful), step)):
-                    again = stable(table[:, points])
+            inexact = np.flatnonzero(needed & ~(error < TOLERANCE + relative))
+            if len(inexact) and (qr := self._qr):
+                for points in (inexact[chunk] for chunk in chunks(len(inexact), qr.width)):
+                    again = qr(table[:, points])
                     factor.values[:, points], factor.residual[points] = again.values, again.residual
             else:
-                factor.values[:, ~(error < LAST_RESORT + relative)] = np.nan
+                factor.values[:, ~(error < TOLERANCE_WITHOUT_QR + relative)] = np.nan
         return factor
 
-    def colour(self, factor: Factor, noise: FloatArray) -> FloatArray:
+    def sample_conditional(self, factor: Factor, noise: FloatArray) -> FloatArray:
         """As `Factor.colour`, in the coordinates that were given."""
-        return factor.colour(noise) + self._origin[:, None, None]
+        return factor.sample_conditional(noise) + self._origin[:, None, None]
 
     @cached_property
-    def _reflections(self) -> Reflections | None:
+    def _qr(self) -> SparseQR | None:
         try:
-            return Reflections(self._rows.compressed(), self._plan)
-        except TooLargeError:
+            return SparseQR(self._rows.compressed(), self._plan)
+        except MemoryError:
             return None
 
     def _centre(self, reference: FloatArray) -> None:
@@ -69,7 +66,7 @@ class GaussianIntegral:
         factor, error = self._cholesky(reference)
         if error[0] <= 1e-13 * (self.size + factor.residual[0]):
             return
-        origin = factor.colour(np.zeros((self.size, 1, 1))).ravel()
+        origin = factor.sample_conditional(np.zeros((self.size, 1, 1))).ravel()
         if np.isfinite(origin).all():
             rows = self._rows.shifted(origin)
             cholesky = Cholesky(rows, self._plan)

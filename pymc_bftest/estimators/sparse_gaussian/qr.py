@@ -5,13 +5,10 @@ leaves them no digits. Householder reflections that take the largest row first d
 into light ones (Powell and Reid, 1969), and stay accurate there.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.sparse_gaussian.factor import Factor
-from pymc_bftest.estimators.sparse_gaussian.ordering import Level, Plan
+from pymc_bftest.estimators.sparse_gaussian.factor import Factor, Level, Plan
 from pymc_bftest.estimators.sparse_gaussian.rows import Rows
 from pymc_bftest.numerics.indexing import runs
 
@@ -21,27 +18,18 @@ WIDE_FRONT = 40
 MAX_ELEMENTS = 20_000_000
 
 
-class TooLargeError(Exception):
-    """The fronts would not fit in memory."""
+class SparseQR:
+    """Raises MemoryError if the fronts would hold more than `MAX_ELEMENTS`.
 
-
-@dataclass(frozen=True)
-class _Fronts:
-    """Dense matrices of one shape. Both fields are places in the pool of values."""
-
-    sources: IntArray
-    results: slice
-
-
-class Reflections:
-    """A front holds the rows whose first node is its pivot. Its triangle's first row joins the
-    factor, and the others wait for their own first nodes.
+    A front holds the rows whose first node is its pivot. Once it is triangular, its first row
+    joins the factor, and the others pass to the fronts of their own first nodes.
     """
 
     def __init__(self, rows: Rows, plan: Plan) -> None:
         self.plan = plan
         row, node, self._values = rows.by_entry()
-        self._fronts: list[_Fronts] = []
+        #: For each stack of fronts of one shape, the places in the pool of its entries and its R.
+        self._fronts: list[tuple[IntArray, slice]] = []
         self._pool_size = 1 + len(row)  # place 0 holds a zero, for padding
         self._row_count = rows.matrix.shape[0]
         self._factor_sources = np.zeros(plan.storage, dtype=np.intp)
@@ -60,10 +48,9 @@ class Reflections:
     def __call__(self, table: FloatArray) -> Factor:
         pool = np.zeros((self._pool_size, table.shape[1]))
         pool[1 : 1 + self._values.shape[0]] = self._values @ table[: self._values.shape[1]]
-        for fronts in self._fronts:
-            height, width = fronts.sources.shape[:2]
-            triangles = _triangles(pool[fronts.sources].reshape(height, width, -1))
-            pool[fronts.results] = triangles.reshape(-1, table.shape[1])
+        for sources, results in self._fronts:
+            triangles = _triangles(pool[sources].reshape(*sources.shape[:2], -1))
+            pool[results] = triangles.reshape(-1, table.shape[1])
         values = pool[self._factor_sources]
         return Factor(self.plan, values, values[-1] ** 2)
 
@@ -120,11 +107,11 @@ class Reflections:
         height, width, count = map(int, shape)
         self.width += height * width * count
         if self.width > MAX_ELEMENTS:
-            raise TooLargeError
+            raise MemoryError
         sources = np.zeros(shape, dtype=np.intp)
         sources[where] = source
         results = slice(self._pool_size, self._pool_size + min(height, width) * width * count)
-        self._fronts.append(_Fronts(sources, results))
+        self._fronts.append((sources, results))
         self._pool_size = results.stop
         return np.r_[results].reshape(-1, width, count)
 

@@ -16,13 +16,13 @@ LONG_ROW = 8
 
 @dataclass(frozen=True)
 class Rows:
-    """Residual i is the sum over k of ``matrix[i, k] * table[slots[k]] * z[nodes[k]]``.
+    """Residual i is the sum over k of ``matrix[i, k] * table[scalars[k]] * z[nodes[k]]``.
 
     The table is given later, for each point. Node number ``size`` is the constant 1.
     """
 
     matrix: sparse.csr_array
-    slots: IntArray
+    scalars: IntArray
     nodes: IntArray
     size: int
 
@@ -37,12 +37,9 @@ class Rows:
         """The row and node of each entry of [A b], and the map from the table to their values."""
         entries = self.matrix.tocoo()
         places, rows, nodes = distinct_pairs(entries.row, self.nodes[entries.col])
-        shape = (len(rows), self.slots.max(initial=0) + 1)
-        return (
-            rows,
-            nodes,
-            sparse.csr_array((entries.data, (places, self.slots[entries.col])), shape),
-        )
+        shape = (len(rows), self.scalars.max(initial=0) + 1)
+        values = sparse.csr_array((entries.data, (places, self.scalars[entries.col])), shape)
+        return rows, nodes, values
 
     def compressed(self) -> "Rows":
         """The same sum of squares in fewer rows: those with the same terms become a triangle."""
@@ -63,22 +60,20 @@ class Rows:
             triangles = np.linalg.qr(stack, mode="r")
             keys = matrix.indices[matrix.indptr[order[firsts[chosen]], None] + offsets]
             block, row, column = np.nonzero(triangles)
-            entries = (
-                triangles[block, row, column],
-                (block * len(offsets) + row, keys[block, column]),
-            )
-            parts.append(sparse.csr_array(entries, (keys.size, matrix.shape[1])))
+            where = block * len(offsets) + row, keys[block, column]
+            shape = keys.size, matrix.shape[1]
+            parts.append(sparse.csr_array((triangles[block, row, column], where), shape))
         return replace(self, matrix=sparse.vstack(parts, format="csr"))
 
     def shifted(self, origin: FloatArray) -> "Rows":
         """The same residuals in terms of z - origin."""
         own = np.arange(len(self.nodes))
-        places, slots, nodes = distinct_pairs(
-            np.tile(self.slots, 2), np.r_[self.nodes, np.full_like(own, self.size)]
+        places, scalars, nodes = distinct_pairs(
+            np.tile(self.scalars, 2), np.r_[self.nodes, np.full_like(own, self.size)]
         )
         numbers = np.r_[np.ones(len(own)), np.append(origin, 0.0)[self.nodes]]
         change = sparse.csr_array((numbers, (np.tile(own, 2), places)))
-        return Rows(self.matrix @ change, slots, nodes, self.size)
+        return Rows(self.matrix @ change, scalars, nodes, self.size)
 
 
 def gram(matrix: sparse.csr_array) -> sparse.coo_array:

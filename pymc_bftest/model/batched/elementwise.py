@@ -1,7 +1,6 @@
 """Elementwise functions, with the rewrites that keep a log density stable and cheap."""
 
 import math
-import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -10,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.model.batched.program import Traced, broadcast, with_batch_axis
-from pymc_bftest.model.ops import class_name
+from pymc_bftest.model.batched.program import Traced, broadcast, traced, with_batch_axis
+from pymc_bftest.model.ops import COMPARISONS, class_name
 
 
 def _softplus(x: FloatArray) -> FloatArray:
@@ -26,7 +25,7 @@ def _log1mexp(x: FloatArray) -> FloatArray:
 
 
 def _log_gamma(x: FloatArray) -> FloatArray:
-    # Densities subtract such values, and past this the difference is noise that can pose as a peak.
+    # Densities subtract such values. Past this, the difference is noise that can look like a mode.
     return np.where(x < 1e12, special.gammaln(x), np.nan)
 
 
@@ -62,19 +61,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 #: Work for one element, where it is far from that of an addition. SciPy's functions cost 25.
-COSTS = {
-    "Exp": 2,
-    "Log": 2,
-    "Log1p": 3,
-    "Pow": 10,
-    "Sigmoid": 4,
-    "Softplus": 7,
-    "LogAddExp": 25,
-    "GammaLn": 25,
-}
+COSTS = {"Exp": 2, "Log": 2, "Log1p": 3, "Sigmoid": 4, "Softplus": 7, "Pow": 10, "LogAddExp": 25}
 WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64, "c": np.complex128}
 BOUNDS = {"Sigmoid": (0.0, 1.0), "Exp": (0.0, math.inf), "Erfc": (0.0, 2.0), "Erf": (-1.0, 1.0)}
-COMPARISONS = {"GE": operator.ge, "LE": operator.le, "GT": operator.gt, "LT": operator.lt}
 
 
 def function_of(scalar_op: Any) -> Callable[..., Any] | None:
@@ -94,9 +83,9 @@ def cast(value: Any, dtype: Any) -> Any:
     wide = WIDEST.get(np.dtype(dtype).kind, dtype)
     if value.dtype == wide:
         return value
-    return (
-        Traced(np.ndarray.astype, value, wide) if isinstance(value, Traced) else value.astype(wide)
-    )
+    if isinstance(value, Traced):
+        return Traced(np.ndarray.astype, value, wide)
+    return value.astype(wide)
 
 
 def apply(kind: str, *arguments: Any, function: Callable[..., Any] | None = None) -> Any:
@@ -105,14 +94,13 @@ def apply(kind: str, *arguments: Any, function: Callable[..., Any] | None = None
     if len(arguments) != 2 and isinstance(function, np.ufunc) and function.nin == 2:
         small_first = sorted(arguments, key=lambda a: (isinstance(a, Traced), a.size))
         return reduce(lambda a, b: apply(kind, a, b, function=function), small_first)
-    if not any(isinstance(argument, Traced) for argument in arguments):
+    if not traced(arguments):
         return np.asarray(function(*(a[..., None] for a in arguments)))[..., 0]
     shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
     if (simpler := _simplify(kind, *arguments)) is not None:
         return broadcast(simpler, shape)
-    if kind == "GammaLn":
-        function = _log_gamma
     from_scipy = getattr(special, getattr(function, "__name__", ""), None) is function
+    function = _log_gamma if kind == "GammaLn" else function
     cost = math.prod(shape) * COSTS.get(kind, 25 if from_scipy else 0.5)
     result = Traced(function, *map(with_batch_axis, arguments), kind=kind, cost=cost)
     result.bounds = _bounds(kind, *arguments)
@@ -120,6 +108,7 @@ def apply(kind: str, *arguments: Any, function: Callable[..., Any] | None = None
 
 
 def _simplify(kind: str, *arguments: Any) -> Any:
+    """A cheaper or more stable form of the call, or None."""
     match kind, *arguments:
         case ("Log", x):
             return _log(x)
@@ -129,15 +118,15 @@ def _simplify(kind: str, *arguments: Any) -> Any:
             return apply("Softplus", x)
         case ("Neg", Traced(kind="Neg", arguments=(x,))):
             return x
-        case ("Sub", one, Traced(kind="Sigmoid", arguments=(x,))) if _is(one, 1):
+        case ("Sub", one, Traced(kind="Sigmoid", arguments=(x,))) if _all_equal(one, 1):
             return apply("Sigmoid", apply("Neg", x))
-        case ("Pow", x, two) if _is(two, 2):
+        case ("Pow", x, two) if _all_equal(two, 2):
             return apply("Sqr", x)
-        case ("Mul" | "TrueDiv" | "Pow", x, one) if _is(one, 1):
+        case ("Mul" | "TrueDiv" | "Pow", x, one) if _all_equal(one, 1):
             return x
-        case ("Mul", one, x) if _is(one, 1):
+        case ("Mul", one, x) if _all_equal(one, 1):
             return x
-        case ("Add" | "Sub", x, zero) if _is(zero, 0):
+        case ("Add" | "Sub", x, zero) if _all_equal(zero, 0):
             return x
         case ("Switch", np.ndarray() as condition, if_true, if_false):
             return _constant_switch(condition.astype(bool), if_true, if_false)
@@ -157,7 +146,7 @@ def _log(x: Any) -> Any:
         case Traced(kind="Softmax", arguments=(log_softmax,)):
             return log_softmax
         case Traced(kind="Add", arguments=(one, Traced(kind="Exp", arguments=(inner,)))):
-            return apply("Softplus", inner) if _is(one, 1) else None
+            return apply("Softplus", inner) if _all_equal(one, 1) else None
     return None
 
 
@@ -173,7 +162,7 @@ def _constant_switch(condition: Any, if_true: Any, if_false: Any) -> Any:
         case (Traced(kind=kind, arguments=(a,)), Traced(kind=other, arguments=(b,))):
             if kind == other and kind in FUNCTIONS:
                 return apply(kind, apply("Switch", condition, a, b))
-        case (_, Traced(kind="Sub", arguments=(one, x))) if x is if_true and _is(one, 1):
+        case (_, Traced(kind="Sub", arguments=(one, x))) if x is if_true and _all_equal(one, 1):
             signed = apply("Mul", np.where(condition, 1.0, -1.0), x)
             return apply("Add", signed, np.where(condition, 0.0, 1.0))
     return None
@@ -186,5 +175,5 @@ def _bounds(kind: str, *arguments: Any) -> tuple[float, float]:
     return BOUNDS.get(kind, (-math.inf, math.inf))
 
 
-def _is(value: Any, number: float) -> bool:
+def _all_equal(value: Any, number: float) -> bool:
     return isinstance(value, np.ndarray) and bool((value == number).all())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,18 @@ from threadpoolctl import ThreadpoolController
 
 from pymc_bftest.model.batched.elementwise import cast
 from pymc_bftest.model.batched.pointwise import PointwiseFunction
-from pymc_bftest.model.batched.program import Program, placeholder, with_batch_axis
-from pymc_bftest.model.batched.rounding import perturbed
+from pymc_bftest.model.batched.program import Program, Traced, placeholder, with_batch_axis
 from pymc_bftest.model.batched.tracing import Tracer
+from pymc_bftest.model.ops import ROUNDINGS
+from pymc_bftest.numerics.machine import EPSILON, TINY, chunks
 
 #: Python's lock is held between NumPy calls, so more threads than this would only wait.
 MOST_THREADS = 4
+#: Functions that keep whole numbers whole. Their zeros are exact, and comparisons rely on that.
+EXACT = {"", "Abs", "Add", "Clip", "Maximum", "Minimum", "Mod", "Mul", "Neg", "Sqr", "Sub"}
+EXACT |= {"Switch", *ROUNDINGS}
+#: Functions that are zero or infinite at ordinary arguments.
+NO_UNDERFLOW = (EXACT - {"Mul", "Sqr"}) | {"GammaLn", "Log", "Log10", "Log2", "Log1mexp"}
 
 
 def constant_values(outputs: Sequence[Variable]) -> list[Any]:
@@ -62,7 +68,7 @@ class BatchedFunction:
         batches, shapes = self._batches(arrays)
         if isinstance(program := self._programs[shapes], Program):
             for sign in (1, -1):
-                yield _run(perturbed(program, sign), batches)
+                yield _run(_perturbed(program, sign), batches)
 
     def _batches(self, arrays: Sequence[ArrayLike]) -> tuple[list[NDArray[Any]], tuple[Any, ...]]:
         batches = [
@@ -84,15 +90,15 @@ def _run(program: Program | PointwiseFunction, batches: list[NDArray[Any]]) -> l
         one_point = _run(program, [np.ones((1, *b.shape[1:]), b.dtype) for b in batches])
         return [result[:0] for result in one_point]
     columns = [np.moveaxis(batch, 0, -1) for batch in batches]
-    chunks = [slice(start, start + program.chunk) for start in range(0, size, program.chunk)]
+    parts = list(chunks(size, 1, program.chunk))
 
     def run(chunk: slice) -> list[Any]:
         with np.errstate(all="ignore"):  # each thread has its own
             return program(*(np.ascontiguousarray(column[..., chunk]) for column in columns))
 
     results: list[NDArray[Any]] = []
-    with _mapper(threaded=program.releases_lock and len(chunks) >= 8) as map_:
-        for chunk, values in zip(chunks, map_(run, chunks), strict=True):
+    with _mapper(threaded=program.releases_lock and len(parts) >= 8) as map_:
+        for chunk, values in zip(parts, map_(run, parts), strict=True):
             results = results or [np.empty((*v.shape[:-1], size), v.dtype) for v in values]
             for result, value in zip(results, values, strict=True):
                 result[..., chunk] = value
@@ -117,3 +123,43 @@ def _mapper(*, threaded: bool) -> Iterator[Callable[..., Iterator[Any]]]:
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+def _perturbed(program: Program, sign: int) -> Program:
+    """A copy that moves each difference by its rounding error, in the direction of ``sign``.
+
+    Digits are lost when nearly equal numbers are subtracted, as in 1 + erf(x), or when a value
+    underflows or overflows, as in log(sum(exp(x))); the copy keeps such values in range. The result
+    then changes, whereas a true edge of the support stays where it is.
+    """
+    rounded: set[int] = set()
+    for step in program.steps:
+        if step.kind not in EXACT or any(id(argument) in rounded for argument in step.arguments):
+            rounded.add(id(step))
+
+    def function_of(step: Traced) -> Callable[..., Any]:
+        if id(step) not in rounded or not step.kind or step.dtype != np.float64:
+            return step.function
+        if step.kind in ("Add", "Sub"):
+            return partial(_difference, step.function, sign)
+        if step.kind == "Log1p":
+            return lambda x: np.log1p(x * (1 - EPSILON))
+        if step.kind in ("Prod", "Det"):
+            return lambda x: _within_range(step.function(x), np.True_)
+        return step.function if step.kind in NO_UNDERFLOW else partial(_bounded, step.function)
+
+    return program.with_functions(function_of)
+
+
+def _difference(function: Callable[..., Any], sign: int, a: Any, b: Any) -> Any:
+    result, size = function(a, b), np.abs(a)
+    return np.where(np.abs(result) < size / 2, result + sign * EPSILON * size, result)
+
+
+def _bounded(function: Callable[..., Any], *arguments: Any) -> Any:
+    ordinary = reduce(np.logical_and, (np.isfinite(a) & (a != 0) for a in arguments))
+    return _within_range(function(*arguments), ordinary)
+
+
+def _within_range(result: Any, where: Any) -> Any:
+    return np.where(where, np.copysign(np.abs(result).clip(TINY, 1 / TINY), result), result)

@@ -9,18 +9,21 @@ from pytensor.graph.basic import Apply
 from scipy import linalg, sparse
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.model import ops
 from pymc_bftest.model.batched.program import Traced, reshape, with_batch_axis
 from pymc_bftest.model.batched.rules import rule
-from pymc_bftest.model.ops import class_name, has_complex_values
+from pymc_bftest.model.ops import (
+    class_name,
+    core_op,
+    has_complex_values,
+)
+from pymc_bftest.numerics.machine import BLAS_SPEED, LOOP_COST
 
 #: Up to this order, a Python loop over a matrix's rows beats one LAPACK call for each point.
 SMALL_MATRIX = 12
-#: Multiplications that BLAS does in the time that NumPy takes for one element.
-BLAS_SPEED = 12
 
 #: The operations below, which also take stacks of matrices.
-STACKABLE = {"Dot", "Cholesky", "SolveTriangular", "CholeskySolve", "Solve", "MatrixInverse"}
-STACKABLE |= {"Det", "SLogDet"}
+STACKABLE = {"Dot", "Cholesky", "MatrixInverse", "Det", "SLogDet", *ops.SOLVES}
 
 
 @rule("Dot")
@@ -58,7 +61,7 @@ def _sparse_dot(node: Apply, a: Any, b: Any) -> Any:
 
 @rule("Cholesky")
 def _cholesky(node: Apply, a: Traced) -> Any:
-    lower = _core(node).lower
+    lower = core_op(node.op).lower
     return _stacked(lambda stack: np.linalg.cholesky(stack, upper=not lower), a)
 
 
@@ -79,23 +82,24 @@ def _log_determinant(node: Apply, a: Traced) -> Any:
     return [_stacked(lambda stack, i=i: np.linalg.slogdet(stack)[i], a) for i in range(2)]
 
 
-@rule("Solve", "SolveTriangular", "CholeskySolve")
+@rule(*ops.SOLVES)
 def _solve(node: Apply, a: Any, b: Any) -> Any:
-    op = _core(node)
+    op = core_op(node.op)
     structure = getattr(op, "assume_a", "gen")
-    if getattr(op, "unit_diagonal", False) or has_complex_values(node):
-        return None
-    if structure not in ("gen", "sym", "her", "pos"):
+    unusual = getattr(op, "unit_diagonal", False) or structure not in ("gen", "sym", "her", "pos")
+    if unusual or has_complex_values(node):
         return None
     columns = reshape(b, (*b.shape, 1)) if op.b_ndim == 1 else b
     if class_name(op) == "Solve":
         solution = _stacked(partial(_solve_stack, structure, op.lower), a, columns)
     elif class_name(op) == "SolveTriangular":
-        solution = _substitute(a, columns, lower=op.lower)
+        solution = _solve_triangular(a, columns, lower=op.lower)
     else:
         flipped = Traced(np.swapaxes, a, -2, -3) if isinstance(a, Traced) else a.swapaxes(-1, -2)
         below, above = (a, flipped) if op.lower else (flipped, a)
-        solution = _substitute(above, _substitute(below, columns, lower=True), lower=False)
+        solution = _solve_triangular(
+            above, _solve_triangular(below, columns, lower=True), lower=False
+        )
     return reshape(solution, solution.shape[:-1]) if op.b_ndim == 1 else solution
 
 
@@ -108,7 +112,7 @@ def _solve_stack(structure: str, lower: bool, a: FloatArray, b: FloatArray) -> F
     return np.linalg.solve(a, b)
 
 
-def _substitute(a: Any, b: Any, *, lower: bool) -> Traced:
+def _solve_triangular(a: Any, b: Any, *, lower: bool) -> Traced:
     order = a.shape[-1]
 
     def by_rows(matrix: FloatArray, right: FloatArray) -> FloatArray:
@@ -131,7 +135,7 @@ def _substitute(a: Any, b: Any, *, lower: bool) -> Traced:
         return Traced(by_rows, with_batch_axis(a), with_batch_axis(b), cost=b.size * order)
     if not isinstance(a, Traced) and a.size == order**2:
         return Traced(one_matrix, b, cost=b.size * (2 + order / BLAS_SPEED))
-    return _stacked(by_lapack, a, b, cost=10_000 + b.size * order)
+    return _stacked(by_lapack, a, b, cost=LOOP_COST + b.size * order)
 
 
 def _stacked(function: Callable[..., FloatArray], *operands: Any, cost: Any = None) -> Traced:
@@ -153,7 +157,3 @@ def _stacked(function: Callable[..., FloatArray], *operands: Any, cost: Any = No
     if cost is None:
         cost = 100 + operands[0].size * (6 + operands[0].shape[-1] / BLAS_SPEED)
     return Traced(batch_last, *map(with_batch_axis, operands), cost=cost)
-
-
-def _core(node: Apply) -> Any:
-    return getattr(node.op, "core_op", node.op)

@@ -27,9 +27,8 @@ from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from pymc_bftest.model.batched.program import ShapeVariesError, Traced
 from pymc_bftest.model.ops import is_a
+from pymc_bftest.numerics.machine import LOOP_COST
 
-#: The cost of one call from Python, in array elements.
-LOOP_COST = 10_000
 #: Python takes about as long over this many points as compiling does.
 COMPILE_AFTER = 3000
 #: Rewrites that change no value. In Python they slow a graph down, or look for a compiler.
@@ -59,6 +58,7 @@ def as_value(value: Any) -> Any:
 
 
 def looped(node: Apply, values: Sequence[Any]) -> list[Traced]:
+    """The node's outputs, by a loop over the batch."""
     perform, one_at_a_time = _NanOnFailure(performer(node)), threading.Lock()
     traced = [i for i, value in enumerate(values) if isinstance(value, Traced)]
     shapes: list[tuple[int, ...]] = []
@@ -142,10 +142,10 @@ class PointwiseOp(Op):
 
     def __init__(self, graph: Variable) -> None:
         self.inputs = [v for v in graph_inputs([graph]) if not isinstance(v, Constant)]
-        twins = [variable.type() for variable in self.inputs]
-        inner = clone_replace(graph, dict(zip(self.inputs, twins, strict=True)))
-        self._function = PointwiseFunction(twins, [inner])
-        self.itypes, self.otypes = [twin.type for twin in twins], [graph.type]
+        copies = [variable.type() for variable in self.inputs]
+        inner = clone_replace(graph, dict(zip(self.inputs, copies, strict=True)))
+        self._function = PointwiseFunction(copies, [inner])
+        self.itypes, self.otypes = [each.type for each in copies], [graph.type]
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
         outputs[0][0] = np.array(self._function.at(*inputs)[0], self.otypes[0].dtype)
@@ -183,9 +183,5 @@ def _function(
 ) -> Callable[..., list[Any]]:
     # PyMC's own compile drops the checks inside the context of a model that has them off.
     checks = dfs_rewriter(local_check_parameter_to_ninf_switch)
-    return pytensor.function(
-        list(inputs),
-        list(outputs),
-        mode=mode.register((checks, 0.1)),
-        on_unused_input="ignore",
-    )
+    mode = mode.register((checks, 0.1))
+    return pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")

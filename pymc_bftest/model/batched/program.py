@@ -2,22 +2,20 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-#: Elements in the largest array of a chunk. Chunks of this size stay in the processor's cache.
-CHUNK_ELEMENTS = 2**15
-MOST_CHUNK_ELEMENTS = 2**22
+from pymc_bftest.numerics.machine import CALL_COST, CHUNK_ELEMENTS, MAX_BATCH_ELEMENTS
+
 #: With fewer points than this in a chunk, inner loops are so short that one at a time is faster.
 LEAST_CHUNK = 24
 #: Arrays this large amortise the cost of a NumPy call by themselves.
 LARGE_ARRAY = 2**13
+#: Calls on arrays this large run so long without Python's lock that threads can overlap them.
 THREADED_ARRAY = 40_000
-#: The cost of one NumPy call, in array elements.
-CALL_COST = 1500
 
 
 class ShapeVariesError(Exception):
@@ -68,6 +66,10 @@ def placeholder(value: NDArray[Any]) -> Traced:
     return Traced(lambda: value[..., None], cost=0)
 
 
+def traced(values: Iterable[Any]) -> list[Traced]:
+    return [value for value in values if isinstance(value, Traced)]
+
+
 def with_batch_axis(value: Any) -> Any:
     return value if isinstance(value, Traced) else np.asarray(value)[..., None]
 
@@ -99,36 +101,33 @@ class Program:
         self, inputs: Sequence[Traced], outputs: Sequence[Any], also: Sequence[Traced] = ()
     ) -> None:
         self.outputs = outputs
-        self.steps = steps = _in_order(inputs, [*outputs, *also])
-        slots = {id(value): slot for slot, value in enumerate([*inputs, *steps])}
-        self._memory: list[Any] = [None] * len(slots)
+        self.steps = steps = _topological_order(inputs, [*outputs, *also])
+        addresses = {id(value): address for address, value in enumerate([*inputs, *steps])}
+        self._memory: list[Any] = [None] * len(addresses)
 
-        def slot_of(value: Any) -> int:
-            if id(value) not in slots:
-                slots[id(value)] = len(self._memory)
+        def address_of(value: Any) -> int:
+            if id(value) not in addresses:
+                addresses[id(value)] = len(self._memory)
                 self._memory.append(value)
-            return slots[id(value)]
+            return addresses[id(value)]
 
-        self._output_slots = [slot_of(output) for output in outputs]
+        self._results = [address_of(output) for output in outputs]
         self._steps = []
-        needed_later = set(self._output_slots)
+        needed_later = set(self._results)
         for step in reversed(steps):
-            traced = {slot_of(a) for a in step.arguments if isinstance(a, Traced)}
-            arguments = [slot_of(argument) for argument in step.arguments]
-            self._steps.append((step.function, arguments, slot_of(step), traced - needed_later))
-            needed_later |= traced
+            read = set(map(address_of, traced(step.arguments)))
+            arguments = [address_of(argument) for argument in step.arguments]
+            self._steps.append((step.function, arguments, address_of(step), read - needed_later))
+            needed_later |= read
         self._steps.reverse()
 
-        arrays = [
-            step.example for step in [*inputs, *steps] if isinstance(step.example, np.ndarray)
-        ]
-        largest = max([1, *(array.size for array in arrays)])
-        self.chunk = 1 if largest > LARGE_ARRAY else max(CHUNK_ELEMENTS // largest, LEAST_CHUNK)
+        sizes = [v.size for v in [*inputs, *steps] if isinstance(v.example, np.ndarray)]
+        largest, room = max([1, *sizes]), CHUNK_ELEMENTS // 2  # several arrays are live at once
+        self.chunk = 1 if largest > LARGE_ARRAY else max(room // largest, LEAST_CHUNK)
         # An unrolled scan has a few large arrays, but its many small ones take the time.
-        if (usual := sum(array.size for array in arrays) / max(len(arrays), 1)) < largest / 32:
-            wanted = int(min(CHUNK_ELEMENTS / max(usual, 1), MOST_CHUNK_ELEMENTS / largest))
+        if (usual := sum(sizes) / max(len(sizes), 1)) < largest / 32:
+            wanted = int(min(room / max(usual, 1), MAX_BATCH_ELEMENTS / largest))
             self.chunk = wanted if wanted >= max(LEAST_CHUNK, self.chunk) else self.chunk
-        #: Whether the time goes into long NumPy calls, which other threads can overlap.
         self.releases_lock = largest >= THREADED_ARRAY
         self.cost = 1 + sum(step.cost + CALL_COST / self.chunk for step in steps)
 
@@ -143,13 +142,13 @@ class Program:
         memory = self._memory.copy()
         memory[: len(arrays)] = arrays
         for function, arguments, result, finished in self._steps:
-            memory[result] = function(*[memory[slot] for slot in arguments])
-            for slot in finished:  # freed memory is reused while it is still in the cache
-                memory[slot] = None
-        return [memory[slot] for slot in self._output_slots]
+            memory[result] = function(*[memory[address] for address in arguments])
+            for address in finished:  # freed memory is reused while it is still in the cache
+                memory[address] = None
+        return [memory[address] for address in self._results]
 
 
-def _in_order(inputs: Sequence[Traced], outputs: Sequence[Any]) -> list[Traced]:
+def _topological_order(inputs: Sequence[Traced], outputs: Sequence[Any]) -> list[Traced]:
     seen = {id(value) for value in inputs}
     order = []
     stack = [(output, False) for output in outputs]

@@ -12,6 +12,7 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor.subtensor import unflatten_index_variables
 
+from pymc_bftest.model import ops
 from pymc_bftest.model.batched import elementwise
 from pymc_bftest.model.batched.pointwise import performer
 from pymc_bftest.model.batched.program import (
@@ -19,49 +20,38 @@ from pymc_bftest.model.batched.program import (
     batch_size,
     broadcast,
     reshape,
+    traced,
     with_batch_axis,
 )
-from pymc_bftest.model.ops import class_name, has_complex_values
-from pymc_bftest.numerics.indexing import summation
+from pymc_bftest.model.compat import join_axis, joined_inputs
+from pymc_bftest.model.ops import (
+    axes_of,
+    class_name,
+    failed_check_value,
+    has_complex_values,
+)
+from pymc_bftest.numerics.indexing import log_sum_exp, summation
 
 #: NumPy reduces so short an axis slowly when the batch is small, so its slices are combined.
 SHORT_AXIS = 4
 
-#: Operations whose output's shape depends on the values of their inputs from this position on.
-SIZED_BY = {"Nonzero": 0, "Unique": 0, "ARange": 0, "Eye": 0, "AllocEmpty": 0}
-SIZED_BY |= {"Alloc": 1, "Repeat": 1, "Reshape": 1, "Split": 1}
-
-type Rule = Callable[..., Any]
-
-#: By the name of one of PyTensor's or PyMC's classes.
-RULES: dict[str, Rule] = {}
-
-
-def rule(*op_names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(op_names, function))
-        return function
-
-    return register
-
-
-def any_traced(values: Any) -> bool:
-    return any(isinstance(value, Traced) for value in values)
+RULES = ops.OpTable[Callable[..., Any]]()
+rule = RULES.register
 
 
 def shape_varies(node: Apply, values: Sequence[Any]) -> bool:
     """Whether the shape of the node's outputs depends on the point."""
     name = class_name(node.op)
-    if name in ("Subtensor", "AdvancedSubtensor"):
+    if name in ops.INDEXING:
         return any(map(_sizes_by_value, unflatten_index_variables(values[1:], node.op.idx_list)))
     if name == "Scan":
-        return any_traced(values if node.op.info.as_while else values[:1])
-    return name in SIZED_BY and any_traced(values[SIZED_BY[name] :])
+        return bool(traced(values if node.op.info.as_while else values[:1]))
+    return name in ops.SIZED_BY and bool(traced(values[ops.SIZED_BY[name] :]))
 
 
 def _sizes_by_value(entry: Any) -> bool:
     if isinstance(entry, slice):
-        return any_traced([entry.start, entry.stop, entry.step])
+        return bool(traced([entry.start, entry.stop, entry.step]))
     return isinstance(entry, Traced) and entry.dtype == bool
 
 
@@ -84,7 +74,7 @@ def elementwise_rule(node: Apply, *values: Any) -> Any:
 def _complex_elementwise(node: Apply, *values: Any) -> Any:
     """NumPy's own functions only: our rewrites and faster versions assume real numbers."""
     function = elementwise.numpy_function_of(node.op.scalar_op)
-    if function is None or not any_traced(values) or len(node.outputs) > 1:
+    if function is None or not traced(values) or len(node.outputs) > 1:
         return None
     arrays = [with_batch_axis(elementwise.cast(value, value.dtype)) for value in values]
     if isinstance(function, np.ufunc) and function.nin == 2:
@@ -112,22 +102,14 @@ def _if_else(node: Apply, condition: Any, *branches: Any) -> Any:
     return [elementwise.apply("Switch", reshape(condition, (1,) * a.ndim), a, b) for a, b in pairs]
 
 
-def on_failed_check(op: Any) -> float:
-    """Zero density where PyMC says so, else NaN."""
-    return -np.inf if getattr(op, "can_be_replaced_by_ninf", False) else np.nan
-
-
-@rule("CheckAndRaise")
+@rule(*ops.CHECKS)
 def check_rule(node: Apply, value: Any, *conditions: Any) -> Any:
-    """A failed check spoils its own point only."""
-    spoilt = on_failed_check(node.op)
+    """A failed check affects its own point only."""
     for condition in conditions:
         if isinstance(condition, Traced) or not condition:
-            axes = (1,) * value.ndim
-            kept = elementwise.cast(value, float)
-            value = elementwise.apply(
-                "Switch", reshape(condition, axes), kept, np.full(axes, spoilt)
-            )
+            axes, kept = (1,) * value.ndim, elementwise.cast(value, float)
+            failed = np.full(axes, failed_check_value(node.op))
+            value = elementwise.apply("Switch", reshape(condition, axes), kept, failed)
     return value
 
 
@@ -135,11 +117,10 @@ def check_rule(node: Apply, value: Any, *conditions: Any) -> Any:
 def reduce_rule(node: Apply, x: Any) -> Any:
     if not x.ndim:  # PyMC's CAR sums a scalar along an axis, which NumPy would reject
         return elementwise.cast(x, node.outputs[0].type.dtype)
-    if not isinstance(x, Traced):
+    function = elementwise.function_of(node.op.scalar_op)
+    if not isinstance(x, Traced) or not isinstance(function, np.ufunc):
         return None
-    if not isinstance(function := elementwise.function_of(node.op.scalar_op), np.ufunc):
-        return None
-    x, axes = elementwise.cast(x, node.outputs[0].type.dtype), _axes(node.op, x)
+    x, axes = elementwise.cast(x, node.outputs[0].type.dtype), axes_of(node.op, x.ndim)
     if not axes:
         return x
 
@@ -147,30 +128,20 @@ def reduce_rule(node: Apply, x: Any) -> Any:
         return reduce(function, np.moveaxis(array, axes[0], 0))
 
     short = len(axes) == 1 and 1 < x.shape[axes[0]] <= SHORT_AXIS
-    kind = "Prod" if function is np.multiply else ""
-    return Traced(
-        by_slices if short else partial(function.reduce, axis=axes), x, kind=kind, cost=x.size / 2
-    )
+    reduction = by_slices if short else partial(function.reduce, axis=axes)
+    return Traced(reduction, x, kind="Prod" if function is np.multiply else "", cost=x.size / 2)
 
 
 @rule("CumOp")
 def _cumulative(node: Apply, x: Traced) -> Any:
     function = np.cumsum if node.op.mode == "add" else np.cumprod
-    if node.op.axis is None:
-        return Traced(function, reshape(x, (x.size,)), 0, cost=2 * x.size)
-    return Traced(function, x, node.op.axis % x.ndim, cost=2 * x.size)
+    return Traced(function, x, node.op.axis, cost=2 * x.size)
 
 
-@rule("LogSumExp", "LogSoftmax", "Softmax")
-def _exponential_family(node: Apply, x: Traced) -> Any:
-    axes = _axes(node.op, x)
-
-    def log_total(a: Any) -> Any:
-        top = a.max(axis=axes, keepdims=True)
-        top = np.where(np.isinf(top), 0.0, top)
-        return top + np.log(np.exp(a - top).sum(axis=axes, keepdims=True))
-
-    total = Traced(log_total, x, cost=5 * x.size)
+@rule(*ops.SOFTMAXES)
+def _softmax(node: Apply, x: Traced) -> Any:
+    axes = axes_of(node.op, x.ndim)
+    total = Traced(partial(log_sum_exp, axis=axes), x, cost=5 * x.size)
     if (name := class_name(node.op)) == "LogSumExp":
         return reshape(total, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
     log_share = elementwise.apply("Sub", x, total)
@@ -184,43 +155,36 @@ def _log_add_exp(node: Apply, *values: Any) -> Any:
     return elementwise.apply("LogAddExp", *aligned)
 
 
-def _axes(op: Any, x: Traced) -> tuple[int, ...]:
-    if op.axis is None:
-        return tuple(range(x.ndim))
-    return tuple(int(axis) % x.ndim for axis in np.atleast_1d(op.axis))
-
-
-@rule("Shape", "Shape_i")
+@rule(*ops.SHAPES)
 def _shape(node: Apply, x: Traced) -> Any:
     return np.array(x.shape[node.op.i] if hasattr(node.op, "i") else x.shape, dtype=np.int64)
 
 
-@rule("SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "TypeCastingOp", "DeepCopyOp")
+@rule(*ops.IDENTITIES)
 def _unchanged(node: Apply, x: Any, *_: Any) -> Any:
     return x
 
 
 @rule("Alloc")
 def _alloc(node: Apply, x: Any, *shape: Any) -> Any:
-    return None if any_traced(shape) else broadcast(x, tuple(map(int, shape)))
+    return None if traced(shape) else broadcast(x, tuple(map(int, shape)))
 
 
-@rule("DimShuffle")
+@rule(*ops.MOVES)
+def _rearrange(node: Apply, x: Any, *settings: Any) -> Any:
+    """These only move elements, so running one on the elements' positions shows where they go."""
+    positions = np.arange(x.size).reshape(x.shape)
+    if not traced(settings):
+        return [_gather(x, moved) for moved in performer(node)(positions, *settings)]
+    return _index_by_point(node, x, positions, settings) if hasattr(node.op, "idx_list") else None
+
+
+@rule("DimShuffle")  # replaces the rule above by one that copies nothing
 def _dimshuffle(node: Apply, x: Traced) -> Any:
     shape = tuple(1 if axis == "x" else x.shape[axis] for axis in node.op.new_order)
     if list(node.op.shuffle) != sorted(node.op.shuffle):
         x = Traced(np.transpose, x, [*node.op.shuffle, *node.op.drop, x.ndim], cost=0)
     return reshape(x, shape)
-
-
-@rule("Subtensor", "AdvancedSubtensor", "ExtractDiag", "Repeat")
-@rule("Reshape", "Split", "JoinDims", "SplitDims")
-def _rearrange(node: Apply, x: Any, *settings: Any) -> Any:
-    """These only move elements, so running one on the elements' positions shows where they go."""
-    positions = np.arange(x.size).reshape(x.shape)
-    if not any_traced(settings):
-        return [_gather(x, moved) for moved in performer(node)(positions, *settings)]
-    return _index_by_point(node, x, positions, settings) if hasattr(node.op, "idx_list") else None
 
 
 def _gather(x: Traced, positions: Any) -> Traced:
@@ -233,12 +197,10 @@ def _gather(x: Traced, positions: Any) -> Traced:
 
 
 def _index_by_point(node: Apply, x: Any, positions: Any, settings: tuple[Any, ...]) -> Any:
+    """Integer indices that differ from point to point."""
     entries = unflatten_index_variables(settings, node.op.idx_list)
-    slices = [entry for entry in entries if isinstance(entry, slice)]
     axes = [axis for axis, entry in enumerate(entries) if not isinstance(entry, slice)]
-    if any(any_traced([s.start, s.stop, s.step]) for s in slices):
-        return None
-    if any(entries[axis].dtype == bool for axis in axes):
+    if shape_varies(node, [x, *settings]) or any(entries[axis].dtype == bool for axis in axes):
         return None
     # NumPy puts the index arrays' axes first unless the arrays stand side by side.
     first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
@@ -253,9 +215,9 @@ def _index_by_point(node: Apply, x: Any, positions: Any, settings: tuple[Any, ..
     return Traced(pick, *map(with_batch_axis, [reshape(x, (x.size,)), *(entries[a] for a in axes)]))
 
 
-@rule("IncSubtensor", "AdvancedIncSubtensor")
+@rule(*ops.SCATTERS)
 def _scatter(node: Apply, x: Any, y: Any, *settings: Any) -> Any:
-    if any_traced(settings) or getattr(node.op, "ignore_duplicates", False):
+    if traced(settings) or getattr(node.op, "ignore_duplicates", False):
         return None
     index = unflatten_index_variables(settings, node.op.idx_list)
     positions = np.asarray(np.arange(x.size).reshape(x.shape)[index])
@@ -275,16 +237,10 @@ def _scatter(node: Apply, x: Any, y: Any, *settings: Any) -> Any:
     return reshape(flat, x.shape)
 
 
-@rule("MakeVector")
-def _make_vector(node: Apply, *values: Any) -> Any:
-    return concatenate([reshape(value, (1,)) for value in values], 0)
-
-
-@rule("Join")
+@rule(*ops.JOINS)
 def _join(node: Apply, *values: Any) -> Any:
-    # PyTensor 3.3 passes the axis as the first input.
-    axis, *parts = (node.op.axis, *values) if hasattr(node.op, "axis") else values
-    return concatenate(parts, int(axis) % parts[0].ndim)
+    parts = [reshape(part, part.shape or (1,)) for part in values[joined_inputs(node.op)]]
+    return concatenate(parts, join_axis(node.op, values) % parts[0].ndim)
 
 
 def concatenate(parts: list[Any], axis: int) -> Any:
@@ -292,7 +248,7 @@ def concatenate(parts: list[Any], axis: int) -> Any:
         size = batch_size(arrays)
         return np.concatenate([np.broadcast_to(a, (*a.shape[:-1], size)) for a in arrays], axis)
 
-    if not any_traced(parts):
+    if not traced(parts):
         return np.concatenate(parts, axis)
     return parts[0] if len(parts) == 1 else Traced(join, *map(with_batch_axis, parts))
 

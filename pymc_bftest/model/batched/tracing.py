@@ -13,7 +13,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 
-from pymc_bftest.model.batched import matrices, rules, scans
+from pymc_bftest.model.batched import matrices, rules
 from pymc_bftest.model.batched.pointwise import as_value, looped, performer
 from pymc_bftest.model.batched.program import (
     Program,
@@ -22,9 +22,11 @@ from pymc_bftest.model.batched.program import (
     batch_size,
     placeholder,
     reshape,
+    traced,
     with_batch_axis,
 )
-from pymc_bftest.model.ops import class_name, class_names
+from pymc_bftest.model.compat import core_node
+from pymc_bftest.model.ops import class_name
 
 #: Constants up to this size are compared by value when looking for repeated work.
 SMALL_CONSTANT = 8
@@ -50,7 +52,7 @@ class Tracer:
 
         for node in toposort(outputs, blockers=list(given)):
             inputs = [value_of(variable) for variable in node.inputs]
-            key = (node.op, *map(_identity, inputs))
+            key = (node.op, *map(_cache_key, inputs))
             if key not in self._done:
                 self._done[key] = (self.evaluate(node, inputs), inputs)
             for variable, value in zip(node.outputs, self._done[key][0], strict=True):
@@ -59,12 +61,10 @@ class Tracer:
 
     def evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
         """One operation's outputs. A subclass can watch or replace each step here."""
-        op, constant = node.op, not rules.any_traced(inputs)
+        op, constant = node.op, not traced(inputs)
         if not (constant or self._allow_ragged) and rules.shape_varies(node, inputs):
             raise ShapeVariesError
-        core = op.core_op if isinstance(op, Blockwise) else op
-        names = class_names(core)
-        rule = next((rules.RULES[name] for name in names if name in rules.RULES), None)
+        rule = rules.RULES.find(core := op.core_op if isinstance(op, Blockwise) else op)
         if core is not op and class_name(core) not in matrices.STACKABLE:
             rule = self._blockwise
         if rule and (not constant or rule in rules.ALSO_FOR_CONSTANTS):
@@ -84,7 +84,7 @@ class Tracer:
         """Trace the core operation, and fold the stacking axes into the batch."""
         depth = node.op.batch_ndim(node)
         stack = np.broadcast_shapes(*(value.shape[:depth] for value in values))
-        core = node.op._create_dummy_core_node(node.inputs)
+        core = core_node(node)
         given = [
             reshape(v, v.shape[depth:]) if np.prod(v.shape[:depth]) == 1 else v for v in values
         ]
@@ -118,9 +118,9 @@ class Tracer:
 
     def _unroll(self, op: Scan, inputs: list[Any]) -> list[Any] | None:
         """A forward recursion of fixed length, as one copy of its body for each step."""
-        if not scans.is_forward(op) or rules.any_traced(inputs[:1]):
+        if (states := scan_states(op, inputs)) is None:
             return None
-        taps, buffers = scans.taps(op), scans.buffers(op, inputs)
+        buffers, taps = states
         lengths = [buffer.shape[0] for buffer in buffers] + list(map(int, op.outer_nitsot(inputs)))
         histories = [
             [_row(buffer, i) for i in range(-min(lags))]
@@ -132,10 +132,8 @@ class Tracer:
                 *(past[lag] for past, lags in zip(histories, taps, strict=False) for lag in lags),
                 *op.outer_non_seqs(inputs),
             ]
-            results = self.trace(
-                op.inner_outputs, dict(zip(op.inner_inputs, arguments, strict=True))
-            )
-            for history, result in zip(histories, results, strict=True):
+            given = dict(zip(op.inner_inputs, arguments, strict=True))
+            for history, result in zip(histories, self.trace(op.inner_outputs, given), strict=True):
                 history.append(result)
         if any(len(history) < length for history, length in zip(histories, lengths, strict=True)):
             return None
@@ -143,6 +141,18 @@ class Tracer:
             rules.concatenate([reshape(row, (1, *row.shape)) for row in history[-length:]], 0)
             for history, length in zip(histories, lengths, strict=True)
         ]
+
+
+def scan_states(op: Scan, inputs: list[Any]) -> tuple[list[Any], list[tuple[int, ...]]] | None:
+    """For each state, the input that starts with its initial values, and the lags that are read.
+
+    None unless the scan has a fixed length, and each state follows from earlier ones alone.
+    """
+    info = op.info
+    if info.n_mit_mot or info.as_while or info.n_untraced_sit_sot or traced(inputs[:1]):
+        return None
+    buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
+    return buffers, [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
 
 
 def _row(value: Any, index: int) -> Any:
@@ -159,7 +169,7 @@ def _root_value(variable: Variable) -> Any:
     raise ValueError(f"The graph depends on '{variable}', which is not among its inputs.")
 
 
-def _identity(value: Any) -> Any:
+def _cache_key(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.size <= SMALL_CONSTANT:
         return value.dtype, value.shape, value.tobytes()
     return id(value)

@@ -3,7 +3,7 @@
 A grid or a fitted closed form sees nothing between its nodes, so it must not be trusted alone with
 such a density. Only comparisons and rounding can make one. Most of those in a graph guard a support
 that is never left, or choose between two forms of one smooth function, so each that changes between
-two points is followed to where it changes, and the density is compared on the two sides.
+two points is located by bisection, and the density is compared on the two sides.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,19 +14,19 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.model import ops
 from pymc_bftest.model.density import ModelDensity, PointFunction
 from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.intervals import Intervals
-from pymc_bftest.model.ops import operation_name
+from pymc_bftest.model.ops import (
+    made_by,
+    operation_name,
+)
 
-COMPARISONS = ("LT", "LE", "GT", "GE")
-ROUNDING = ("Ceil", "Floor", "IntDiv", "RoundHalfAwayFromZero", "RoundHalfToEven", "Sign", "Trunc")
-#: These have steps wherever their argument varies.
-ALWAYS_STEPPED = ("Argmax", "ArgSortOp", "Mod", "SearchsortedOp")
-#: These turn round at zero, so a comparison of their result can cut a window between two points.
-FOLDING = ("Abs", "Pow", "Sqr")
-#: The work allowed for the first look, and the least and most points that it gets.
-WORK, LEAST_POINTS, MOST_POINTS = 2e6, 8, 256
+#: These are not monotone, so a comparison of their result can flip twice between two points.
+NOT_MONOTONE = ("Abs", "Pow", "Sqr")
+#: The work allowed for the first scan, and the least and most points that it gets.
+SCAN_WORK, LEAST_SCANNED, MOST_SCANNED = 2e6, 8, 256
 #: Each round narrows a change down to one of this many parts of its interval.
 PARTS, ROUNDS = 16, 10
 #: Transforms round onto their bounds beyond this unconstrained value.
@@ -35,7 +35,7 @@ SATURATION = 30.0
 
 @dataclass(frozen=True)
 class Discontinuities:
-    """The variables that move a step, and points just on either side of the steps."""
+    """The variables on which a step's position depends, and points on both sides of each step."""
 
     names: frozenset[str]
     points: FloatArray
@@ -57,13 +57,13 @@ def _search(
     for term in density.terms.values():
         varying, states = set(continuous), []
         for node in toposort([term]):
-            if operation_name(node.op) in ("Shape", "Shape_i") or varying.isdisjoint(node.inputs):
+            if operation_name(node.op) in ops.SHAPES or varying.isdisjoint(node.inputs):
                 continue
             varying.update(v for v in node.outputs if _is_float(v))
-            if operation_name(node.op) in ALWAYS_STEPPED:
+            if operation_name(node.op) in ops.ALWAYS_STEPPED:
                 causes += node.outputs
             elif _may_change(node, ranges):
-                states += [node.outputs[0], *_signs_before_folding(node, varying)]
+                states += [node.outputs[0], *_turning_points(node, varying)]
         for state, points in _jumps(density, term, states, prior) if states else ():
             causes.append(state)
             sides.append(points)
@@ -72,7 +72,7 @@ def _search(
 
 
 def irregular_columns(density: ModelDensity, steps: Discontinuities) -> IntArray:
-    """Those of the continuous variables that move a step or have a mixture for their prior."""
+    """The columns of continuous variables in which there is a step, or with a mixture prior."""
     mixtures = [
         block.name
         for block in density.blocks
@@ -88,18 +88,17 @@ def _is_float(variable: Variable) -> bool:
 
 def _may_change(node: Apply, ranges: Intervals) -> bool:
     name = operation_name(node.op)
-    if name in COMPARISONS:
+    if name in ops.COMPARISONS:
         left, right = map(ranges, node.inputs)
         return left.lower < right.upper and right.lower < left.upper
     if name == "Sign":
         return ranges(node.inputs[0]).lower < 0 < ranges(node.inputs[0]).upper
-    return name in ROUNDING or (name == "Cast" and not _is_float(node.outputs[0]))
+    return name in ops.ROUNDINGS or (name == "Cast" and not _is_float(node.outputs[0]))
 
 
-def _signs_before_folding(node: Apply, varying: set[Variable]) -> Iterator[Variable]:
+def _turning_points(node: Apply, varying: set[Variable]) -> Iterator[Variable]:
     for variable in ancestors(node.inputs):
-        folds = variable.owner and operation_name(variable.owner.op) in FOLDING
-        if folds and variable.owner.inputs[0] in varying:
+        if made_by(variable) in NOT_MONOTONE and variable.owner.inputs[0] in varying:
             yield variable.owner.inputs[0] > 0
 
 
@@ -108,22 +107,21 @@ def _jumps(
 ) -> Iterator[tuple[Variable, FloatArray]]:
     """Those of the ``states`` at whose change the term jumps, each with points at the jump."""
     function = PointFunction(density, [term.sum(), *states])
-    points = prior()[: int(np.clip(WORK / function.cost, LEAST_POINTS, MOST_POINTS))].copy()
+    points = prior()[: int(np.clip(SCAN_WORK / function.cost, LEAST_SCANNED, MOST_SCANNED))].copy()
     points[:, density.discrete] = points[0, density.discrete]
     for block in density.blocks:
         if density.model.rvs_to_transforms[block.rv] is not None:
             points[:, block.columns] = points[:, block.columns].clip(-SATURATION, SATURATION)
     # The posterior may lie in the prior's tails, or under a vague prior, far inside its draws.
     some, centre = points[: len(points) // 4], np.median(points, axis=0)
-    points = np.vstack(
-        [points, 4 * some - 3 * centre, np.where(density.discrete, some, some / 1000)]
-    )
+    shrunk = np.where(density.discrete, some, some / 1000)
+    points = np.vstack([points, 4 * some - 3 * centre, shrunk])
     waiting = list(range(len(states)))
-    for _ in range(2):  # the second time with the turning points, which lie inside any window
+    for _ in range(2):  # the second pass has the turning points, which separate double flips
         values = [value.reshape(len(points), -1) for value in function(points)[1:]]
         changing = {i: changes for i in waiting if len(changes := _changes(values[i]))}
         for i, changes in changing.items():
-            sides, jumps = _narrowed(function, i, points, changes)
+            sides, jumps = _bisected(function, i, points, changes)
             points = np.vstack([points, sides])
             if jumps:
                 yield states[i], sides
@@ -139,7 +137,7 @@ def _changes(values: np.ndarray, most: int = 4) -> np.ndarray:
     return np.column_stack([found[:, 0], found[:, 0] + 1, found[:, 1]])
 
 
-def _narrowed(
+def _bisected(
     function: PointFunction, state: int, points: FloatArray, changes: np.ndarray
 ) -> tuple[FloatArray, bool]:
     """Points on both sides of the changes, and whether the term jumps at any."""
@@ -159,5 +157,5 @@ def _narrowed(
         smooth = 100 * (before + after) + 1e-6 + 1e-11 * np.abs(heights[:, 1])
     finite = np.isfinite(heights)
     jumps = (finite[:, 1] != finite[:, 2]) | (across > smooth)
-    # Where the term is nowhere finite, nothing shows that it does not.
+    # If the term is nowhere finite, a jump cannot be ruled out.
     return np.vstack([low, high]), bool(jumps.any() or not finite.any())

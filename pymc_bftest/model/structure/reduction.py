@@ -10,10 +10,6 @@ from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.density import ModelDensity
 
 
-def _unknown(points: FloatArray, rng: np.random.Generator) -> None:
-    return None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Reduction:
     """The marginal density of some columns of a `ModelDensity`. It has the same integral.
@@ -38,7 +34,7 @@ class Reduction:
     target: Target
     description: str
     error: float = 0.0
-    full_points: Callable[[FloatArray, np.random.Generator], FloatArray | None] = _unknown
+    full_points: Callable[[FloatArray, np.random.Generator], FloatArray | None] = lambda *_: None
     exact_conditional: bool = False
 
 

@@ -13,7 +13,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.batched.pointwise import PointwiseFunction, in_python
 from pymc_bftest.model.batched.rules import RULES
-from pymc_bftest.model.ops import class_names
+from pymc_bftest.model.ops import core_op
 from tests.model.lazy import ifelse
 
 pytestmark = [pytest.mark.internals, pytest.mark.filterwarnings("ignore")]
@@ -163,9 +163,9 @@ def test_graphs_whose_shapes_or_branches_follow_the_point(name):
 def test_every_rule_is_exercised():
     inputs = [pt.tensor(shape=(3,)), pt.tensor(shape=(3, 3)), pt.lscalar()]
     nodes = applys_between([], [expression(*inputs) for expression in ARRAYS.values()])
-    used = {name for n in nodes for name in class_names(getattr(n.op, "core_op", n.op))}
+    used = {RULES.find(core_op(node.op)) for node in nodes}
     # The first has a model in test_density.py. Only PyTensor's rewrites make the other.
-    untested = {RULES[name] for name in RULES} - {RULES[name] for name in used & set(RULES)}
+    untested = set(RULES.values()) - used
     assert untested <= {RULES[name] for name in ["StructuredDot", "SLogDet"]}
 
 

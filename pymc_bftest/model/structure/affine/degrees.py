@@ -6,8 +6,8 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from pymc_bftest.model.batched.program import Traced
-from pymc_bftest.model.structure.affine.recording import Recording, Role, Step, traced
+from pymc_bftest.model.batched.program import Traced, traced
+from pymc_bftest.model.structure.affine.recording import Recording, Role, Step
 
 type Names = frozenset[str]
 

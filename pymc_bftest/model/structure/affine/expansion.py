@@ -1,7 +1,7 @@
 """Rewrites recorded arrays as sparse terms, one operation at a time."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -12,20 +12,27 @@ from pytensor.tensor.subtensor import unflatten_index_variables
 from scipy import sparse
 
 from pymc_bftest.arguments import IntArray
+from pymc_bftest.model import ops
 from pymc_bftest.model.batched.elementwise import cast, function_of
 from pymc_bftest.model.batched.pointwise import performer
-from pymc_bftest.model.batched.program import Traced
-from pymc_bftest.model.batched.rules import on_failed_check
-from pymc_bftest.model.ops import class_name
-from pymc_bftest.model.structure.affine.recording import Recording, Role, Step, traced
-from pymc_bftest.model.structure.affine.slots import Slots, split_magnitude
-from pymc_bftest.model.structure.affine.terms import Terms, require_room, stacked, total
+from pymc_bftest.model.batched.program import Traced, traced
+from pymc_bftest.model.compat import join_axis, with_properties
+from pymc_bftest.model.ops import (
+    axes_of,
+    class_name,
+    failed_check_value,
+)
+from pymc_bftest.model.structure.affine.recording import Recording, Role, Step
+from pymc_bftest.model.structure.affine.scalars import ScalarTable, split_magnitude
+from pymc_bftest.model.structure.affine.terms import Terms, check_term_count, stacked, total
 from pymc_bftest.numerics.indexing import runs
 
-#: An array of the other variables is looked into only if it, or an ancestor, is larger than this.
+#: An array of the other variables is expanded only if it, or an ancestor, is larger than this.
 SMALL_ARRAY = 64
-#: Nor is it if one of these made it.
+#: It is never expanded if one of these made it.
 OPAQUE = {Role.OTHER, Role.SOLVE, Role.CUMSUM, Role.STATE, Role.RECURSION}
+#: The k for which f(c x) = c^k f(x) whenever c is positive.
+HOMOGENEOUS = {"Sqrt": 0.5, "Reciprocal": -1, "Abs": 1, "Sign": 0}
 
 
 class Expansion:
@@ -36,7 +43,7 @@ class Expansion:
     """
 
     def __init__(self, recording: Recording, variables: Sequence[Traced]) -> None:
-        self.recording, self.slots = recording, Slots()
+        self.recording, self.scalars = recording, ScalarTable()
         self.guards: list[Terms] = []
         self.column_count = 1
         self._terms = {v: Terms.of_columns(self.new_columns(v.shape)) for v in variables}
@@ -53,10 +60,10 @@ class Expansion:
         return np.arange(first, self.column_count).reshape(shape)
 
     def expand(self, outputs: Sequence[Any]) -> list[Terms]:
-        """Call it once: what has been used is dropped on the way."""
+        """Call it only once, as it frees each intermediate result after its last use."""
         needed, plan = set(traced(outputs)), []
         for output, step in reversed(self.recording.steps.items()):
-            if output in needed and output not in self._terms and self._looks_into(step):
+            if output in needed and output not in self._terms and self._expands(step):
                 inputs = set(traced(_expanded_inputs(step)))
                 plan.append((step, inputs - needed))
                 needed |= inputs
@@ -70,9 +77,9 @@ class Expansion:
     def terms(self, value: Any) -> Terms:
         if not isinstance(value, Traced):
             return Terms.constant(value)
-        return self._terms[value] if value in self._terms else self.slots.elements(value)
+        return self._terms[value] if value in self._terms else self.scalars.elements(value)
 
-    def _looks_into(self, step: Step) -> bool:
+    def _expands(self, step: Step) -> bool:
         if step.output in self._linear:
             return True
         if step.role is Role.MATMUL and len(traced(step.operands)) == 2:
@@ -103,27 +110,24 @@ class Expansion:
             case Role.NEGATE:
                 return operands[0].scaled(-1.0)
             case Role.MULTIPLY:
-                return reduce(self.slots.multiply, operands)
+                return reduce(self.scalars.multiply, operands)
             case Role.DIVIDE:
-                return self.slots.multiply(operands[0], self._reciprocal(step.settings[0]))
+                return self.scalars.multiply(operands[0], self._reciprocal(step.settings[0]))
             case Role.SQUARE:
-                return self.square(operands[0]) if linear else self.slots.power(operands[0], 2)
+                return self.square(operands[0]) if linear else self.scalars.power(operands[0], 2)
             case Role.SWITCH if linear or not traced(step.settings):
                 return self._switch(step.settings[0], operands, shape)
             case Role.CHECK:
                 self._guard(step)
                 return operands[0]
             case Role.SUM:
-                axes = range(len(operands[0].shape)) if step.op.axis is None else step.op.axis
-                return self.sum(operands[0], tuple(axes))
-            case Role.CUMSUM if step.op.axis is None:
-                return self.cumsum(operands[0].reshape(shape), 0)
+                return self.sum(operands[0], axes_of(step.op, len(operands[0].shape)))
             case Role.CUMSUM:
                 return self.cumsum(operands[0], step.op.axis)
             case Role.SOLVE:
                 return self._solve(step, operands[0])
             case Role.ALL:
-                return self.slots.reduce(np.logical_and, self.terms(step.inputs[0]))
+                return self.scalars.reduce(np.logical_and, self.terms(step.inputs[0]))
         return self._elementwise(step)
 
     def square(self, array: Terms) -> Terms:
@@ -138,29 +142,29 @@ class Expansion:
         along = np.moveaxis(array.positions, axis, -1).ravel()
         sources = np.flatnonzero(array.counts[along])
         lengths = array.shape[axis] - sources % array.shape[axis]
-        require_room(lengths.sum())
+        check_term_count(lengths.sum())
         places = (along[runs(sources, lengths)], np.repeat(along[sources], lengths))
         entries = (np.ones(lengths.sum()), places)
         return array.mapped(sparse.csr_array(entries, shape=(array.size,) * 2), array.shape)
 
     def _reciprocal(self, value: Any) -> Terms:
         if isinstance(value, Traced):
-            return self.slots.power(self.terms(value), -1)
+            return self.scalars.power(self.terms(value), -1)
         return Terms.constant(1 / cast(value, float))
 
     def _switch(self, condition: Any, branches: list[Terms], shape: tuple[int, ...]) -> Terms:
         if isinstance(condition, Traced):
             tests = (lambda x: x != 0, lambda x: x == 0)
-            masks = [self.slots.apply(test, self.terms(condition)) for test in tests]
-            return total(list(map(self.slots.multiply, branches, masks)), shape)
+            masks = [self.scalars.apply(test, self.terms(condition)) for test in tests]
+            return total(list(map(self.scalars.multiply, branches, masks)), shape)
         if_true, if_false = branches
         chosen = np.where(condition, if_true.positions, if_false.positions + if_true.size)
         return stacked(branches).take(chosen)
 
     def _guard(self, step: Step) -> None:
-        spoilt = on_failed_check(step.op)
+        failed = failed_check_value(step.op)
         for condition in map(self.terms, step.settings):
-            self.guards.append(self.slots.apply(lambda x: np.where(x, 0.0, spoilt), condition))
+            self.guards.append(self.scalars.apply(lambda x: np.where(x, 0.0, failed), condition))
 
     def _elementwise(self, step: Step) -> Terms:
         """A function of the other variables. Known factors stay outside it where they can."""
@@ -170,11 +174,11 @@ class Expansion:
         sizes, units = split_magnitude(first)
         if name == "Log":
             return total(
-                [self.slots.apply(np.log, units), Terms.constant(np.log(sizes))], units.shape
+                [self.scalars.apply(np.log, units), Terms.constant(np.log(sizes))], units.shape
             )
         if (degree := _homogeneous_degree(name, step.inputs[1:])) is not None:
-            return self.slots.apply(function, units, *others).scaled(sizes**degree)
-        return self.slots.apply(_typed(function, step), first, *others)
+            return self.scalars.apply(function, units, *others).scaled(sizes**degree)
+        return self.scalars.apply(_typed(function, step), first, *others)
 
     def _matmul(self, left: Any, right: Any) -> Terms:
         """Either side may be a constant, a recorded array or already terms."""
@@ -185,7 +189,7 @@ class Expansion:
         if not isinstance(left, Traced):
             return _constant_matmul(left, right)
         left = self.terms(left)
-        product = self.slots.multiply(
+        product = self.scalars.multiply(
             left.reshape((*left.shape, 1)),
             right.reshape((*right.shape[:-2], 1, *right.shape[-2:])),
         )
@@ -193,15 +197,12 @@ class Expansion:
 
     def _solve(self, step: Step, right: Terms) -> Terms:
         matrix = step.node.inputs[0].type()
-        for_matrices = Blockwise(type(step.op)(**step.op._props_dict() | {"b_ndim": 2}))
+        for_matrices = Blockwise(with_properties(step.op, b_ndim=2))
         graph = for_matrices(matrix, pt.constant(np.eye(step.settings[0].shape[-1])))
         (inverse,) = self.recording.trace([graph], {matrix: step.settings[0]})
         if step.op.b_ndim == 1:
             right = right.reshape((*right.shape, 1))
         return self._matmul(inverse, right).reshape(step.output.shape)
-
-
-HOMOGENEOUS: Mapping[str, float] = {"Sqrt": 0.5, "Reciprocal": -1, "Abs": 1, "Sign": 0}
 
 
 def _expanded_inputs(step: Step) -> list[Any]:
@@ -211,12 +212,12 @@ def _expanded_inputs(step: Step) -> list[Any]:
 
 
 def _homogeneous_degree(name: str, others: Sequence[Any]) -> float | None:
-    """The k, if any, for which f(c x) = c^k f(x) whenever c is positive."""
+    """As in `HOMOGENEOUS`, given the function's other arguments. None if there is no such k."""
     if traced(others) or any(other.size != 1 for other in others):
         return None
     if name == "Pow":
         return float(others[0].item())
-    if name in ("GT", "GE", "LT", "LE") and not others[0].any():
+    if name in ops.COMPARISONS and not others[0].any():
         return 0
     return HOMOGENEOUS.get(name)
 
@@ -231,8 +232,7 @@ def _typed(function: Callable[..., Any], step: Step) -> Callable[..., Any]:
 def _join(step: Step, parts: list[Terms]) -> Terms:
     starts = np.cumsum([0] + [part.size for part in parts])
     positions = [np.atleast_1d(p.positions + s) for p, s in zip(parts, starts, strict=False)]
-    axis = step.settings[0] if step.settings else getattr(step.op, "axis", 0)
-    return stacked(parts).take(np.concatenate(positions, int(axis)))
+    return stacked(parts).take(np.concatenate(positions, join_axis(step.op, step.inputs)))
 
 
 def _scatter(step: Step, base: Terms, values: Terms) -> Terms:
@@ -256,7 +256,9 @@ def _constant_matmul(left: Any, right: Terms) -> Terms:
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     (rows, inner), width = left.shape[-2:], right.shape[-1]
     if not sparse.issparse(left):
-        require_room(math.prod(stack) * np.count_nonzero(left) / math.prod(left.shape[:-2]) * width)
+        check_term_count(
+            math.prod(stack) * np.count_nonzero(left) / math.prod(left.shape[:-2]) * width
+        )
         left = np.broadcast_to(left, (*stack, rows, inner)).reshape(-1, inner)
     blocks = sparse.csr_array(left, dtype=np.float64)
     shifts = np.repeat(np.arange(blocks.shape[0]) // rows * inner, np.diff(blocks.indptr))

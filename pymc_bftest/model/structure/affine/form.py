@@ -14,7 +14,6 @@ from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.structure.affine.degrees import degrees_of
 from pymc_bftest.model.structure.affine.expansion import Expansion
 from pymc_bftest.model.structure.affine.recording import Recording
-from pymc_bftest.model.structure.affine.slots import SlotFunction
 
 type ColumnScaling = tuple[sparse.csr_array, Callable[[FloatArray], FloatArray]]
 
@@ -40,23 +39,24 @@ class AffineForm:
         (terms,) = expansion.expand([output])
         terms = terms.pruned()
         self._recording = recording
-        self._table = SlotFunction(expansion.slots, recording.inputs)
+        self._table = expansion.scalars
+        self._table.freeze(recording.inputs)
         self._offset, self._design = terms.only(terms.columns == 0), terms.only(terms.columns > 0)
         self._width = expansion.column_count - 1
         ends = np.cumsum([0, *(value.size for value in variables.values())]).tolist()
         self.shape = terms.shape
         self.columns = dict(zip(variables, map(slice, ends[:-1], ends[1:]), strict=True))
-        self.constant_design = not self._design.slots.any()
-        self.constant_offset = not self._offset.slots.any()
+        self.constant_design = not self._design.scalars.any()
+        self.constant_offset = not self._offset.scalars.any()
 
     def offset(self, points: FloatArray) -> FloatArray:
         """The expression where all coefficients are 0, with shape (points, elements)."""
-        return (self._offset.matrix @ self._slots(points)[self._offset.slots]).T
+        return self._offset.evaluate(self._scalars(points)).T
 
     def design(self, point: FloatArray) -> sparse.csr_array:
         """The derivatives at one point, with shape (elements, coefficients)."""
         design = self._design
-        values = self._slots(point[None])[design.slots, 0]
+        values = self._scalars(point[None])[design.scalars, 0]
         entries = (values, design.columns - 1, np.arange(len(values) + 1))
         return design.matrix @ sparse.csr_array(entries, shape=(len(values), self._width))
 
@@ -66,18 +66,13 @@ class AffineForm:
         design = self._design
         if len(np.unique(design.columns)) < len(design.columns):
             return None
-        slots = np.zeros(self._width, dtype=np.intp)
-        slots[design.columns - 1] = design.slots
-        parts = (
-            design.matrix.data,
-            design.columns[design.matrix.indices] - 1,
-            design.matrix.indptr,
-        )
-        matrix = sparse.csr_array(parts, shape=(design.size, self._width), copy=True)
-        return matrix, lambda points: self._slots(points)[slots].T
+        scalars = np.zeros(self._width, dtype=np.intp)
+        scalars[design.columns - 1] = design.scalars
+        matrix = design.matrix_by(design.columns - 1, self._width)
+        return matrix, lambda points: self._scalars(points)[scalars].T
 
-    def _slots(self, points: FloatArray) -> FloatArray:
-        return self._table(self._recording.arrays(points), len(points))
+    def _scalars(self, points: FloatArray) -> FloatArray:
+        return self._table.evaluate(self._recording.arrays(points), len(points))
 
 
 def affine_form(density: ModelDensity, expression: Any, names: Sequence[str]) -> AffineForm:

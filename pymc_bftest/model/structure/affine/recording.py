@@ -1,6 +1,6 @@
 """One evaluation of a model's graphs, with a note of how each array came about."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import compress, repeat
@@ -11,11 +11,13 @@ from pytensor.graph.basic import Apply, Variable
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.model import ops
 from pymc_bftest.model.batched.elementwise import cast
-from pymc_bftest.model.batched.program import ShapeVariesError, Traced, placeholder
+from pymc_bftest.model.batched.program import ShapeVariesError, Traced, placeholder, traced
 from pymc_bftest.model.batched.tracing import Tracer
+from pymc_bftest.model.compat import is_zero_sum_check, joined_inputs
 from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.ops import class_name, has_complex_values, operation_name
+from pymc_bftest.model.ops import class_name, core_op, has_complex_values, operation_name
 
 
 class Role(Enum):
@@ -46,15 +48,15 @@ class Role(Enum):
 
 
 FIRST, SECOND, EVERY, NONE = slice(0, 1), slice(1, 2), slice(None), slice(0)
-MOVES = "DimShuffle Subtensor AdvancedSubtensor ExtractDiag Repeat Reshape Split JoinDims SplitDims"
 
 #: By class name of the operation, or of its scalar operation: the role, and the operands.
 ROLES: dict[str, tuple[Role, slice]] = {
-    **dict.fromkeys(MOVES.split(), (Role.MOVE, FIRST)),
-    **dict.fromkeys(["Join", "MakeVector"], (Role.JOIN, EVERY)),
-    **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor"], (Role.SCATTER, slice(2))),
-    **dict.fromkeys(["Dot", "SparseDot", "StructuredDot"], (Role.MATMUL, EVERY)),
-    **dict.fromkeys(["Solve", "SolveTriangular", "CholeskySolve"], (Role.SOLVE, SECOND)),
+    **dict.fromkeys(ops.MOVES, (Role.MOVE, FIRST)),
+    **dict.fromkeys(ops.JOINS, (Role.JOIN, EVERY)),
+    **dict.fromkeys(ops.CHECKS, (Role.CHECK, FIRST)),
+    **dict.fromkeys(ops.SCATTERS, (Role.SCATTER, slice(2))),
+    **dict.fromkeys(ops.MATRIX_PRODUCTS, (Role.MATMUL, EVERY)),
+    **dict.fromkeys(ops.SOLVES, (Role.SOLVE, SECOND)),
     "Alloc": (Role.BROADCAST, FIRST),
     "Second": (Role.BROADCAST, SECOND),
     "Add": (Role.ADD, EVERY),
@@ -64,9 +66,6 @@ ROLES: dict[str, tuple[Role, slice]] = {
     "TrueDiv": (Role.DIVIDE, FIRST),
     "Sqr": (Role.SQUARE, FIRST),
     "Switch": (Role.SWITCH, slice(1, 3)),
-    "CheckAndRaise": (Role.CHECK, FIRST),
-    "CheckParameterValue": (Role.CHECK, FIRST),
-    "Assert": (Role.CHECK, FIRST),
     "Sum": (Role.SUM, FIRST),
     "CumOp": (Role.CUMSUM, FIRST),
     "All": (Role.ALL, NONE),
@@ -89,7 +88,7 @@ class Step:
 
     @property
     def op(self) -> Any:
-        return getattr(self.node.op, "core_op", self.node.op)
+        return core_op(self.node.op)
 
 
 class Recording(Tracer):
@@ -122,33 +121,27 @@ class Recording(Tracer):
     def evaluate(self, node: Apply, inputs: list[Any]) -> list[Any]:
         outputs = super().evaluate(node, inputs)
         for position, output in enumerate(outputs):
-            if not isinstance(output, Traced):
-                continue
-            if output not in self.steps and output not in self._roots:
+            if traced([output]) and output not in self.steps and output not in self._roots:
                 self.steps[output] = Step(node, inputs, output, position, *_classify(node, inputs))
         return outputs
 
 
-def traced(values: Iterable[Any]) -> list[Traced]:
-    return [value for value in values if isinstance(value, Traced)]
-
-
 def _classify(node: Apply, inputs: list[Any]) -> tuple[Role, list[Any], list[Any]]:
-    op = getattr(node.op, "core_op", node.op)
+    op = core_op(node.op)
     elementwise, name = class_name(op) == "Elemwise", operation_name(op)
     role, chosen = ROLES.get(name, (Role.ELEMENTWISE if elementwise else Role.OTHER, NONE))
     if name == "Pow" and not traced(inputs[1:]) and (inputs[1] == 2).all():
         role, chosen = Role.SQUARE, FIRST
     elif name == "Mul" and len(inputs) == 2 and inputs[0] is inputs[1]:
         return Role.SQUARE, inputs[:1], []
-    elif name == "Join" and not hasattr(op, "axis"):  # the axis is the first input
-        chosen = slice(1, None)
+    elif role is Role.JOIN:
+        chosen = joined_inputs(op)
     elif name == "Cast" and node.outputs[0].type.dtype.startswith("float"):
         role, chosen = Role.BROADCAST, FIRST
 
     positions = set(range(len(inputs))[chosen.start : chosen.stop])
     settings = [] if name == "Second" else [v for i, v in enumerate(inputs) if i not in positions]
-    if role is Role.CHECK and "zerosum" in op.msg:
+    if role is Role.CHECK and is_zero_sum_check(op):
         settings = []  # ZeroSumNormal's transform meets this condition by construction
     if (
         (traced(settings) and role not in VARYING_SETTINGS)

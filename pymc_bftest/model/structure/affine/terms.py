@@ -1,8 +1,8 @@
-"""Arrays whose elements are short sums of (number) x (slot) x (column).
+"""Arrays whose elements are short sums of (number) x (scalar) x (column).
 
-A column is one element of a linear variable, and a slot is a scalar function of the other
-variables. Number 0 of either stands for 1. The data are all in the numbers, so a million rows that
-share a few slots can later be summarised once.
+A column is one element of a linear variable, and a scalar is one function of the other
+variables. Index 0 of either stands for 1. The data are all in the numbers, so a million rows that
+share a few scalars can later be summarised once.
 """
 
 import math
@@ -25,11 +25,11 @@ type Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Terms:
-    """Element i of the flattened array is the sum of ``matrix[i, k] * slots[k] * columns[k]``."""
+    """Element i of the flattened array is the sum of ``matrix[i, k] * scalars[k] * columns[k]``."""
 
     shape: Shape
     matrix: sparse.csr_array
-    slots: IntArray
+    scalars: IntArray
     columns: IntArray
 
     @classmethod
@@ -45,17 +45,17 @@ class Terms:
         return cls(columns.shape, _identity(columns.size), 0 * columns.ravel(), columns.ravel())
 
     @classmethod
-    def of_slots(cls, slots: IntArray) -> "Terms":
-        return cls(slots.shape, _identity(slots.size), slots.ravel(), 0 * slots.ravel())
+    def of_scalars(cls, scalars: IntArray) -> "Terms":
+        return cls(scalars.shape, _identity(scalars.size), scalars.ravel(), 0 * scalars.ravel())
 
     @classmethod
     def from_entries(
-        cls, shape: Shape, rows: IntArray, slots: IntArray, columns: IntArray, numbers: FloatArray
+        cls, shape: Shape, rows: IntArray, scalars: IntArray, columns: IntArray, numbers: FloatArray
     ) -> "Terms":
-        keys, slots, columns = distinct_pairs(slots, columns)
-        matrix = sparse.csr_array((numbers, (rows, keys)), shape=(math.prod(shape), len(slots)))
+        keys, scalars, columns = distinct_pairs(scalars, columns)
+        matrix = sparse.csr_array((numbers, (rows, keys)), shape=(math.prod(shape), len(scalars)))
         matrix.eliminate_zeros()
-        return cls(shape, matrix, slots, columns)
+        return cls(shape, matrix, scalars, columns)
 
     @property
     def size(self) -> int:
@@ -71,10 +71,18 @@ class Terms:
         return np.arange(self.size).reshape(self.shape)
 
     def entries(self) -> tuple[IntArray, IntArray, IntArray, FloatArray]:
-        """The row, slot, column and number of every term."""
+        """The row, scalar, column and number of every term."""
         keys = self.matrix.indices
         rows = np.repeat(np.arange(self.size), self.counts)
-        return rows, self.slots[keys], self.columns[keys], self.matrix.data
+        return rows, self.scalars[keys], self.columns[keys], self.matrix.data
+
+    def evaluate(self, table: FloatArray) -> FloatArray:
+        """An array without columns, as (elements, points), from the scalars' values."""
+        return self.matrix @ table[self.scalars]
+
+    def matrix_by(self, keys: np.ndarray, width: int) -> sparse.csr_array:
+        """The matrix with its column k moved to ``keys[k]``."""
+        return _csr(self.matrix.data.copy(), keys[self.matrix.indices], self.counts, width)
 
     def reshape(self, shape: Shape) -> "Terms":
         return replace(self, shape=shape)
@@ -83,19 +91,19 @@ class Terms:
         flat = positions.ravel()
         if flat.size == self.size and (flat == np.arange(self.size)).all():
             return self.reshape(positions.shape)
-        require_room(self.counts[flat].sum())
+        check_term_count(self.counts[flat].sum())
         return replace(self, shape=positions.shape, matrix=self.matrix[flat])
 
     def broadcast(self, shape: Shape) -> "Terms":
         if self.shape == shape:
             return self
-        require_room(math.prod(shape))
+        check_term_count(math.prod(shape))
         return self.take(np.broadcast_to(self.positions, shape))
 
     def mapped(self, linear_map: sparse.csr_array, shape: Shape) -> "Terms":
         """``linear_map`` times the flattened array."""
         bound = self.counts[linear_map.indices].sum()
-        require_room(min(bound, linear_map.shape[0] * len(self.slots)))
+        check_term_count(min(bound, linear_map.shape[0] * len(self.scalars)))
         return replace(self, shape=shape, matrix=linear_map @ self.matrix)
 
     def gathered(self, destinations: IntArray, shape: Shape) -> "Terms":
@@ -110,28 +118,28 @@ class Terms:
         return replace(self, matrix=matrix)
 
     def only(self, chosen: Any) -> "Terms":
-        """The terms whose place in ``slots`` and ``columns`` is ``chosen``."""
+        """The terms whose place in ``scalars`` and ``columns`` is ``chosen``."""
         if chosen.all():
             return self
-        return Terms(self.shape, self.matrix[:, chosen], self.slots[chosen], self.columns[chosen])
+        return Terms(self.shape, self.matrix[:, chosen], self.scalars[chosen], self.columns[chosen])
 
     def pruned(self) -> "Terms":
-        return self.only(np.bincount(self.matrix.indices, minlength=len(self.slots)) > 0)
+        return self.only(np.bincount(self.matrix.indices, minlength=len(self.scalars)) > 0)
 
 
 def total(parts: Sequence[Terms], shape: Shape) -> Terms:
-    matrices, slots, columns = _aligned([part.broadcast(shape) for part in parts])
-    return Terms(shape, sum(matrices[1:], matrices[0]), slots, columns)
+    matrices, scalars, columns = _aligned([part.broadcast(shape) for part in parts])
+    return Terms(shape, sum(matrices[1:], matrices[0]), scalars, columns)
 
 
 def stacked(parts: Sequence[Terms]) -> Terms:
     """The flattened arrays, end to end."""
-    matrices, slots, columns = _aligned(parts)
+    matrices, scalars, columns = _aligned(parts or [Terms.constant([])])
     matrix = sparse.vstack(matrices, format="csr")
-    return Terms(matrix.shape[:1], matrix, slots, columns)
+    return Terms(matrix.shape[:1], matrix, scalars, columns)
 
 
-def require_room(count: Any) -> None:
+def check_term_count(count: Any) -> None:
     if count > MAX_TERMS:
         raise UnsupportedModelError(
             f"Written out, the linear structure has {int(count):,} terms, and the limit is "
@@ -140,16 +148,15 @@ def require_room(count: Any) -> None:
 
 
 def _aligned(parts: Sequence[Terms]) -> tuple[list[sparse.csr_array], IntArray, IntArray]:
-    places, slots, columns = distinct_pairs(
-        np.concatenate([part.slots for part in parts]),
+    """Their matrices over one shared list of (scalar, column) pairs."""
+    places, scalars, columns = distinct_pairs(
+        np.concatenate([part.scalars for part in parts]),
         np.concatenate([part.columns for part in parts]),
     )
-    ends = np.cumsum([len(part.slots) for part in parts])
-    matrices = [
-        _csr(part.matrix.data.copy(), own[part.matrix.indices], part.counts, len(slots))
-        for part, own in zip(parts, np.split(places.astype(np.int32), ends[:-1]), strict=True)
-    ]
-    return matrices, slots, columns
+    ends = np.cumsum([len(part.scalars) for part in parts])
+    keys = np.split(places.astype(np.int32), ends[:-1])
+    matrices = [part.matrix_by(own, len(scalars)) for part, own in zip(parts, keys, strict=True)]
+    return matrices, scalars, columns
 
 
 def _identity(size: int) -> sparse.csr_array:

@@ -1,68 +1,41 @@
 """A model with its Gaussian block, and a conjugate scale, integrated out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.sparse_gaussian import GammaKernel, fit_gamma_kernel
+from pymc_bftest.estimators.groups.conjugate import conjugate_scale
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.density import Block, ModelDensity
-from pymc_bftest.model.structure.affine.degrees import Degree, degrees_of
-from pymc_bftest.model.structure.affine.recording import Recording
+from pymc_bftest.model.families import family_of
+from pymc_bftest.model.ops import core_op
+from pymc_bftest.model.structure.affine.degrees import Degree, combined, degrees_of
 from pymc_bftest.model.structure.gaussian.block import GaussianBlock
-from pymc_bftest.model.structure.gaussian.membership import Membership, choose_members, family
-from pymc_bftest.model.structure.gaussian.originals import OriginalTerms
 from pymc_bftest.model.structure.gaussian.recursions import RecursionRecording
 from pymc_bftest.model.structure.gaussian.restating import restated_terms
-from pymc_bftest.model.structure.gaussian.squares import NotSquaresError
 from pymc_bftest.model.structure.reduction import Reduction
+from pymc_bftest.results.numbers import counted, quoted
 
 #: Priors that can be conjugate: 1 if for a precision, -1 if for a variance.
 CONJUGATE = {"Gamma": 1, "Exponential": 1, "InverseGamma": -1}
 
 
-@dataclass(frozen=True)
-class ConjugateScale:
-    """The posterior of a scale, whose log precision is ``sign`` times its unconstrained value."""
-
-    name: str
-    sign: int
-    kernel: GammaKernel
-
-
 @dataclass(frozen=True, kw_only=True)
 class GaussianReduction(Reduction):
-    """A `Reduction` that can also restore what it integrated out.
+    """The ``given`` columns of ``block`` are the kept ones, or that of a conjugate scale.
 
-    Attributes
-    ----------
-    block : GaussianBlock
-        Its ``given`` columns are the kept ones, or that of the conjugate scale.
-    scale : ConjugateScale or None
-    obstacle : str
-        Why variables remain, in a sentence that names one. Empty if none does.
+    ``obstacle`` says why variables remain, in a sentence that names one. It is empty if none does.
     """
 
     block: GaussianBlock
-    scale: ConjugateScale | None = None
     obstacle: str = ""
+    exact_conditional: bool = True
 
-    def complete(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return _draw_conditional(self.block, self.scale, points, rng)
-
-
-def _draw_conditional(
-    block: GaussianBlock, scale: ConjugateScale | None, points: FloatArray, rng: np.random.Generator
-) -> FloatArray:
-    """The density's points, with the missing columns drawn given these kept ones."""
-    if scale:
-        points = scale.sign * scale.kernel.draw(len(points), rng)[:, None]
-    return block.join(points, block.draw(points, rng)[:, 0])
+    def complete(self, points: FloatArray, rng: np.random.Generator) -> FloatArray | None:
+        return self.full_points(points, rng)
 
 
 def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> GaussianReduction:
@@ -80,26 +53,34 @@ def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> G
     terms = dict(zip(graphs, recording.record(list(graphs.values())), strict=True))
     variables = {b.name: x for b, x in zip(density.blocks, recording.inputs, strict=True)}
     degrees = dict(zip(terms, degrees_of(recording, list(terms.values()), variables), strict=True))
-    membership = choose_members(density, degrees, keep)
-    obstacle = next(iter(membership.obstacles.values()), "")
-    remaining = [b for b in density.blocks if b.name in membership.obstacles]
-    candidate = remaining[0] if _may_be_conjugate(remaining, keep) else None
-    useful = not remaining or _reaches_the_data(density, degrees, membership)
-    if not useful and not candidate:
+    obstacles = _obstacles(density, degrees, keep)
+    obstacle = next(iter(obstacles.values()), "")
+    members = [name for name in variables if name not in obstacles]
+    remaining = [block for block in density.blocks if block.name in obstacles]
+    sign = _conjugate_sign(remaining, keep)
+    useful = not remaining or _reaches_the_data(density, degrees, members)
+    if not useful and not sign:
         raise UnsupportedModelError(obstacle)
 
-    block = _read_block(recording, terms, degrees, membership)
-    clause = _listed(density, block.names)
+    clause = _listed(density, members)
+    involved = {name: terms[name] for name in terms if degrees[name].present.intersection(members)}
+    others = [term for name, term in terms.items() if name not in involved]
+    try:
+        block = GaussianBlock(recording, members, involved, others)
+    except UnsupportedModelError as error:
+        message = f"{clause or 'The model'} could not be integrated out. {error}"
+        raise UnsupportedModelError(message) from None
     if not remaining:
-        return _closed_form(float(block.log_marginal(np.zeros((1, 0)))[0]), clause, block)
-    if candidate and (scale := _conjugate_scale(candidate, block)):
-        clause = " and ".join(filter(None, [clause, f"the conjugate scale '{scale.name}'"]))
-        return _closed_form(scale.kernel.log_integral, clause, block, scale)
-    if candidate and len(block.names):
+        value = float(block.log_marginal(np.zeros((1, 0)))[0])
+        return _closed_form(clause, block, value, 0.0, lambda size, rng: np.zeros((size, 0)))
+    if sign and (scale := conjugate_scale(block.log_marginal, sign)):
+        clause = " and ".join(filter(None, [clause, f"the conjugate scale '{remaining[0].name}'"]))
+        return _closed_form(clause, block, *scale)
+    if sign and members:
         obstacle = (
-            f"'{candidate.name}' is not a conjugate scale: that is a precision with a Gamma prior, "
-            "or a variance with an InverseGamma prior, which scales the Gaussian priors as it does "
-            "the noise."
+            f"'{remaining[0].name}' is not a conjugate scale: that is a precision with a Gamma "
+            "prior, or a variance with an InverseGamma prior, which scales the Gaussian priors as "
+            "it does the noise."
         )
     if not useful:
         raise UnsupportedModelError(obstacle)
@@ -107,74 +88,95 @@ def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> G
         kept=block.given,
         target=Target(dim=len(block.given), log_density=block.log_marginal, cost=block.cost),
         description=f"{clause} integrated out exactly",
-        full_points=partial(_draw_conditional, block, None),
-        exact_conditional=True,
+        full_points=block.full_points,
         block=block,
         obstacle=obstacle,
     )
 
 
-def _reaches_the_data(
-    density: ModelDensity, degrees: Mapping[str, Degree], membership: Membership
-) -> bool:
-    """Whether the block is more than a few means above the groups of a non-Gaussian model."""
-    members, model = set(membership.members), density.model
-    likelihoods = [degrees[v.name] for v in (*model.observed_RVs, *model.potentials)]
-    size = sum(block.size for block in density.blocks if block.name in members)
-    return any(members & degree.present for degree in likelihoods) or 2 * size >= density.dim
+def _obstacles(
+    density: ModelDensity, degrees: Mapping[str, Degree], keep: Collection[str]
+) -> dict[str, str]:
+    """A sentence for each variable that cannot join the block, the most informative first."""
+    entry, prior = {}, {}
+    for block in density.blocks:
+        name = block.name
+        if name in keep:
+            prior[name] = (
+                f"'{name}' cannot be integrated out, because its value is needed: for its sign or "
+                "indicator, for a test, or at a step in the density."
+            )
+        elif not _has_gaussian_prior(block, degrees):
+            prior[name] = _prior_obstacle(density, block)
+        elif terms := [term for term, degree in degrees.items() if name in degree.nonlinear]:
+            entry[name] = (
+                f"'{name}' enters the density of '{terms[0]}', which is not linear and Gaussian "
+                "in it."
+            )
+    overall = combined(degrees.values())
+    sizes = {b.name: b.size for b in density.blocks if b.name not in entry | prior}
+    members = overall.largest_compatible(sizes)
+    for name in [name for name in sizes if name not in members]:
+        partner = min(overall.multipliers_of(name).intersection(members))
+        entry[name] = f"'{name}' multiplies '{partner}', so the model is not linear in both."
+    return entry | prior
 
 
-def _read_block(
-    recording: Recording,
-    terms: Mapping[str, Any],
-    degrees: Mapping[str, Degree],
-    membership: Membership,
-) -> GaussianBlock:
-    names = membership.members
-    involved = [name for name in terms if degrees[name].present.intersection(names)]
-    inside = [terms[name] for name in involved]
-    outside = [term for name, term in terms.items() if name not in involved]
-    originals = OriginalTerms(recording, involved)
-    try:
-        return GaussianBlock(recording, names, inside, outside, originals)
-    except NotSquaresError:
-        reason = "The density has a term that is linear in it, outside any square."
-    except UnsupportedModelError as error:
-        reason = str(error)
-    raise UnsupportedModelError(
-        f"{_listed(recording.density, names) or 'The model'} could not be integrated out. {reason}"
+def _has_gaussian_prior(block: Block, degrees: Mapping[str, Degree]) -> bool:
+    own = degrees[block.name]
+    if block.discrete or block.name in own.nonlinear:
+        return False
+    if block.name in own.present:
+        return block.name in own.squared
+    return any(block.name in d.squared | d.nonlinear for d in degrees.values())  # a flat prior
+
+
+def _prior_obstacle(density: ModelDensity, block: Block) -> str:
+    op = core_op(block.rv.owner.op)
+    name = family.name if (family := family_of(op)) else type(op).__name__.removesuffix("RV")
+    if name in ("Normal", "MvNormal") and density.model.rvs_to_transforms[block.rv] is not None:
+        return f"'{block.name}' has a transform, which makes its prior other than Gaussian."
+    return (
+        f"'{block.name}' has a prior ({name}) that is not recognised as Gaussian, or as the "
+        "model's one conjugate scale."
     )
 
 
-def _may_be_conjugate(remaining: list[Block], keep: Collection[str]) -> bool:
-    if len(remaining) != 1:
-        return False
-    (block,) = remaining
-    return block.size == 1 and block.name not in keep and family(block) in CONJUGATE
+def _conjugate_sign(remaining: list[Block], keep: Collection[str]) -> int:
+    """1 if only a scalar with a gamma prior remains, -1 with an inverse gamma one; else 0."""
+    if len(remaining) != 1 or remaining[0].size != 1 or remaining[0].name in keep:
+        return 0
+    family = family_of(core_op(remaining[0].rv.owner.op))
+    return CONJUGATE.get(family.name, 0) if family else 0
 
 
-def _conjugate_scale(variable: Block, block: GaussianBlock) -> ConjugateScale | None:
-    sign = CONJUGATE[family(variable)]
-    kernel = fit_gamma_kernel(lambda v: block.log_marginal(sign * v[:, None]))
-    return ConjugateScale(variable.name, sign, kernel) if kernel else None
+def _reaches_the_data(
+    density: ModelDensity, degrees: Mapping[str, Degree], members: list[str]
+) -> bool:
+    """Whether the block is more than a few means above the groups of a non-Gaussian model."""
+    likelihoods = (*density.model.observed_RVs, *density.model.potentials)
+    present = combined(degrees[variable.name] for variable in likelihoods).present
+    return not present.isdisjoint(members) or 2 * len(density.columns_of(members)) >= density.dim
 
 
 def _closed_form(
-    value: float, clause: str, block: GaussianBlock, scale: ConjugateScale | None = None
+    clause: str,
+    block: GaussianBlock,
+    value: float,
+    error: float,
+    draw_given: Callable[[int, np.random.Generator], FloatArray],
 ) -> GaussianReduction:
     return GaussianReduction(
         kept=np.arange(0),
         target=Target(dim=0, log_density=lambda points: np.full(len(points), value), cost=1.0),
         description=f"{clause} integrated out exactly" if clause else "no free variables",
-        error=scale.kernel.misfit if scale else 0.0,
-        full_points=partial(_draw_conditional, block, scale),
-        exact_conditional=True,
+        error=error,
+        full_points=lambda points, rng: block.full_points(draw_given(len(points), rng), rng),
         block=block,
-        scale=scale,
     )
 
 
 def _listed(density: ModelDensity, names: list[str]) -> str:
-    size = sum(block.size for block in density.blocks if block.name in names)
-    shown = [f"'{name}'" for name in names[:6]] + [f"{len(names) - 6} more"] * (len(names) > 6)
-    return f"{', '.join(shown)} ({size:,} value{'s' * (size != 1)})" if names else ""
+    more = f", {len(names) - 6} more" * (len(names) > 6)
+    size = counted(len(density.columns_of(names)), "value")
+    return f"{quoted(names[:6])}{more} ({size})" if names else ""

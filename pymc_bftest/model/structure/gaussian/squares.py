@@ -12,16 +12,12 @@ from pymc_bftest.estimators.sparse_gaussian import Rows
 from pymc_bftest.model.batched.program import Traced
 from pymc_bftest.model.structure.affine.expansion import Expansion
 from pymc_bftest.model.structure.affine.recording import Recording, Role, Step
-from pymc_bftest.model.structure.affine.slots import split_magnitude
+from pymc_bftest.model.structure.affine.scalars import split_magnitude
 from pymc_bftest.model.structure.affine.terms import Terms, stacked, total
 from pymc_bftest.numerics.indexing import distinct_pairs
 
 #: A sum over more values than this would tie too many of them together.
-LONG_SUM = 24
-
-
-class NotSquaresError(Exception):
-    """Some columns also appear outside the squares."""
+MOST_COUPLED = 24
 
 
 @dataclass(frozen=True)
@@ -57,15 +53,17 @@ class Squares(Expansion):
         whole = _sum_of_all([Terms.constant(0.0), *self.expand(terms)]).pruned()
         squares = np.concatenate([self._original[:0], *(ids for ids, _ in self._squared)])
         if not np.isin(whole.columns, np.append(squares, 0)).all():
-            raise NotSquaresError
-        _, slots, columns, numbers = whole.only(whole.columns > 0).entries()
+            raise UnsupportedModelError(
+                "The density has a term that is linear in it, outside any square."
+            )
+        _, scalars, columns, numbers = whole.only(whole.columns > 0).entries()
         # A square whose weight is a sum of several terms is listed once, with that sum.
         rows, _, used = distinct_pairs(0 * columns, columns)
-        weights = Terms.from_entries(used.shape, rows, slots, 0 * rows, -2 * numbers)
-        bases = stacked([Terms.constant([]), *(base for _, base in self._squared)])
+        weights = Terms.from_entries(used.shape, rows, scalars, 0 * rows, -2 * numbers)
+        bases = stacked([base for _, base in self._squared])
         self._squared.clear()
         bases = self._in_new_coordinates(bases.take(np.searchsorted(squares, used)))
-        residuals = self.slots.multiply(bases, self.slots.power(weights, 0.5))
+        residuals = self.scalars.multiply(bases, self.scalars.power(weights, 0.5))
         retired = np.concatenate([squares, *(old for old, _ in self._replaced)])
         live = np.delete(np.arange(self.column_count), np.append(retired, 0))
         return SumOfSquares(
@@ -81,7 +79,7 @@ class Squares(Expansion):
         return Terms.of_columns(columns)
 
     def cumsum(self, array: Terms, axis: int) -> Terms:
-        if array.shape[axis] > LONG_SUM and not self._has_squares(array):
+        if array.shape[axis] > MOST_COUPLED and not self._has_squares(array):
             array = self._in_new_coordinates(array)
             if (sums := self._adopt_running_sums(array, axis)) is not None:
                 return sums
@@ -89,10 +87,10 @@ class Squares(Expansion):
 
     def sum(self, array: Terms, axes: tuple[int, ...]) -> Terms:
         axis = max(axes, key=lambda axis: array.shape[axis], default=None)
-        if axis is None or array.shape[axis] <= LONG_SUM or self._has_squares(array):
+        if axis is None or array.shape[axis] <= MOST_COUPLED or self._has_squares(array):
             return super().sum(array, axes)
         array = self._in_new_coordinates(array.pruned())
-        plain = not array.slots.any() and np.unique(array.matrix.data).size == 1
+        plain = not array.scalars.any() and np.unique(array.matrix.data).size == 1
         if plain and (sums := self._adopt_running_sums(array, axis)) is not None:
             array = sums.take(np.take(sums.positions, [-1], axis))
         return super().sum(array, axes)
@@ -115,7 +113,7 @@ class Squares(Expansion):
         return any(np.isin(ids[:1], array.columns).any() for ids, _ in self._squared)
 
     def _adopt_running_sums(self, steps: Terms, axis: int) -> Terms | None:
-        """Make coordinates of the running sums, if the steps have columns of their own to give up.
+        """Make coordinates of the running sums, if the steps have columns of their own to replace.
 
         A step without one, such as a leading zero, is summed in the ordinary way.
         """
@@ -135,31 +133,31 @@ class Squares(Expansion):
     def _pivots(self, array: Terms, avoid: IntArray) -> IntArray:
         """Each row that has a column found in no other, and that term's place among the entries.
 
-        The commonest slot is preferred: a scale of all the steps, not a factor of the first alone.
+        The commonest scalar is preferred: a scale of all the steps, not a factor of just one.
         """
-        rows, slots, columns, _ = array.entries()
+        rows, scalars, columns, _ = array.entries()
         alone = np.bincount(columns, minlength=1)[columns] == 1
         if any(block.discrete for block in self.recording.density.blocks):
-            alone &= slots == 0  # an indicator can make any other slot exactly zero
+            alone &= scalars == 0  # an indicator can make any other scalar exactly zero
         places = np.flatnonzero(alone & ~np.isin(columns, np.append(avoid, 0)))
-        places = places[np.argsort(-np.bincount(slots[places])[slots[places]], kind="stable")]
+        places = places[np.argsort(-np.bincount(scalars[places])[scalars[places]], kind="stable")]
         owners, firsts = np.unique(rows[places], return_index=True)
         return np.c_[owners, places[firsts]]
 
     def _solve_for(self, equations: Terms, pivots: IntArray) -> None:
-        """Give up one column for each element of ``equations``, all of which equal zero."""
-        _, slots, columns, numbers = equations.entries()
+        """Eliminate one column for each element of ``equations``, all of which equal zero."""
+        _, scalars, columns, numbers = equations.entries()
         rows, places = pivots.T
-        factors = Terms.from_entries(rows.shape, rows, slots[places], 0 * rows, -numbers[places])
-        if factors.slots.any():
-            inverses = self.slots.power(factors, -1)
+        factors = Terms.from_entries(rows.shape, rows, scalars[places], 0 * rows, -numbers[places])
+        if factors.scalars.any():
+            inverses = self.scalars.power(factors, -1)
         else:
             inverses = Terms.constant(-1 / numbers[places])
         rest = equations.only(~np.isin(equations.columns, columns[places]))
-        self._replaced.append((columns[places], self.slots.multiply(rest, inverses)))
+        self._replaced.append((columns[places], self.scalars.multiply(rest, inverses)))
         sizes, units = split_magnitude(factors)
         self._log_jacobians += [
-            self.slots.apply(lambda x: -np.log(np.abs(x)), units),
+            self.scalars.apply(lambda x: -np.log(np.abs(x)), units),
             Terms.constant(-np.log(sizes)),
         ]
 
@@ -171,7 +169,7 @@ class Squares(Expansion):
             part = array.only(affected)
             order = np.argsort(old)
             chosen = order[np.searchsorted(old, part.columns, sorter=order)]
-            values = self.slots.multiply(expressions.take(chosen), Terms.of_slots(part.slots))
+            values = self.scalars.multiply(expressions.take(chosen), Terms.of_scalars(part.scalars))
             parts = [array.only(~affected), values.mapped(part.matrix, array.shape)]
             array = total(parts, array.shape).pruned()
         return array
@@ -190,4 +188,4 @@ def _sum_of_all(arrays: Sequence[Terms]) -> Terms:
 def _as_rows(array: Terms, live: IntArray) -> Rows:
     array = array.pruned()
     nodes = np.where(array.columns == 0, len(live), np.searchsorted(live, array.columns))
-    return Rows(array.matrix, array.slots, nodes, len(live))
+    return Rows(array.matrix, array.scalars, nodes, len(live))

@@ -10,23 +10,21 @@ from scipy.sparse.csgraph import connected_components
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.groups.conjugate import in_closed_form
-from pymc_bftest.estimators.groups.frames import GroupDensity
-from pymc_bftest.estimators.groups.hierarchy import Hierarchy
+from pymc_bftest.estimators.groups.conjugate import conjugate_groups
+from pymc_bftest.estimators.groups.hierarchy import GroupDensity, Hierarchy
 from pymc_bftest.estimators.groups.quadrature import GroupMarginal, by_quadrature
 from pymc_bftest.estimators.groups.rules import MAX_GROUP_SIZE
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.density import Block, ModelDensity
 from pymc_bftest.model.structure.groups.factors import Factors
-from pymc_bftest.model.structure.groups.reach import EntangledError
+from pymc_bftest.model.structure.groups.sparsity import DenseDependenceError
 from pymc_bftest.model.structure.groups.supports import supports_of
 from pymc_bftest.model.structure.reduction import Reduction
+from pymc_bftest.numerics.machine import chunks
 from pymc_bftest.results.numbers import quoted
 
 # With fewer groups, quadrature costs more than the dimensions that it removes.
 LEAST_GROUPS = 4
-# Nodes of all groups evaluated in one call.
-CHUNK = 2**18
 
 
 @dataclass(frozen=True)
@@ -83,10 +81,10 @@ def integrate_groups(
     factors = Factors(density, [*candidates, *discrete], points[0])
     supports_of(density)  # only a known distribution is sure to sum to 1
     try:
-        counted, needed = factors.without_barren(
+        included, needed = factors.without_barren(
             discrete, {block.name: factors.scopes(block) for block in discrete}
         )
-    except EntangledError:
+    except DenseDependenceError:
         needed = discrete
     if needed:
         raise UnsupportedModelError(
@@ -97,55 +95,46 @@ def integrate_groups(
         f"No vector splits into at least {LEAST_GROUPS} conditionally independent groups of at "
         f"most {MAX_GROUP_SIZE} values, or into conjugate ones."
     )
-    for grouping in _groupings(factors, candidates, counted):
-        model = _GroupedModel(factors, grouping, counted)
-        hierarchy, shared = model.hierarchy(points), points[:, model.kept]
+    for grouping in _groupings(factors, candidates, included):
+        model = _GroupedModel(factors, grouping, included)
+        hierarchy, shared = model.hierarchy, points[:, model.kept]
         count, sizes = hierarchy.groups, grouping.sizes
         names = " and ".join(f"'{block.name}'" for block in grouping.blocks)
         subject = f"{names} ({sizes.sum()} values in {count} group{'s' * (count > 1)})"
-        summed = "".join(f", '{block.name}' summed out" for block in discrete)
-        if (sizes == sizes[0]).all() and (target := in_closed_form(hierarchy, shared)):
-            description = f"{subject} integrated out exactly{summed}"
-            reduction = Reduction(kept=model.kept, target=target, description=description)
+        full_points = None
+        if (sizes == sizes[0]).all() and (target := conjugate_groups(hierarchy, shared)):
+            how, error = "exactly", 0.0
         elif sizes.max() > MAX_GROUP_SIZE or count < LEAST_GROUPS:
             continue
         else:
-            try:
-                marginal, error = by_quadrature(
-                    hierarchy,
-                    shared,
-                    model.effects(points),
-                    posterior=posterior,
-                    tolerance=tolerance,
-                )
-            except UnsupportedModelError as cause:
-                raise UnsupportedModelError(
-                    f"{subject} cannot be integrated out: {cause}"
-                ) from None
-            reduction = Reduction(
-                kept=model.kept,
-                target=Target(dim=hierarchy.dim, log_density=marginal, cost=marginal.cost),
-                description=f"{subject} integrated out by quadrature{summed}",
-                error=error,
-                full_points=partial(model.with_groups, marginal, points[0]),
-            )
+            effects, how = model.effects(points), "by quadrature"
+            marginal, error = by_quadrature(hierarchy, shared, effects, posterior, tolerance)
+            target = Target(dim=hierarchy.dim, log_density=marginal, cost=marginal.cost)
+            full_points = partial(model.with_groups, marginal)
         if model.reproduces(points):
-            return reduction
+            summed = "".join(f", '{block.name}' summed out" for block in discrete)
+            return Reduction(
+                kept=model.kept,
+                target=target,
+                description=f"{subject} integrated out {how}{summed}",
+                error=error,
+                full_points=full_points or Reduction.full_points,
+            )
         reason = f"The groups of {names} do not add up to the model's density in a numerical check."
     raise UnsupportedModelError(reason)
 
 
 def _groupings(
-    factors: Factors, candidates: Sequence[Block], counted: np.ndarray
+    factors: Factors, candidates: Sequence[Block], included: np.ndarray
 ) -> Iterator[_Grouping]:
-    """From the largest block down: it, and the others that keep the groups small."""
+    """For each block, largest first, its groups joined with all others that keep them small."""
     scopes, alone = {}, {}
     for block in sorted(candidates, key=lambda block: -block.size):
         try:
-            scopes[block.name] = sparse.diags_array(counted, dtype=bool) @ factors.scopes(block)
-        except EntangledError:
+            scopes[block.name] = sparse.diags_array(included, dtype=bool) @ factors.scopes(block)
+        except DenseDependenceError:
             continue
-        alone[block.name] = _split([block], scopes)
+        alone[block.name] = _connected_groups([block], scopes)
     small = [one for one in alone.values() if one.sizes.max() <= MAX_GROUP_SIZE]
     most = max((one.group.size for one in small if len(one.sizes) >= LEAST_GROUPS), default=0)
     covered: set[str] = set()
@@ -160,7 +149,7 @@ def _groupings(
         single = grouping
         for other in small:
             if other is not single and other.blocks[0].name not in covered:
-                joint = _split([*grouping.blocks, *other.blocks], scopes)
+                joint = _connected_groups([*grouping.blocks, *other.blocks], scopes)
                 if joint.sizes.max() <= MAX_GROUP_SIZE and len(joint.sizes) >= LEAST_GROUPS:
                     grouping = joint
         covered.update(block.name for block in grouping.blocks)
@@ -169,7 +158,7 @@ def _groupings(
             yield grouping
 
 
-def _split(blocks: list[Block], scopes: dict[str, sparse.csr_array]) -> _Grouping:
+def _connected_groups(blocks: list[Block], scopes: dict[str, sparse.csr_array]) -> _Grouping:
     scope = sparse.hstack([scopes[block.name] for block in blocks], format="csr")
     widths, count = np.diff(scope.indptr), scope.shape[1]
     first = scope.indices[scope.indptr[:-1][widths > 0]]
@@ -184,8 +173,9 @@ def _split(blocks: list[Block], scopes: dict[str, sparse.csr_array]) -> _Groupin
 class _GroupedModel:
     """Evaluates each group's share of the density. Small groups are padded with unit normals."""
 
-    def __init__(self, factors: Factors, grouping: _Grouping, counted: np.ndarray) -> None:
+    def __init__(self, factors: Factors, grouping: _Grouping, included: np.ndarray) -> None:
         self.density, self.columns = factors.density, grouping.columns
+        self.example = factors.example
         self.kept = np.setdiff1d(np.flatnonzero(~self.density.discrete), self.columns)
         sizes, group = grouping.sizes, grouping.group
         self.shape = (len(sizes), int(sizes.max()))
@@ -196,18 +186,9 @@ class _GroupedModel:
         self.place[self.columns[np.argsort(group, kind="stable")]] = np.flatnonzero(~self.padding)
         self.latent = {block.name for block in grouping.blocks}
         self.by_group = factors.totals(grouping.owner, len(sizes))
-        self.shared = factors.totals(np.where(counted & (grouping.owner < 0), 0, -1), 1)
-        self.dropped = factors.totals(np.where(counted, -1, 0), 1)
-
-    def hierarchy(self, points: FloatArray) -> Hierarchy:
-        self.by_group(*(points[:1, block.columns] for block in self.by_group.blocks))
-        return Hierarchy(
-            dim=len(self.kept),
-            groups=self.shape[0],
-            size=self.shape[1],
-            condition=self.condition,
-            cost=self.by_group.cost,
-        )
+        self.shared = factors.totals(np.where(included & (grouping.owner < 0), 0, -1), 1)
+        self.dropped = factors.totals(np.where(included, -1, 0), 1)
+        self.hierarchy = Hierarchy(len(self.kept), *self.shape, self.condition, self.by_group.cost)
 
     def effects(self, points: FloatArray) -> FloatArray:
         flat = np.zeros((len(points), self.padding.size))
@@ -215,14 +196,10 @@ class _GroupedModel:
         return flat.reshape(-1, *self.shape)
 
     def with_groups(
-        self,
-        marginal: GroupMarginal,
-        example: FloatArray,
-        kept: FloatArray,
-        rng: np.random.Generator,
+        self, marginal: GroupMarginal, kept: FloatArray, rng: np.random.Generator
     ) -> FloatArray:
         """The density's points. Their discrete columns, which nothing uses, are the example's."""
-        points = np.tile(example, (len(kept), 1))
+        points = np.tile(self.example, (len(kept), 1))
         groups = marginal.draw_groups(kept, rng).reshape(len(kept), -1)
         points[:, self.kept], points[:, self.columns] = kept, groups[:, self.place[self.columns]]
         return points
@@ -231,8 +208,7 @@ class _GroupedModel:
         def density(rows: IntArray, nodes: FloatArray) -> FloatArray:
             flat, source = nodes.reshape(-1, self.padding.size), np.repeat(rows, nodes.shape[1])
             values = np.empty((len(flat), self.shape[0]))
-            step = max(1, CHUNK // (self.padding.size + len(self.kept)))
-            for chunk in (slice(start, start + step) for start in range(0, len(flat), step)):
+            for chunk in chunks(len(flat), self.padding.size + len(self.kept)):
                 parts = self._parts(self.by_group.blocks, points[source[chunk]], flat[chunk])
                 values[chunk] = self.by_group(*parts)
             if self.padding.any():
@@ -256,12 +232,8 @@ class _GroupedModel:
         values = density(np.arange(3), np.stack([self.effects(draws) for draws in pairs], axis=1))
         with np.errstate(invalid="ignore"):
             total = shared + np.where(first, values[:, 0], values[:, 1]).sum(axis=1)
+            expected = self.density.log_density(mixed) - self.dropped.at(mixed)[:, 0]
         total += self.padding.sum() * np.log(2 * np.pi) / 2
-        expected = self.density.log_density(mixed)
-        with np.errstate(invalid="ignore"):
-            expected -= self.dropped(*(mixed[:, block.columns] for block in self.dropped.blocks))[
-                :, 0
-            ]
         # Extreme prior draws can overflow in one form and not in the other.
         finite = np.isfinite(total) & np.isfinite(expected)
         return np.allclose(total[finite], expected[finite], rtol=1e-8, atol=1e-7)

@@ -1,4 +1,4 @@
-"""Follows each element of a variable through a graph.
+"""Propagates sparsity patterns through a graph: which elements depend on which columns.
 
 The answer may hold a dependence that is not real, but never lacks one that is: an operation with
 no rule here is taken to mix all the elements of its inputs.
@@ -8,25 +8,28 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.subtensor import unflatten_index_variables
 from scipy import sparse
 
+from pymc_bftest.model import ops
 from pymc_bftest.model.batched.pointwise import performer
-from pymc_bftest.model.batched.program import Traced
-from pymc_bftest.model.batched.rules import any_traced, shape_varies
+from pymc_bftest.model.batched.program import Traced, traced
+from pymc_bftest.model.batched.rules import shape_varies
 from pymc_bftest.model.batched.tracing import Tracer
-from pymc_bftest.model.ops import class_name, class_names, operation_name
-from pymc_bftest.model.structure.groups.reach import Reach, union
+from pymc_bftest.model.compat import join_axis, joined_inputs
+from pymc_bftest.model.ops import (
+    axes_of,
+    class_name,
+    operation_name,
+)
+from pymc_bftest.model.structure.groups.sparsity import Sparsity, union
 
-type Reaches = list[Reach | None]
-# Takes a node, its inputs' values and reaches, and its first output's shape.
-type Rule = Callable[[Apply, list[Any], Reaches, tuple[int, ...]], Reach | Reaches | None]
-
-_RULES: dict[str, Rule] = {}
+type Patterns = list[Sparsity | None]
+#: A rule takes a node, its inputs' values and patterns, and its first output's shape.
+_RULES = ops.OpTable[Callable[..., Sparsity | Patterns | None]]()
+_rule = _RULES.register
 
 
 class TracedGraph:
@@ -36,8 +39,8 @@ class TracedGraph:
         self.nodes = list(toposort(outputs, blockers=list(given)))
         variables = [*outputs, *(v for node in self.nodes for v in (*node.inputs, *node.outputs))]
         with np.errstate(all="ignore"):
-            traced = Tracer(allow_ragged=True).trace(variables, given)
-        self.values = dict(zip(variables, traced, strict=True))
+            values = Tracer(allow_ragged=True).trace(variables, given)
+        self.values = dict(zip(variables, values, strict=True))
         #: Variables downstream of a shape that changes from point to point.
         self.ragged: set[Variable] = set()
         for node in self.nodes:
@@ -45,143 +48,139 @@ class TracedGraph:
             if self.ragged.intersection(node.inputs) or shape_varies(node, values):
                 self.ragged.update(node.outputs)
 
-    def follow(self, sources: Mapping[Variable, Reach | None]) -> dict[Variable, Reach]:
-        """The reach of every variable that depends on `sources`. A ragged one has a single set."""
-        reaches = {variable: reach for variable, reach in sources.items() if reach is not None}
+    def propagate(self, sources: Mapping[Variable, Sparsity | None]) -> dict[Variable, Sparsity]:
+        """The pattern of each variable that depends on ``sources``; a ragged one has one set."""
+        patterns = {
+            variable: pattern for variable, pattern in sources.items() if pattern is not None
+        }
         for node in self.nodes:
-            inputs = [reaches.get(variable) for variable in node.inputs]
+            inputs = [patterns.get(variable) for variable in node.inputs]
             if any(inputs):
                 found = zip(node.outputs, self._step(node, inputs), strict=True)
-                reaches.update((variable, reach) for variable, reach in found if reach is not None)
-        return reaches
+                patterns.update(
+                    (variable, pattern) for variable, pattern in found if pattern is not None
+                )
+        return patterns
 
-    def _step(self, node: Apply, reaches: Reaches) -> Reaches:
+    def _step(self, node: Apply, patterns: Patterns) -> Patterns:
         outputs = [self.values[variable] for variable in node.outputs]
         if node.outputs[0] in self.ragged:
-            return [_everything(reaches)] * len(outputs)
-        if not any_traced(outputs):
+            return [_union_of_all(patterns)] * len(outputs)
+        if not traced(outputs):
             return [None] * len(outputs)
         values = [self.values[variable] for variable in node.inputs]
-        rule = next((_RULES[name] for name in class_names(node.op) if name in _RULES), None)
-        if rule and (result := rule(node, values, reaches, outputs[0].shape)) is not None:
+        rule = _RULES.find(node.op)
+        if rule and (result := rule(node, values, patterns, outputs[0].shape)) is not None:
             return result if isinstance(result, list) else [result] * len(outputs)
-        return [union([_everything(reaches)], output.shape) for output in outputs]
+        return [union([_union_of_all(patterns)], output.shape) for output in outputs]
 
 
-def _everything(reaches: Reaches) -> Reach | None:
-    pooled = [reach.pooled(range(reach.rows.ndim)) for reach in reaches if reach]
-    return union([reach.moved(0) for reach in pooled], ())
+def _union_of_all(patterns: Patterns) -> Sparsity | None:
+    pooled = [pattern.pooled(range(pattern.rows.ndim)) for pattern in patterns if pattern]
+    return union([pattern.with_rows(0) for pattern in pooled], ())
 
 
-def _rule(*op_names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(op_names, function))
-        return function
-
-    return register
-
-
-@_rule("Elemwise", "ScalarOp", "CheckAndRaise", "LogAddExp", "Alloc")
-@_rule("SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "TypeCastingOp", "DeepCopyOp")
-def _elementwise(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
+@_rule("Elemwise", "ScalarOp", "LogAddExp", "Alloc", *ops.CHECKS, *ops.IDENTITIES)
+def _elementwise(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
     kind = operation_name(node.op)
     if kind == "Second":  # its first input only lends a shape
-        return [union(reaches[1:], shape)]
+        return [union(patterns[1:], shape)]
     if kind == "Switch" and not isinstance(condition := values[0], Traced):
-        branches = zip(reaches[1:], (condition != 0, condition == 0), strict=True)
-        return union([reach and reach.only(taken) for reach, taken in branches], shape)
-    result = union(reaches, shape)
+        branches = zip(patterns[1:], (condition != 0, condition == 0), strict=True)
+        return union([pattern and pattern.only(taken) for pattern, taken in branches], shape)
+    result = union(patterns, shape)
     if kind == "Mul" and result:
         for factor in values:
             result = result if isinstance(factor, Traced) else result.only(factor != 0)
     return result
 
 
-@_rule("CAReduce", "LogSumExp", "Argmax", "Softmax", "LogSoftmax", "CumOp")
-def _along_axes(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    (reach,) = reaches
-    if reach is None or node.op.axis is None or not reach.rows.ndim:
+@_rule(*ops.ALONG_AXES)
+def _along_axes(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
+    (pattern,) = patterns
+    if pattern is None or node.op.axis is None or not pattern.rows.ndim:
         return None
-    pooled = reach.pooled([int(axis) % reach.rows.ndim for axis in np.atleast_1d(node.op.axis)])
-    if len(shape) == reach.rows.ndim:
-        return pooled.spread(shape)
-    return pooled.moved(pooled.rows.reshape(shape))
+    pooled = pattern.pooled(axes_of(node.op, pattern.rows.ndim))
+    if len(shape) == pattern.rows.ndim:
+        return pooled.broadcast(shape)
+    return pooled.with_rows(pooled.rows.reshape(shape))
 
 
-@_rule("DimShuffle", "ExtractDiag", "Repeat", "Reshape", "Split", "JoinDims", "SplitDims")
-def _rearrange(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    if (reach := reaches[0]) is None or any_traced(values[1:]):
+@_rule(*ops.MOVES)
+def _rearrange(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
+    if (pattern := patterns[0]) is None or traced(values[1:]):
         return None
-    return [reach.moved(rows) for rows in performer(node)(np.array(reach.rows), *values[1:])]
+    return [
+        pattern.with_rows(rows) for rows in performer(node)(np.array(pattern.rows), *values[1:])
+    ]
 
 
-@_rule("Subtensor", "AdvancedSubtensor")
-def _index(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    """An index that varies can pick any element along its axis, and brings its own reach."""
+@_rule(*ops.INDEXING)  # replaces the rule above
+def _index(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
+    """An index that varies can pick any element along its axis, and brings its own pattern."""
     entries = list(unflatten_index_variables(values[1:], node.op.idx_list))
-    source = reaches[0]
+    source = patterns[0]
     varying = [axis for axis, entry in enumerate(entries) if isinstance(entry, Traced)]
     if not varying:
-        return source and source.moved(source.rows[tuple(entries)])
+        return source and source.with_rows(source.rows[tuple(entries)])
     if any(not isinstance(entry, slice) and entry.dtype == bool for entry in entries):
         return None
     zeros = [np.zeros(e.shape, dtype=np.intp) if isinstance(e, Traced) else e for e in entries]
     parts = []
     if source is not None:
         pooled = source.pooled(varying)
-        parts.append(pooled.moved(pooled.rows[tuple(zeros)]))
-    own = unflatten_index_variables(reaches[1:], node.op.idx_list)
+        parts.append(pooled.with_rows(pooled.rows[tuple(zeros)]))
+    own = unflatten_index_variables(patterns[1:], node.op.idx_list)
     for axis in varying:
-        if (reach := own[axis]) is not None:
+        if (pattern := own[axis]) is not None:
             # Indexing an array that counts along this axis shows where each index ends up.
-            counter = np.arange(reach.rows.size).reshape(-1, *[1] * (values[0].ndim - axis - 1))
-            lengths = (*values[0].shape[:axis], reach.rows.size, *values[0].shape[axis + 1 :])
-            index = (*zeros[:axis], counter.reshape(reach.rows.shape), *zeros[axis + 1 :])
-            parts.append(reach.moved(reach.rows.ravel()[np.broadcast_to(counter, lengths)[index]]))
+            counter = np.arange(pattern.rows.size).reshape(-1, *[1] * (values[0].ndim - axis - 1))
+            lengths = (*values[0].shape[:axis], pattern.rows.size, *values[0].shape[axis + 1 :])
+            index = (*zeros[:axis], counter.reshape(pattern.rows.shape), *zeros[axis + 1 :])
+            parts.append(
+                pattern.with_rows(pattern.rows.ravel()[np.broadcast_to(counter, lengths)[index]])
+            )
     return union(parts, shape)
 
 
-@_rule("IncSubtensor", "AdvancedIncSubtensor")
-def _scatter(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    if any_traced(values[2:]):
+@_rule(*ops.SCATTERS)
+def _scatter(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
+    if traced(values[2:]):
         return None
-    base, added = reaches[:2]
+    base, added = patterns[:2]
     positions = np.arange(values[0].size).reshape(shape)
     targets = np.asarray(positions[unflatten_index_variables(values[2:], node.op.idx_list)])
     if base and node.op.set_instead_of_inc:
         base = base.only(~np.isin(positions, targets))
-    added = added and added.sent(targets, added.spread(targets.shape).rows, shape)
+    added = added and added.scattered(targets, added.broadcast(targets.shape).rows, shape)
     return union([base, added], shape)
 
 
-@_rule("Join", "MakeVector")
-def _join(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    if class_name(node.op) == "MakeVector":
-        axis = 0
-    elif hasattr(node.op, "axis"):
-        axis = node.op.axis
-    else:  # PyTensor 3.3 passes the axis as the first input.
-        axis, values, reaches = int(values[0]), values[1:], reaches[1:]
-    width = next(reach.sets.shape[1] for reach in reaches if reach)
+@_rule(*ops.JOINS)
+def _join(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
+    axis, parts = join_axis(node.op, values), joined_inputs(node.op)
+    width = next(pattern.sets.shape[1] for pattern in patterns if pattern)
     tables, rows, offset = [sparse.csr_array((1, width), dtype=bool)], [], 1
-    for value, reach in zip(values, reaches, strict=True):
-        rows.append(np.atleast_1d(reach.rows + offset if reach else np.zeros(value.shape, np.intp)))
-        if reach:
-            tables.append(reach.sets)
-            offset += reach.sets.shape[0]
-    return Reach(np.concatenate(rows, axis), sparse.vstack(tables, format="csr"))
+    for value, pattern in zip(values[parts], patterns[parts], strict=True):
+        rows.append(
+            np.atleast_1d(pattern.rows + offset if pattern else np.zeros(value.shape, np.intp))
+        )
+        if pattern:
+            tables.append(pattern.sets)
+            offset += pattern.sets.shape[0]
+    return Sparsity(np.concatenate(rows, axis), sparse.vstack(tables, format="csr"))
 
 
-@_rule("Dot", "StructuredDot", "SparseDot")
-def _dot(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    (a, b), (left, right) = values, reaches
+@_rule(*ops.MATRIX_PRODUCTS)
+def _dot(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
+    (a, b), (left, right) = values, patterns
     if min(a.ndim, b.ndim) < 2:
         return None
     if right and len(shape) == 2 and _has_zeros(a):
-        return _through(a, right)
+        return _constant_product(a, right)
     if left and len(shape) == 2 and _has_zeros(b):
-        transposed = _through(b.T, left.moved(left.rows.T))
-        return transposed.moved(transposed.rows.T)
+        transposed = _constant_product(b.T, left.with_rows(left.rows.T))
+        return transposed.with_rows(transposed.rows.T)
     return union([left and left.pooled([a.ndim - 1]), right and right.pooled([b.ndim - 2])], shape)
 
 
@@ -189,30 +188,32 @@ def _has_zeros(matrix: Any) -> bool:
     return sparse.issparse(matrix) or not (isinstance(matrix, Traced) or matrix.all())
 
 
-def _through(matrix: Any, reach: Reach) -> Reach:
+def _constant_product(matrix: Any, pattern: Sparsity) -> Sparsity:
     """The product of a constant matrix, such as a design of indicators, with a varying one."""
     row, inner = matrix.nonzero()
-    shape = (matrix.shape[0], reach.rows.shape[1])
-    return reach.sent(row[:, None] * shape[1] + np.arange(shape[1]), reach.rows[inner], shape)
+    shape = (matrix.shape[0], pattern.rows.shape[1])
+    return pattern.scattered(
+        row[:, None] * shape[1] + np.arange(shape[1]), pattern.rows[inner], shape
+    )
 
 
-@_rule(Blockwise.__name__)
-def _stacked(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
-    if "Dot" in class_names(node.op.core_op):
-        return _dot(node, values, reaches, shape)
+@_rule("Blockwise")
+def _stacked(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
+    if class_name(node.op.core_op) == "Dot":
+        return _dot(node, values, patterns, shape)
     if len(node.outputs) > 1:
         return None
     depth = node.op.batch_ndim(node)
-    pooled = [reach.pooled(range(depth, reach.rows.ndim)) for reach in reaches if reach]
+    pooled = [pattern.pooled(range(depth, pattern.rows.ndim)) for pattern in patterns if pattern]
     core = (1,) * (len(shape) - depth)
-    return union([p.moved(p.rows.reshape(p.rows.shape[:depth] + core)) for p in pooled], shape)
+    return union([p.with_rows(p.rows.reshape(p.rows.shape[:depth] + core)) for p in pooled], shape)
 
 
-@_rule(OpFromGraph.__name__)
-def _inner_graph(node: Apply, values: list[Any], reaches: Reaches, shape: Any) -> Any:
+@_rule("OpFromGraph")
+def _inner_graph(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
     inputs, outputs = node.op.inner_inputs, node.op.inner_outputs
     graph = TracedGraph(outputs, dict(zip(inputs, values, strict=True)))
     if graph.ragged:
         return None
-    inner = graph.follow(dict(zip(inputs, reaches, strict=True)))
+    inner = graph.propagate(dict(zip(inputs, patterns, strict=True)))
     return [inner.get(output) for output in outputs]

@@ -1,8 +1,7 @@
 """The range of values that a discrete variable's distribution allows."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,84 +14,46 @@ from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.batched.program import Traced, placeholder
 from pymc_bftest.model.density import Block, ModelDensity
-from pymc_bftest.model.ops import known_bases
+from pymc_bftest.model.dists import MIXTURES, Dist, read_dist
 from pymc_bftest.model.structure.groups.dependence import TracedGraph
 
 # Joint values of other discrete variables over which a bound that depends on them is searched.
-MAX_SEARCH = 10**5
-
-# From a distribution's parameters to expressions for its least and greatest value.
-_BOUNDS: dict[str, Callable[..., tuple[Any, Any]]] = {
-    "CategoricalRV": lambda p: (0, p.shape[-1] - 1),
-    "DiscreteUniformRV": lambda lower, upper: (lower, upper),
-    "BinomialRV": lambda n, p: (0, n),
-    "BetaBinomialRV": lambda n, alpha, beta: (0, n),
-    "HyperGeometricRV": lambda good, bad, n: (0, pt.minimum(good, n)),
-    "MultinomialRV": lambda n, p: (0, n[..., None]),
-    "DirichletMultinomialRV": lambda n, a: (0, n[..., None]),
-    "DiracDeltaRV": lambda c: (c, c),
-}
-_FIXED_BOUNDS = {
-    "BernoulliRV": (0, 1),
-    "PoissonRV": (0, np.inf),
-    "NegBinomialRV": (0, np.inf),
-    "DiscreteWeibullRV": (0, np.inf),
-    "GeometricRV": (1, np.inf),
-}
+MAX_PARENT_VALUES = 10**5
 
 
-@dataclass(frozen=True)
-class Support:
-    """Bounds on each column of a block, whatever the other variables are. Some may be infinite."""
+def supports_of(density: ModelDensity) -> dict[str, FloatArray]:
+    """For each discrete variable, the least and the greatest value of each column, as two rows.
 
-    lower: FloatArray
-    upper: FloatArray
-
-
-def supports_of(density: ModelDensity) -> dict[str, Support]:
-    """The support of each discrete variable, from its distribution."""
-    found: dict[str, Support] = {}
+    They hold whatever the other variables are, and may be infinite.
+    """
+    found: dict[str, FloatArray] = {}
     for block in density.blocks:  # parents come first
         if block.discrete:
-            bounds = density.in_values(_bounds(block.rv, block.name))
-            lower, upper = (
-                _extreme(density, block, bound, found, sign)
-                for bound, sign in zip(bounds, (-1, 1), strict=True)
-            )
-            found[block.name] = Support(np.ceil(lower), np.floor(upper))
+            lower, upper = density.in_values(_bounds(read_dist(block.rv), block.name))
+            least = np.ceil(_extreme(density, block, lower, found, -1))
+            greatest = np.floor(_extreme(density, block, upper, found, 1))
+            found[block.name] = np.array([least, greatest])
     return found
 
 
-def _bounds(rv: Variable, name: str) -> tuple[Any, Any]:
-    op, inputs = rv.owner.op, rv.owner.inputs
-    names = known_bases(op)
-    if fixed := next((_FIXED_BOUNDS[kind] for kind in names if kind in _FIXED_BOUNDS), None):
-        return fixed
-    if known := next((_BOUNDS[kind] for kind in names if kind in _BOUNDS), None):
-        return known(*op.dist_params(rv.owner))
-    if {"DimShuffle", "SpecifyShape", "Alloc"}.intersection(names):
-        return _bounds(inputs[0], name)
-    if "TruncatedRV" in names:
-        base = op.base_rv_op.make_node(*inputs[:-2]).default_output()
-        lower, upper = _bounds(base, name)
-        return pt.maximum(lower, inputs[-2]), pt.minimum(upper, inputs[-1])
-    if "CensoredRV" in names:
-        lower, upper = (pt.clip(bound, *inputs[1:3]) for bound in _bounds(inputs[0], name))
-        return lower, upper
-    if "DiscreteMarkovChainRV" in names:
-        return 0, inputs[0].shape[-1] - 1
-    if {"MixtureRV", "_BaseMixtureRV"}.intersection(names):
-        lowers, uppers = zip(*(_bounds(component, name) for component in inputs[2:]), strict=True)
+def _bounds(dist: Dist, name: str) -> tuple[Any, Any]:
+    if dist.family is None:
+        raise UnsupportedModelError(
+            f"'{name}' is a discrete variable whose possible values cannot be read from its "
+            f"distribution ({dist.name}), so it cannot be summed out. Write it with one of PyMC's "
+            "discrete distributions, or sum it out in the model, for example with pm.Mixture."
+        )
+    if dist.kind in MIXTURES:
+        lowers, uppers = zip(*(_bounds(part, name) for part in dist.components), strict=True)
         return pt.min([pt.min(b) for b in lowers]), pt.max([pt.max(b) for b in uppers])
-    raise UnsupportedModelError(
-        f"'{name}' is a discrete variable whose possible values cannot be read from its "
-        f"distribution ({names[0]}), so it cannot be summed out. Write it with one of PyMC's "
-        "discrete distributions, or sum it out in the model, for example with pm.Mixture."
-    )
+    if dist.kind in ("Truncated", "Censored"):
+        lower, upper = _bounds(dist.components[0], name)
+        return pt.clip(lower, *dist.bounds()), pt.clip(upper, *dist.bounds())
+    return dist.bounds()
 
 
 def _extreme(
-    density: ModelDensity, block: Block, bound: Variable, known: Mapping[str, Support], sign: int
+    density: ModelDensity, block: Block, bound: Variable, known: Mapping[str, FloatArray], sign: int
 ) -> FloatArray:
     """The furthest that a bound goes in the direction of `sign`, for each column."""
     used = set(ancestors([bound]))
@@ -109,12 +70,13 @@ def _extreme(
     return np.broadcast_to(furthest, block.shape).ravel()
 
 
-def _joint_values(parents: list[Block], known: Mapping[str, Support]) -> list[FloatArray] | None:
+def _joint_values(parents: list[Block], known: Mapping[str, FloatArray]) -> list[FloatArray] | None:
+    """Every joint value of discrete ``parents``; None if they are not all discrete, or too many."""
     if any(parent.name not in known for parent in parents):
         return None
-    lower = np.concatenate([known[parent.name].lower for parent in parents])
-    sizes = np.concatenate([known[parent.name].upper for parent in parents]) - lower + 1
-    if len(sizes) > 16 or math.prod(sizes) > MAX_SEARCH:
+    lower, upper = np.hstack([known[parent.name] for parent in parents])
+    sizes = upper - lower + 1
+    if len(sizes) > 16 or math.prod(sizes) > MAX_PARENT_VALUES:
         return None
     joint = lower + np.indices(tuple(sizes.astype(int))).reshape(len(sizes), -1).T
     parts = np.split(joint, np.cumsum([parent.size for parent in parents])[:-1], axis=1)

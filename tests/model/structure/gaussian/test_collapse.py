@@ -7,8 +7,7 @@ import pytest
 from scipy import special, stats
 
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.sparse_gaussian import ordering
-from pymc_bftest.estimators.sparse_gaussian import qr as reflections
+from pymc_bftest.estimators.sparse_gaussian import factor, qr
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.structure.affine import terms
 from pymc_bftest.model.structure.gaussian import collapse_gaussian
@@ -101,7 +100,7 @@ def test_no_data_and_no_parameters():
 @pytest.mark.parametrize("stable_route", [True, False])
 def test_data_far_from_zero(monkeypatch, stable_route):
     if not stable_route:
-        monkeypatch.setattr(reflections, "MAX_ELEMENTS", 0)
+        monkeypatch.setattr(qr, "MAX_ELEMENTS", 0)
 
     def body(shift):
         a = pm.Normal("a", pm.Normal("m", shift, 10), 1, shape=6)
@@ -229,7 +228,7 @@ def test_refusal_names_the_variable(body, message):
         collapse(body)
 
 
-@pytest.mark.parametrize(("module", "limit"), [(terms, "MAX_TERMS"), (ordering, "MAX_TAIL")])
+@pytest.mark.parametrize(("module", "limit"), [(terms, "MAX_TERMS"), (factor, "MAX_TAIL")])
 def test_limits(monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 20)
     with pytest.raises(UnsupportedModelError, match=r"'b' .* the limit is 20"):

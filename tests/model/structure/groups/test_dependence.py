@@ -6,7 +6,7 @@ from scipy import sparse
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.batched.program import placeholder
 from pymc_bftest.model.structure.groups.dependence import TracedGraph
-from pymc_bftest.model.structure.groups.reach import Reach
+from pymc_bftest.model.structure.groups.sparsity import Sparsity
 
 pytestmark = pytest.mark.internals
 
@@ -68,8 +68,8 @@ def claimed_and_seen(expression):
     x = pt.matrix("x", shape=(3, 3))
     output = expression(x)
     graph = TracedGraph([output], {x: placeholder(np.ones((3, 3)))})
-    reach = graph.follow({x: Reach.identity((3, 3))}).get(output)
-    claimed = reach.matrix().toarray() if reach else np.zeros((9, 9), dtype=bool)
+    pattern = graph.propagate({x: Sparsity.identity((3, 3))}).get(output)
+    claimed = pattern.matrix().toarray() if pattern else np.zeros((9, 9), dtype=bool)
     function, rng = BatchedFunction([x], [output]), np.random.default_rng(1)
     base, seen = rng.normal(size=(60, 9)), np.zeros((9, 9), dtype=bool)
     for column in range(9):

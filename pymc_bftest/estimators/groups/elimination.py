@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.numerics.indexing import log_sum_exp
 
 # More variables than this in one table would need over 2^MAX_WIDTH entries.
 MAX_WIDTH = 30
@@ -27,7 +28,7 @@ class Elimination:
     ----------
     colour : ndarray
         The table axis of each variable.
-    home : ndarray
+    bucket : ndarray
         For each factor, the variable whose table takes it in; -1 if it has no variables.
     rounds : list
         Variables of one colour to be summed out together, and the variables whose tables take the
@@ -35,7 +36,7 @@ class Elimination:
     """
 
     colour: IntArray
-    home: IntArray
+    bucket: IntArray
     rounds: list[tuple[IntArray, IntArray]]
 
     def axes(self, sizes: IntArray) -> tuple[int, ...]:
@@ -50,7 +51,7 @@ class Elimination:
             axis = 2 + self.colour[variables[0]]
             table = np.moveaxis(tables[variables], axis, 0).copy()
             table[np.arange(len(table))[:, None] >= sizes[variables]] = -np.inf
-            message = np.expand_dims(_log_sum_exp(table), axis)
+            message = np.expand_dims(log_sum_exp(table, 0)[0], axis)
             final = parents < 0
             first: Any = (slice(None), slice(None), *[0] * (tables.ndim - 2))
             total += message[final][first].sum(0)
@@ -59,13 +60,6 @@ class Elimination:
             else:
                 np.add.at(tables, parents[~final], message[~final])
         return total
-
-
-def _log_sum_exp(table: FloatArray) -> FloatArray:
-    peak = table.max(axis=0)
-    peak[np.isinf(peak)] = 0.0
-    with np.errstate(all="ignore"):
-        return peak + np.log(np.exp(table - peak).sum(axis=0))
 
 
 def plan_elimination(scopes: sparse.csr_array, sizes: IntArray) -> Elimination | None:
@@ -89,12 +83,12 @@ def plan_elimination(scopes: sparse.csr_array, sizes: IntArray) -> Elimination |
         members[key].append(variable)
     rounds = [(np.array(members[key]), parent[members[key]]) for key in sorted(members)]
 
-    home = np.full(scopes.shape[0], -1)
+    bucket = np.full(scopes.shape[0], -1)
     filled = np.diff(scopes.indptr) > 0
     if filled.any():
         keys = rank[scopes.indices] * count + scopes.indices
-        home[filled] = np.minimum.reduceat(keys, scopes.indptr[:-1][filled]) % count
-    return Elimination(colour, home, rounds)
+        bucket[filled] = np.minimum.reduceat(keys, scopes.indptr[:-1][filled]) % count
+    return Elimination(colour, bucket, rounds)
 
 
 def _eliminate(links: sparse.csr_array) -> dict[int, set[int]] | None:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from pymc_bftest.estimators.groups.frames import Frames, settle
-from pymc_bftest.estimators.groups.trials import PATIENT_STEPS
+from pymc_bftest.estimators.groups.hierarchy import LocalGaussians, find_group_modes
+from pymc_bftest.estimators.groups.rules import DISTANT_START_STEPS
 
 
 @pytest.mark.parametrize("family", ["poisson", "logistic"])
@@ -23,15 +23,15 @@ def test_the_mode_is_found_from_scattered_starts(size, family):
 
     starts = np.zeros((3, 500, size))
     starts[1:] = 3 * rng.normal(size=(2, 500, size))
-    frames = settle(density, Frames.unit(starts), PATIENT_STEPS)
+    gaussians = find_group_modes(density, LocalGaussians.unit(starts), DISTANT_START_STEPS)
     # The densities are log-concave, so the exact Newton step measures the distance to the mode.
-    eta = np.einsum("gri,ngi->ngr", design, frames.centre)
+    eta = np.einsum("gri,ngi->ngr", design, gaussians.centre)
     mean = np.exp(eta) if family == "poisson" else special.expit(eta)
     variance = mean if family == "poisson" else mean * (1 - mean)
-    slope = np.einsum("ngr,gri->ngi", y - mean, design) - frames.centre / scale**2
+    slope = np.einsum("ngr,gri->ngi", y - mean, design) - gaussians.centre / scale**2
     precision = np.einsum("ngr,gri,grj->ngij", variance, design, design)
     precision += np.eye(size) / scale[..., None] ** 2
     distance = np.sqrt((slope * np.linalg.solve(precision, slope[..., None])[..., 0]).sum(axis=-1))
-    strengths = np.linalg.eigvalsh(frames.root.mT @ precision @ frames.root)
+    strengths = np.linalg.eigvalsh(gaussians.root.mT @ precision @ gaussians.root)
     assert (distance > 1.5).sum() == 0
     assert ((strengths < 0.1) | (strengths > 10)).sum() == 0
