@@ -22,7 +22,7 @@ from pymc_bftest.results import Correction
 _UPGRADE = "Upgrade to PyMC 6.4 or later"
 
 
-def missing_constants(name: str, dist: Dist, ranges: Intervals) -> list[Correction]:
+def missing_constants(name: str, dist: Dist, intervals: Intervals) -> list[Correction]:
     found = []
     for part in dist.parts():
         corrections = []
@@ -31,7 +31,7 @@ def missing_constants(name: str, dist: Dist, ranges: Intervals) -> list[Correcti
         elif part.kind == "ICAR":
             corrections = _icar(name, part)
         elif part.kind in ("LKJCorr", "LKJCholeskyCov"):
-            corrections = _lkj(name, part) + _standard_deviations(name, part, ranges)
+            corrections = _lkj(name, part) + _standard_deviations(name, part, intervals)
         if corrections and part is not dist:
             raise UnsupportedModelError(
                 f"'{name}' is built from a {part.name}, whose density in PyMC is not normalised, "
@@ -124,8 +124,8 @@ def _lkj(name: str, dist: Dist) -> list[Correction]:
     return [Correction(variable=name, reason=reason, log_factor=float(factor))]
 
 
-def _standard_deviations(name: str, dist: Dist, ranges: Intervals) -> list[Correction]:
-    if not dist.components or dist.improper or ranges.support(dist.components[0]).lower >= 0:
+def _standard_deviations(name: str, dist: Dist, intervals: Intervals) -> list[Correction]:
+    if not dist.components or dist.improper or intervals.support(dist.components[0]).lower >= 0:
         return []
     log_mass = log_interval_mass(dist.components[0], 0.0, inf)
     if log_mass is None:

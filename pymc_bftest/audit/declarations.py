@@ -5,30 +5,25 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pymc as pm
+from pytensor.graph.basic import Variable
 
 from pymc_bftest.arguments import one_of
 from pymc_bftest.errors import InputError, UnsupportedModelError
+from pymc_bftest.results.numbers import quoted
 
 ROLES = ("prior", "likelihood")
 
 
 @dataclass(frozen=True)
 class Declarations:
-    """The keywords of `evidence` that vouch for parts of a model.
+    """The keywords of `evidence` that vouch for parts of a model."""
 
-    Attributes
-    ----------
-    potentials : dict
-        The role of each Potential: ``"prior"``, which is normalised for you, or ``"likelihood"``,
-        which is taken as it is.
-    normalized : sequence of str
-        Variables whose density, hand-written or unknown to us, integrates to one.
-    shared_improper : sequence of str
-        Variables with an improper prior that every model in the comparison has too.
-    """
-
+    #: The role of each Potential: ``"prior"``, which is normalised for you, or ``"likelihood"``,
+    #: which is taken as it is.
     potentials: Mapping[str, str] = field(default_factory=dict)
+    #: Variables whose density, hand-written or unknown to us, integrates to one.
     normalized: Sequence[str] = ()
+    #: Variables with an improper prior that every model in the comparison has too.
     shared_improper: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -57,7 +52,7 @@ class Declarations:
         if undeclared := [name for name in potentials if name not in self.potentials]:
             example = ", ".join(f'{name!r}: "prior"' for name in undeclared)
             raise UnsupportedModelError(
-                f"Only you know whether the Potential {', '.join(map(repr, undeclared))} is part "
+                f"Only you know whether the Potential {quoted(undeclared)} is part "
                 "of the prior, which must then be normalised again, or is a normalised likelihood. "
                 f'Say so with potentials={{{example}}}, or with "likelihood".'
             )
@@ -70,9 +65,7 @@ class Declarations:
 def _names(keyword: str, given: Any) -> tuple[str, ...]:
     if given is None:
         return ()
-    several = (
-        isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "owner")
-    )
+    several = isinstance(given, Iterable) and not isinstance(given, str | Variable)
     names = tuple(getattr(item, "name", item) for item in (given if several else [given]))
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"{keyword} must hold names of variables, not {given!r}.")
@@ -82,7 +75,7 @@ def _names(keyword: str, given: Any) -> tuple[str, ...]:
 def _check_among(keyword: str, names: Iterable[str], known: Collection[str], what: str) -> None:
     for name in names:
         if name not in known:
-            listed = ", ".join(map(repr, sorted(known))) or "it has none"
+            listed = quoted(sorted(known)) or "it has none"
             raise InputError(
                 f"{keyword} names {name!r}, which is not among the model's {what} ({listed})."
             )

@@ -11,8 +11,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.model.batched import BatchedFunction
-from pymc_bftest.model.dists import Dist, constant, is_random
-from pymc_bftest.model.families import DIST
+from pymc_bftest.model.dists import Dist, constant, is_random, random_parents
 from pymc_bftest.model.ops import is_a
 from pymc_bftest.model.shapes import shape_of
 
@@ -24,7 +23,9 @@ MAX_GRID_VALUES = 2**21
 
 def is_exchangeable(dist: Dist, *bounds: Variable) -> bool:
     """Whether, given their parents, the elements along the last axis are independent and alike."""
-    return _is_scalar_family(dist) and all(map(_is_level, [*_parameters(dist), *bounds]))
+    return _is_scalar_family(dist) and all(
+        map(_is_constant_in_row, [*dist.numeric_parameters(), *bounds])
+    )
 
 
 def log_exchangeable_mass(shape: tuple[int, ...]) -> float:
@@ -43,11 +44,7 @@ def _is_scalar_family(dist: Dist) -> bool:
     )
 
 
-def _parameters(dist: Dist) -> list[Variable]:
-    return [p.value for part in dist.parts() for p in part.parameters if p.domain is not DIST]
-
-
-def _is_level(value: Variable) -> bool:
+def _is_constant_in_row(value: Variable) -> bool:
     """Whether it is proved not to vary along its last axis."""
     if value.type.ndim == 0 or value.type.broadcastable[-1]:
         return True
@@ -57,17 +54,17 @@ def _is_level(value: Variable) -> bool:
     if is_random(value):
         return False
     if isinstance(op, DimShuffle):
-        return op.is_left_expand_dims and _is_level(inputs[0])
+        return op.is_left_expand_dims and _is_constant_in_row(inputs[0])
     if isinstance(op, Elemwise):
-        return all(map(_is_level, inputs))
-    return is_a(op, "Alloc") and _is_level(inputs[0])
+        return all(map(_is_constant_in_row, inputs))
+    return is_a(op, "Alloc") and _is_constant_in_row(inputs[0])
 
 
 class _Marginals:
     """The distribution functions of independent elements whose parameters are all fixed."""
 
     def __init__(self, dist: Dist) -> None:
-        if not _is_scalar_family(dist) or any(constant(v) is None for v in _parameters(dist)):
+        if not _is_scalar_family(dist) or random_parents(dist.numeric_parameters(), shapes=True):
             raise NotImplementedError
         self.shape = shape_of(dist.rv)
         value = pt.tensor(dtype="float64", shape=self.shape)
@@ -123,7 +120,7 @@ def log_order_mass(
     while knots.size * prod(marginals.shape) <= MAX_GRID_VALUES:
         grid = np.concatenate([edges[:1], knots, edges[1:]])
         cells = _log_differences(marginals.log_cdf(grid.reshape(-1, *[1] * len(marginals.shape))))
-        estimates.append(_log_chain(cells if ascending else cells[..., ::-1]))
+        estimates.append(_log_ascending_mass(cells if ascending else cells[..., ::-1]))
         if len(estimates) > 2:
             # Halving the cells quarters the error, which extrapolation removes.
             coarse, fine = estimates[-2:] + np.diff(estimates[-3:]) / 3
@@ -133,7 +130,7 @@ def log_order_mass(
     return None
 
 
-def _log_chain(cells: FloatArray) -> float:
+def _log_ascending_mass(cells: FloatArray) -> float:
     """From the log mass of each (cell, *row, element), that of ascending rows."""
     below = np.zeros(cells.shape[:-1])
     for element in np.moveaxis(cells, -1, 0):

@@ -7,7 +7,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.logprob.transforms import (
-    ChainedTransform,
     CircularTransform,
     IntervalTransform,
     LogOddsTransform,
@@ -19,6 +18,7 @@ from pytensor.graph.basic import Variable, equal_computations
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.dists import MIXTURES, Dist, constant
 from pymc_bftest.model.intervals import Intervals
+from pymc_bftest.model.prior_draws import is_ascending, transform_steps
 
 _FIXED_IMAGES = {
     CircularTransform: (-pi, pi),
@@ -52,7 +52,7 @@ class Image:
 
 def read_image(rv: Variable, dist: Dist, transform: Transform | None, *, vouched: bool) -> Image:
     """``vouched`` lets an unknown transform through, as one that covers the support."""
-    steps = _steps(transform)
+    steps = transform_steps(transform)
     order = steps.pop() if steps and type(steps[-1]) is transforms.Ordered else None
     if len(steps) + bool(order and order.positive) > 1:
         raise UnsupportedModelError(
@@ -63,29 +63,12 @@ def read_image(rv: Variable, dist: Dist, transform: Transform | None, *, vouched
     first = steps[0] if steps else transforms.log if order and order.positive else None
     lower, upper = _interval(rv, first, vouched=vouched)
     _check_surface(rv.name, dist, first, vouched=vouched)
-    if order is None:
-        return Image(lower, upper, first)
-    if type(first) is CircularTransform:
+    if order and type(first) is CircularTransform:
         raise UnsupportedModelError(
             f"'{rv.name}' is both circular and ordered, but a circle has no order. Remove the "
             "ordered transform, or pass default_transform=None with it."
         )
-    # With an upper bound alone, PyMC orders the distances from it.
-    reverses = _is(lower, -inf) and not _is(upper, inf)
-    return Image(lower, upper, first, order.ascending != reverses)
-
-
-def _steps(transform: Transform | None) -> list[Transform]:
-    if transform is None:
-        return []
-    if type(transform) is ChainedTransform:
-        return [step for link in transform.transform_list for step in _steps(link)]
-    return [transform]
-
-
-def _is(bound: Variable, number: float) -> bool:
-    value = constant(bound)
-    return value is not None and bool(np.all(value == number))
+    return Image(lower, upper, first, is_ascending(rv, transform))
 
 
 def _is_surface(step: Transform | None) -> bool:
@@ -132,8 +115,7 @@ def _check_surface(name: str, dist: Dist, step: Transform | None, *, vouched: bo
             raise UnsupportedModelError(
                 f"'{name}' has the {step.name} transform, which confines it to a "  # type: ignore[union-attr]
                 f"surface on which {dist.name} is not a normalised density. Use a distribution "
-                "made "
-                "for that surface, such as pm.Dirichlet or pm.ZeroSumNormal."
+                "made for that surface, such as pm.Dirichlet or pm.ZeroSumNormal."
             )
     elif dist.partial:
         raise UnsupportedModelError(
@@ -158,16 +140,16 @@ def _reaches(
     return getattr(step, "name", "") in surface and same_axes
 
 
-def covers(image: Image, dist: Dist, ranges: Intervals) -> bool:
+def covers(image: Image, dist: Dist, intervals: Intervals) -> bool:
     """Whether the image's interval is proved to hold the whole support."""
     if dist.kind in MIXTURES:
-        return all(covers(image, part, ranges) for part in dist.components)
-    support, (lower, upper) = ranges.support(dist), dist.bounds()
+        return all(covers(image, part, intervals) for part in dist.components)
+    support, (lower, upper) = intervals.support(dist), dist.bounds()
     # Pi is sometimes written in single precision, or to a few digits.
     slack = 1e-6 if image.circular else 0.0
-    return (ranges(image.lower).upper <= support.lower + slack or _same(image.lower, lower)) and (
-        ranges(image.upper).lower >= support.upper - slack or _same(image.upper, upper)
-    )
+    return (
+        intervals(image.lower).upper <= support.lower + slack or _same(image.lower, lower)
+    ) and (intervals(image.upper).lower >= support.upper - slack or _same(image.upper, upper))
 
 
 def _same(a: Variable, b: Variable) -> bool:

@@ -1,7 +1,6 @@
 """The audit of one model: every variable is passed, corrected or refused."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from math import log2, prod
 
@@ -28,7 +27,7 @@ from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import Dist, random_ancestors, random_parents, read_dist
 from pymc_bftest.model.editing import prior_only
 from pymc_bftest.model.intervals import Intervals
-from pymc_bftest.model.prior_draws import PriorSampler, prior_points
+from pymc_bftest.model.prior_draws import ordered_sampler, prior_points
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.model.validity import (
     Condition,
@@ -38,19 +37,14 @@ from pymc_bftest.model.validity import (
     stated_conditions,
 )
 from pymc_bftest.results import Correction
+from pymc_bftest.results.numbers import quoted
 
 #: The search for invalid parameters: its first and largest number of draws, and its budget.
 FIRST_SEARCH, LARGEST_SEARCH, SEARCH_WORK = 16, 2**14, 1.5e7
 #: With 32 draws, the last of these reaches about 5 standard deviations of a normal prior.
-STRETCHES = (1.5, 2.0, 3.0, 4.0)
+TAIL_STRETCHES = (1.5, 2.0, 3.0, 4.0)
 #: A declared density of up to this many values is integrated, and must be this close, in nats.
 LARGEST_CHECKED, MASS_TOLERANCE = 4, 1e-4
-
-
-@dataclass(frozen=True, eq=False)
-class _Doubt:
-    name: str
-    condition: Condition
 
 
 class Audit:
@@ -76,7 +70,7 @@ class Audit:
             rv: read_image(rv, self.dists[rv], transforms[rv], vouched=self._is_vouched(rv))
             for rv in model.free_RVs
         }
-        self._ranges = Intervals({rv: (i.lower, i.upper) for rv, i in self.images.items()})
+        self._intervals = Intervals({rv: (i.lower, i.upper) for rv, i in self.images.items()})
         #: The variables whose transform may cut off part of their support.
         self.truncated = [rv for rv in model.free_RVs if not self._is_covered(rv)]
         for rv in self.truncated:
@@ -86,7 +80,7 @@ class Audit:
         self._constants = [
             correction
             for rv, dist in once.values()
-            for correction in missing_constants(rv.name, dist, self._ranges)
+            for correction in missing_constants(rv.name, dist, self._intervals)
         ]
 
     @cached_property
@@ -97,7 +91,7 @@ class Audit:
             rv
             for rv in self.model.free_RVs
             if rv.name in self._declared.shared_improper
-            and (self.dists[rv].improper or rv in weighted or not _is_listed(self.dists[rv]))
+            and (self.dists[rv].improper or rv in weighted or not self.dists[rv].listed)
         ]
 
     def _is_vouched(self, rv: Variable) -> bool:
@@ -113,12 +107,8 @@ class Audit:
             refusals.check_listed(rv.name, dist)
 
     def _check_prior(self, rv: Variable, dist: Dist) -> None:
-        if (
-            dist.improper
-            and rv not in self.shared
-            and rv not in random_parents(self.prior_potentials)
-        ):
-            flat = next(part for part in dist.parts() if part.kind in ("Flat", "HalfFlat"))
+        if dist.improper and rv not in (*self.shared, *random_parents(self.prior_potentials)):
+            flat = next(part for part in dist.parts() if part.family and part.family.improper)
             where = "" if flat is dist else f" inside its {dist.name}"
             raise ImproperPriorError(
                 f"'{rv.name}' has a {flat.name} prior{where}, so this model's marginal likelihood "
@@ -134,17 +124,17 @@ class Audit:
     def corrections(
         self, density: ModelDensity, rng: np.random.Generator, target_error: float
     ) -> list[Correction]:
-        """What to add to the log integral of ``density``, once its circles are cut open."""
-        check_outcomes(density, self.dists, self._ranges, rng)
+        """What to add to the log integral of ``density``, after `unwrap_angles` for any angles."""
+        check_outcomes(density, self.dists, self._intervals, rng)
         for rv in self.model.free_RVs:
-            if not _is_listed(self.dists[rv]) and rv not in self.shared:
+            if not self.dists[rv].listed and rv not in self.shared:
                 self._check_declared_mass(rv, rng)
         restrictions = self.restrictions(density, rng)
         renormaliser = Renormaliser(density, self.images, self._constants, rng, target_error)
         return [*self._constants, *renormaliser.corrections(restrictions)]
 
     def _check_declared_mass(self, rv: Variable, rng: np.random.Generator) -> None:
-        """Test the user's word where that is quick: a small variable with fixed parameters."""
+        """Test the declaration where that is quick: a small variable with fixed parameters."""
         dist, image = self.dists[rv], self.images[rv]
         fixed = not random_parents([parameter.value for parameter in dist.parameters])
         plain = image.ascending is None and not (
@@ -162,15 +152,10 @@ class Audit:
     def restrictions(self, density: ModelDensity, rng: np.random.Generator) -> list[Restriction]:
         """Every factor on the proper priors, which draws made from the distributions alone lack."""
         by_transforms = [r for rv in self.model.free_RVs if (r := self._by_transform(rv))]
+        reason = "A Potential in the prior changes its mass."
         by_potentials = [
-            Restriction(
-                name=potential.name,
-                reason="A Potential in the prior changes its mass.",
-                log_weight=potential.sum(),
-                log_terms=potential,
-                bounded=False,
-            )
-            for potential in self.prior_potentials
+            Restriction(name=p.name, reason=reason, log_terms=p, bounded=False)
+            for p in self.prior_potentials
         ]
         every = [*by_transforms, *self._by_validity(density, by_transforms, rng), *by_potentials]
         return [restriction for restriction in every if not self._is_shared(restriction)]
@@ -187,7 +172,7 @@ class Audit:
     def _is_covered(self, rv: Variable) -> bool:
         dist, image = self.dists[rv], self.images[rv]
         # A density that the user vouches for is taken to be normalised over its transform's range.
-        covered = image.first is None or not _is_listed(dist) or covers(image, dist, self._ranges)
+        covered = image.first is None or not dist.listed or covers(image, dist, self._intervals)
         if image.circular and not covered:
             raise UnsupportedModelError(
                 f"'{rv.name}' has the circular transform, but its prior reaches beyond (-pi, pi). "
@@ -213,95 +198,84 @@ class Audit:
         if variables <= set(self.shared):
             return True
         raise ImproperPriorError(
-            f"'{restriction.name}' ties proper priors to the improper one of "
-            f"{', '.join(map(repr, improper))}, so they cannot be normalised. {restriction.reason} "
-            "Keep the improper prior in a Potential of its own, or make it proper."
+            f"'{restriction.name}' ties proper priors to the improper one of {quoted(improper)}, "
+            f"so they cannot be normalised. {restriction.reason} Keep the improper prior in a "
+            "Potential of its own, or make it proper."
         )
 
     def _by_validity(
         self, density: ModelDensity, by_transforms: list[Restriction], rng: np.random.Generator
     ) -> list[Restriction]:
-        if not (doubts := list(self._doubts())):
+        """A restriction for each condition on a parameter that some prior draws break."""
+        if not (names := dict(self._unproved_conditions())):
             return []
-        restrictions = []
-        failures = self._failure_rates(density, doubts, by_transforms, rng)
-        unseen = [doubt for doubt, rate in zip(doubts, failures, strict=True) if not rate]
-        rare = _failing_in_the_tails(density, unseen, rng.spawn(1)[0])
-        for doubt, rate in zip(doubts, failures, strict=True):
-            if rate or doubt in rare:
-                restrictions.append(self._invalid(doubt, rate))
-                self._broken.append(doubt.condition)
-        return restrictions
+        rates = self._failure_rates(density, list(names), by_transforms, rng)
+        rare = _failing_in_the_tails(density, [c for c in names if not rates[c]], rng.spawn(1)[0])
+        self._broken = [c for c in names if rates[c] or c in rare]
+        return [_invalid_region(names[c], c, rates[c]) for c in self._broken]
 
-    def _doubts(self) -> Iterator[_Doubt]:
-        ranges = self._ranges
+    def _unproved_conditions(self) -> Iterator[tuple[Condition, str]]:
+        """Each with the name of its variable or Potential."""
+        intervals = self._intervals
         for rv, dist in self.dists.items():
-            yield from (_Doubt(rv.name, c) for c in open_conditions(dist, ranges))
+            yield from ((c, rv.name) for c in open_conditions(dist, intervals))
         for rv in self.model.observed_RVs:
-            conditions = custom_conditions(self.dists[rv], self.model.rvs_to_values[rv], ranges)
-            yield from (_Doubt(rv.name, c) for c in conditions)
+            conditions = custom_conditions(self.dists[rv], self.model.rvs_to_values[rv], intervals)
+            yield from ((c, rv.name) for c in conditions)
         for potential in self.likelihood_potentials:
-            yield from (_Doubt(potential.name, c) for c in stated_conditions(potential, ranges))
+            yield from ((c, potential.name) for c in stated_conditions(potential, intervals))
 
     def _failure_rates(
         self,
         density: ModelDensity,
-        doubts: list[_Doubt],
+        conditions: list[Condition],
         by_transforms: list[Restriction],
         rng: np.random.Generator,
-    ) -> list[float]:
+    ) -> dict[Condition, float]:
         """How often each condition fails at prior draws that the transforms can reach."""
-        conditions = [doubt.condition.holds for doubt in doubts]
-        involved = random_ancestors(conditions, self.model.observed_RVs)
+        graphs = [condition.holds for condition in conditions]
+        involved = random_ancestors(graphs, self.model.observed_RVs)
         reach = sum((r.log_weight for r in by_transforms if r.rv in involved), pt.zeros(()))
-        ascending = {rv: i.ascending for rv, i in self.images.items() if i.ascending is not None}
-        sampler, size = PriorSampler(density, ascending), FIRST_SEARCH
-        reached, *held = sampler([reach, *conditions], size, rng)
+        sampler, size = ordered_sampler(density), FIRST_SEARCH
+        reached, *held = sampler([reach, *graphs], size, rng)
         if involved and (growth := min(SEARCH_WORK / sampler.work, LARGEST_SEARCH / size)) >= 2:
             size *= 2 ** int(log2(growth))
-            reached, *held = sampler([reach, *conditions], size, rng, sobol=True)
-        return [float((~holds & (reached == 0)).mean()) for holds in held]
+            reached, *held = sampler([reach, *graphs], size, rng, sobol=True)
+        return {
+            c: (~holds & (reached == 0)).mean() for c, holds in zip(conditions, held, strict=True)
+        }
 
-    def _invalid(self, doubt: _Doubt, rate: float) -> Restriction:
-        condition = doubt.condition
-        parents = [rv.name for rv in random_parents([condition.holds]) if rv.name]
-        culprits = ", ".join(map(repr, parents))
-        if not parents or (rate == 1 and has_missing_values(condition)):
-            raise UnsupportedModelError(
-                f"'{doubt.name}' has an invalid parameter: {condition.text}. Check its inputs, "
-                "above all for missing values in a predictor; no row is dropped for you."
-            )
-        if condition.in_mixture:
-            raise UnsupportedModelError(
-                f"In a component of '{doubt.name}', {condition.text}, but the prior of {culprits} "
-                "allows other values, at which the mixture loses mass. Give it a prior that keeps "
-                "the parameter valid."
-            )
-        reason = f"The prior of {culprits} allows invalid values: {condition.text}."
-        return Restriction(
-            name=doubt.name, reason=reason, log_weight=log_indicator(condition.holds)
+
+def _invalid_region(name: str, condition: Condition, failure_rate: float) -> Restriction:
+    parents = quoted(rv.name for rv in random_parents([condition.holds]) if rv.name)
+    if not parents or (failure_rate == 1 and has_missing_values(condition)):
+        raise UnsupportedModelError(
+            f"'{name}' has an invalid parameter: {condition.text}. Check its inputs, above all for "
+            "missing values in a predictor; no row is dropped for you."
         )
+    if condition.in_mixture:
+        raise UnsupportedModelError(
+            f"In a component of '{name}', {condition.text}, but the prior of {parents} allows "
+            "other values, at which the mixture loses mass. Give it a prior that keeps the "
+            "parameter valid."
+        )
+    reason = f"The prior of {parents} allows invalid values: {condition.text}."
+    return Restriction(name=name, reason=reason, log_terms=log_indicator(condition.holds))
 
 
 def _failing_in_the_tails(
-    density: ModelDensity, doubts: list[_Doubt], rng: np.random.Generator
-) -> list[_Doubt]:
+    density: ModelDensity, conditions: list[Condition], rng: np.random.Generator
+) -> list[Condition]:
     """Those that fail at prior draws stretched away from their centre.
 
     Such a region is too rare for the draws themselves, but it has mass, which must be measured.
     """
-    doubts = [doubt for doubt in doubts if random_parents([doubt.condition.holds])]
-    if not doubts:
+    if not (conditions := [c for c in conditions if random_parents([c.holds])]):
         return []
-    conditions = [doubt.condition.holds for doubt in doubts]
-    function = density.function(conditions)
+    function = density.function([condition.holds for condition in conditions])
     size = int(np.clip(SEARCH_WORK / 4 / function.cost, 2 * FIRST_SEARCH, 512))
     points = prior_points(density, size, rng)
     centre = np.median(points, axis=0)
-    stretched = centre + (points - centre) * np.resize(STRETCHES, (size, 1))
+    stretched = centre + (points - centre) * np.resize(TAIL_STRETCHES, (size, 1))
     held = function(np.where(density.discrete, points, stretched))
-    return [doubt for doubt, holds in zip(doubts, held, strict=True) if not holds.all()]
-
-
-def _is_listed(dist: Dist) -> bool:
-    return all(part.family is not None or part.formula is not None for part in dist.parts())
+    return [c for c, holds in zip(conditions, held, strict=True) if not holds.all()]

@@ -13,11 +13,11 @@ from pymc_bftest.model.data.observations import on_atoms
 from pymc_bftest.model.density import ModelDensity, PointFunction
 from pymc_bftest.model.dists import Dist, constant
 from pymc_bftest.model.intervals import Intervals
-from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.ops import made_by
 from pymc_bftest.model.prior_draws import prior_points
 
-#: Prior draws at which a doubt is confirmed.
-N_PROBES = 32
+#: Prior draws at which a suspected fault is confirmed.
+PRIOR_PROBES = 32
 #: What NumPy and PyTensor raise for shapes and indices that do not agree.
 _MISFITS = (AssertionError, IndexError, ValueError)
 _ADVICE = {
@@ -33,10 +33,10 @@ _GENERAL_ADVICE = (
 def check_outcomes(
     density: ModelDensity,
     dists: Mapping[Variable, Dist],
-    ranges: Intervals,
+    intervals: Intervals,
     rng: np.random.Generator,
 ) -> None:
-    possible_at_origin = _height_at_origin(density) > -np.inf
+    possible_at_origin = _log_density_at_origin(density) > -np.inf
     for rv in density.model.observed_RVs:
         dist, observed = dists[rv], density.model.rvs_to_values[rv]
         data = np.asarray(constant(observed), float)
@@ -44,12 +44,12 @@ def check_outcomes(
         _check_atoms_apart(rv.name, dist, data, density, rng)
         # A simple hypothesis that the data refute has an evidence of zero, and that is an answer.
         if density.dim:
-            _check_support(rv.name, dist, data, density, ranges, rng)
+            _check_support(rv.name, dist, data, density, intervals, rng)
         if density.dim and not possible_at_origin:
             _check_sum_to_one(rv.name, dist, density, rng)
 
 
-def _height_at_origin(density: ModelDensity) -> float:
+def _log_density_at_origin(density: ModelDensity) -> float:
     origin = np.zeros((1, density.dim))
     try:
         return float(density.log_density(origin)[0])
@@ -68,9 +68,8 @@ def _height_at_origin(density: ModelDensity) -> float:
 
 def _check_whole(name: str, dist: Dist, observed: Variable) -> None:
     """Only pm.Data keeps the values from before PyMC's cast."""
-    node = observed.owner
-    if dist.discrete and node is not None and is_a(getattr(node.op, "scalar_op", None), "Cast"):
-        given = np.asarray(constant(node.inputs[0]), float)
+    if dist.discrete and made_by(observed) == "Cast":
+        given = np.asarray(constant(observed.owner.inputs[0]), float)
         if (cut := given != np.trunc(given)).any():
             raise InputError(
                 f"'{name}' is discrete, but {_some(given, cut)} not whole, and PyMC drops the "
@@ -87,9 +86,9 @@ def _check_atoms_apart(
     atoms = on_atoms(dist, data)
     for part in dist.components:
         if (others := atoms & ~on_atoms(part, data)).any():
-            heights = density.function([pm.logp(part.rv, data, warn_rvs=False)])
-            [height] = heights(prior_points(density, N_PROBES, rng))
-            if (both := others & (height > -np.inf).any(axis=0)).any():
+            function = density.function([pm.logp(part.rv, data, warn_rvs=False)])
+            [logp] = function(prior_points(density, PRIOR_PROBES, rng))
+            if (both := others & (logp > -np.inf).any(axis=0)).any():
                 raise UnsupportedModelError(
                     f"In '{name}', {_some(data, both)} at a point mass, where PyMC adds the "
                     f"density of the {part.name} component to a probability. Observe whether each "
@@ -102,17 +101,19 @@ def _check_support(
     dist: Dist,
     data: FloatArray,
     density: ModelDensity,
-    ranges: Intervals,
+    intervals: Intervals,
     rng: np.random.Generator,
 ) -> None:
-    lower, upper = _support(dist, ranges)
+    lower, upper = _support(dist, intervals)
     impossible = (data < lower) | (data > upper) | ~np.isfinite(data)
     cause = "outside the support"
     # Whether a density exists on its edge depends on the family and on the shape parameters.
     on_edge = ((data == lower) | (data == upper)) & bool(dist.family and not dist.components)
     if not (impossible.any() or dist.discrete) and on_edge.any():
         # Every draw from a vague prior may overflow, so one probe lies just off the origin.
-        probes = np.vstack([prior_points(density, N_PROBES, rng), rng.normal(0, 1e-6, density.dim)])
+        probes = np.vstack(
+            [prior_points(density, PRIOR_PROBES, rng), rng.normal(0, 1e-6, density.dim)]
+        )
         [term] = PointFunction(density, [density.terms[name]])(probes)
         never = ~np.isfinite(term).any(axis=0)
         impossible = on_edge & never.reshape(never.shape + (1,) * (data.ndim - never.ndim))
@@ -124,9 +125,9 @@ def _check_support(
         )
 
 
-def _support(dist: Dist, ranges: Intervals) -> tuple[FloatArray, FloatArray]:
+def _support(dist: Dist, intervals: Intervals) -> tuple[FloatArray, FloatArray]:
     """Bounds that hold at all parameter values; for each element, where they are fixed."""
-    overall = ranges.support(dist)
+    overall = intervals.support(dist)
     lower, upper = np.asarray(overall.lower), np.asarray(overall.upper)
     if not dist.partial:
         low, high = map(constant, dist.bounds())
@@ -141,7 +142,9 @@ def _check_sum_to_one(
     if dist.kind in ("Categorical", "Multinomial", "Mixture") and not dist.marginalised:
         key = "w" if dist.kind == "Mixture" else "p"
         totals = density.function([dist.values[key].sum(axis=-1)])
-        gaps = np.abs(totals(prior_points(density, N_PROBES, rng))[0] - 1).reshape(N_PROBES, -1)
+        gaps = np.abs(totals(prior_points(density, PRIOR_PROBES, rng))[0] - 1).reshape(
+            PRIOR_PROBES, -1
+        )
         if (gaps > 1e-4).any(axis=1).all():
             raise InputError(
                 f"In '{name}', {key} does not sum to 1 along its last axis, so the data have no "

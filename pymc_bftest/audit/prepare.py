@@ -22,31 +22,22 @@ from pymc_bftest.results import Correction, Observations
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
-    """An audited model.
+    """An audited model."""
 
-    Attributes
-    ----------
-    density : ModelDensity
-        What to integrate. Circular variables are cut open, at a place that depends on the draws.
-    model : pymc.Model
-        What to sample.
-    corrections : tuple of Correction
-        To be added to the log integral.
-    priors, likelihood : dict
-        Each variable's and each Potential's distribution, as text.
-    sampled : ModelDensity
-        The density of ``model`` as PyMC samples it.
-    """
-
+    #: What to integrate. Circular variables are cut open, at a place that depends on the draws.
     density: ModelDensity
+    #: What to sample.
     model: pm.Model
     draws: Draws | None
+    #: To be added to the log integral.
     corrections: tuple[Correction, ...]
     notes: tuple[str, ...]
     shared_improper: tuple[str, ...]
+    #: Each variable's and each Potential's distribution, as text.
     priors: dict[str, str]
     likelihood: dict[str, str]
     observations: Observations
+    #: The density of ``model`` as PyMC samples it.
     sampled: ModelDensity
 
     def with_draws(self, idata: Any) -> "Prepared":

@@ -16,10 +16,12 @@ from pymc_bftest.model.draws import Draws, statistic
 from pymc_bftest.model.families import is_registered
 from pymc_bftest.model.ops import is_a
 from pymc_bftest.model.referee import DensityReplacedError, referee
+from pymc_bftest.numerics.machine import TINY
+from pymc_bftest.results.numbers import quoted
 
 N_COMPARED = 32
 #: Samplers agree with us to about 1e-14, but an ill-conditioned covariance loses many digits.
-ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE = 1e-5, 1e-9
+STORED_ATOL, STORED_RTOL = 1e-5, 1e-9
 #: Statistics of the step methods that can move a draw after NUTS has stored its log density.
 OTHER_STEPS = ("accept", "accepted", "p_jump", "scaling", "nstep_in")
 
@@ -34,42 +36,43 @@ def check_provenance(density: ModelDensity, draws: Draws, rng: np.random.Generat
     if not density.dim:
         return
     flat = draws.points.reshape(-1, density.dim)
-    rows = _spread(len(flat), N_COMPARED)
+    rows = _evenly_spaced(len(flat), N_COMPARED)
     while True:
         ours = density.log_density(flat[rows])
         gaps = _gaps(ours, statistic(draws.idata, "lp", "logp"), rows)
-        tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.abs(np.nan_to_num(ours, neginf=0))
+        tolerance = STORED_ATOL + STORED_RTOL * np.abs(np.nan_to_num(ours, neginf=0))
         if gaps is not None and (np.abs(gaps) <= tolerance).all():
             return
-        # The fault may be ours, so the draws are blamed only once PyTensor agrees with us.
+        # The fault may be ours, so the draws are refused only once PyTensor agrees with us.
         with suppress(DensityReplacedError):
             referee(density, flat[rows])
             break
     _check_data(density.model, draws.idata)
     if not np.isfinite(ours).all():
         raise DrawsError(
-            f"The model gives some draws zero density, through {_impossible(density, flat[rows])}. "
+            f"The model gives some draws zero density, through {_zero_terms(density, flat[rows])}. "
             f"They come from another model or from other data. {_AGAIN}"
         )
     # A constant gap leaves the posterior as it is; versions of PyMC differ by such constants.
     if gaps is not None and np.ptp(gaps) > tolerance.max() and _only_nuts(density, draws.idata):
         raise DrawsError(
             "The log density that the sampler stored differs from this model's at the same draws "
-            f"of {_listed([b.name for b in density.blocks])}, by up to {np.abs(gaps).max():.3g}. "
+            f"of {_some([b.name for b in density.blocks])}, by up to {np.abs(gaps).max():.3g}. "
             f"A prior, the likelihood or the data are not those that were sampled. {_AGAIN}"
         )
-    _check_stationary(density, flat[_spread(len(flat), N_TESTED)], rng)
+    _check_stationary(density, flat[_evenly_spaced(len(flat), N_TESTED)], rng)
 
 
-def _spread(size: int, n: int) -> np.ndarray:
+def _evenly_spaced(size: int, n: int) -> np.ndarray:
     return np.linspace(0, size - 1, min(n, size)).astype(int)
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:5])) + (" and others" if len(names) > 5 else "")
+def _some(names: list[str]) -> str:
+    return quoted(names[:5]) + (" and others" if len(names) > 5 else "")
 
 
 def _gaps(ours: FloatArray, stored: FloatArray | None, rows: np.ndarray) -> FloatArray | None:
+    """Our log density less the sampler's; None if it stored none that can be used."""
     if stored is None or stored.ndim != 2 or not np.isfinite(stored := stored.ravel()[rows]).all():
         return None
     # NumPyro's traces hold the potential energy under the same name.
@@ -85,11 +88,9 @@ def _only_nuts(density: ModelDensity, idata: xr.DataTree) -> bool:
     return not others and not any(p.discrete or is_registered(p.rv.owner.op) for p in parts)
 
 
-def _impossible(density: ModelDensity, points: FloatArray) -> str:
+def _zero_terms(density: ModelDensity, points: FloatArray) -> str:
     terms = density.function([term.sum() for term in density.terms.values()])(points)
-    return _listed(
-        [n for n, t in zip(density.terms, terms, strict=True) if not np.isfinite(t).all()]
-    )
+    return _some([n for n, t in zip(density.terms, terms, strict=True) if not np.isfinite(t).all()])
 
 
 def _check_data(model: pm.Model, idata: xr.DataTree) -> None:
@@ -127,16 +128,16 @@ def _check_stationary(density: ModelDensity, points: FloatArray, rng: np.random.
     standard = (points - points.mean(axis=0))[:, columns] / spread[columns]
     steps = np.ones(columns.size)
     if density.differentiable:
-        # Integration by parts picks the suspects. It fails at a jump, so it convicts nobody.
+        # Stein's identities fail at a jump in the density, so they only pick the columns to test.
         slopes = np.nan_to_num(density.gradient(points)[:, columns]) * spread[columns]
         scores = np.maximum(_z_scores(slopes), _z_scores(slopes * standard + 1))
         steps = 1 / np.clip(
             np.median(np.abs(slopes - np.median(slopes, axis=0)), axis=0), 0.5, None
         )
-        suspects = [i for i in np.argsort(-scores)[:3] if scores[i] > SIGNIFICANT]
+        tested = [i for i in np.argsort(-scores)[:3] if scores[i] > SIGNIFICANT]
     else:
-        suspects = list(_spread(columns.size, 3))
-    for i in suspects:
+        tested = list(_evenly_spaced(columns.size, 3))
+    for i in tested:
         moves = steps[i] * rng.normal(size=len(points))
         if _drift(density, points, columns[i], moves * spread[columns[i]]) > SIGNIFICANT:
             raise DrawsError(
@@ -164,5 +165,5 @@ def _z_scores(values: FloatArray) -> FloatArray:
     means = np.array([batch.mean(axis=0) for batch in np.array_split(values, N_BATCHES)])
     error = means.std(axis=0, ddof=1) / np.sqrt(N_BATCHES)
     # A mean this small beside the values themselves is too slight to bias the evidence.
-    floor = 0.1 / SIGNIFICANT * values.std(axis=0) + 1e-300
+    floor = 0.1 / SIGNIFICANT * values.std(axis=0) + TINY
     return np.abs(means.mean(axis=0)) / np.maximum(error, floor)

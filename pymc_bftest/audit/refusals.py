@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.elemwise import Elemwise
 
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.model.dists import MIXTURES, Dist, constant, random_ancestors, random_parents
-from pymc_bftest.model.families import DIST
+from pymc_bftest.model.dists import (
+    MIXTURES,
+    Dist,
+    constant,
+    operation,
+    random_ancestors,
+    random_parents,
+)
 from pymc_bftest.model.ops import is_a
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.model.state_space import series_of
@@ -24,6 +28,17 @@ _SMOOTH = (
     *("CheckAndRaise", "CumOp", "DimShuffle", "Dot", "IncSubtensor", "Join", "MakeVector", "Max"),
     *("Min", "SpecifyShape", "Subtensor", "ViewOp"),
 )
+_UNSUPPORTED = {
+    "BARTRV": "is a BART variable. Its prior over trees lives in its sampler, and the model's log "
+    "density holds nothing of it, so no marginal likelihood can be computed. Use a spline or a "
+    "Gaussian process, or compare predictions with arviz.compare.",
+    "MinibatchRandomVariable": "has total_size, which raises its likelihood to a power, so the "
+    "model has no marginal likelihood. Give it the full data, without total_size or pm.Minibatch.",
+    "SimulatorRV": "is a Simulator, whose log density is a random approximation, so the model has "
+    "no marginal likelihood. Write its likelihood as a distribution.",
+    "MarginalLaplaceRV": "was marginalised by a Laplace approximation, whose error is unknown. "
+    "Pass the model as it was before marginalising.",
+}
 
 
 def check_evaluation(model: pm.Model, dists: dict[Variable, Dist]) -> None:
@@ -32,7 +47,7 @@ def check_evaluation(model: pm.Model, dists: dict[Variable, Dist]) -> None:
         _check_kind(rv, dist)
     graphs = {potential.name: [potential] for potential in model.potentials}
     for rv, dist in dists.items():
-        parameters = rv.owner.inputs if dist.marginalised else _parameters(dist)
+        parameters = rv.owner.inputs if dist.marginalised else dist.numeric_parameters()
         graphs[rv.name] = [*parameters, model.rvs_to_values[rv]]
     for name, inputs in graphs.items():
         _check_fixed(name, inputs, dists)
@@ -50,27 +65,9 @@ def check_evaluation(model: pm.Model, dists: dict[Variable, Dist]) -> None:
 
 
 def _check_kind(rv: Variable, dist: Dist) -> None:
-    if any(is_a(part.rv.owner.op, "BARTRV") for part in dist.parts()):
-        raise UnsupportedModelError(
-            f"'{rv.name}' is a BART variable. Its prior over trees lives in its sampler, and the "
-            "model's log density holds nothing of it, so no marginal likelihood can be computed. "
-            "Use a spline or a Gaussian process, or compare predictions with arviz.compare."
-        )
-    if is_a(rv.owner.op, "MinibatchRandomVariable"):
-        raise UnsupportedModelError(
-            f"'{rv.name}' has total_size, which raises its likelihood to a power, so the model has "
-            "no marginal likelihood. Give it the full data, without total_size or pm.Minibatch."
-        )
-    if any(is_a(part.rv.owner.op, "SimulatorRV") for part in dist.parts()):
-        raise UnsupportedModelError(
-            f"'{rv.name}' is a Simulator, whose log density is a random approximation, so the "
-            "model has no marginal likelihood. Write its likelihood as a distribution."
-        )
-    if is_a(rv.owner.op, "MarginalLaplaceRV"):
-        raise UnsupportedModelError(
-            f"'{rv.name}' was marginalised by a Laplace approximation, whose error is unknown. "
-            "Pass the model as it was before marginalising."
-        )
+    for kind, reason in _UNSUPPORTED.items():
+        if any(is_a(part.owner.op, kind) for part in (rv, *(each.rv for each in dist.parts()))):
+            raise UnsupportedModelError(f"'{rv.name}' {reason}")
     if rv.type.dtype in ("float16", "float32"):
         raise UnsupportedModelError(
             f"'{rv.name}' is in {rv.type.dtype}, whose rounding can move a log evidence by more "
@@ -100,21 +97,14 @@ def _check_not_broadcast(rv: Variable, dist: Dist, shape: tuple[int | None, ...]
             )
 
 
-def _parameters(dist: Dist) -> list[Variable]:
-    own = [p.value for p in dist.parameters if p.domain is not DIST]
-    if dist.formula is not None:
-        return own
-    return own + [value for part in dist.components for value in _parameters(part)]
-
-
 def _check_fixed(name: str, graphs: list[Variable], variables: Collection[Variable]) -> None:
-    unconverged_points = random_parents(graphs, variables)
-    if any(is_a(stray.owner.op, "MinibatchIndexRV", "MinibatchOp") for stray in unconverged_points):
+    foreign = random_parents(graphs, variables)
+    if any(is_a(rv.owner.op, "MinibatchIndexRV", "MinibatchOp") for rv in foreign):
         raise UnsupportedModelError(
             f"'{name}' depends on a Minibatch, so its log density is random and the model has no "
             "marginal likelihood. Give it the full data."
         )
-    if unconverged_points:
+    if foreign:
         raise UnsupportedModelError(
             f"'{name}' depends on a random value that is not a variable of this model, such as a "
             ".dist() or a variable of another model, so its log density is random. Make that "
@@ -138,9 +128,9 @@ def check_listed(name: str, dist: Dist) -> None:
 
 
 def check_not_censored_data(rv: Variable, model: pm.Model, potentials: list[Variable]) -> None:
-    """Refuse a cut variable that informs the likelihood's parameters and that nothing uses.
+    """Refuse a truncated variable that informs the likelihood's parameters and that nothing uses.
 
-    That is how censored values are imputed, and the probability of the cut is then data.
+    That is how censored values are imputed, and the probability of the interval is then data.
     """
     informed = random_ancestors([*model.observed_RVs, *potentials], ())
     used = any(rv in random_parents(other.owner.inputs) for other in model.free_RVs)
@@ -155,7 +145,8 @@ def check_not_censored_data(rv: Variable, model: pm.Model, potentials: list[Vari
 def check_no_atoms(name: str, dist: Dist) -> None:
     """Refuse a continuous prior that puts probability on single values."""
     for part in () if dist.discrete else dist.parts():
-        if (part.family and part.family.has_atoms) or _mixes_types(part):
+        mixes_types = part.kind in MIXTURES and any(inner.discrete for inner in part.components)
+        if mixes_types or (part.family and part.family.has_atoms):
             raise UnsupportedModelError(
                 f"'{name}' has a prior ({part.name}) that puts probability on single values, which "
                 "a sampler of its density never visits. Use pm.Truncated for a bound, "
@@ -163,22 +154,10 @@ def check_no_atoms(name: str, dist: Dist) -> None:
             )
 
 
-def _mixes_types(dist: Dist) -> bool:
-    return dist.kind in MIXTURES and any(part.discrete for part in dist.components)
-
-
 def check_smooth(name: str, dist: Dist) -> None:
     """Refuse a continuous prior whose formula may collapse its density."""
     for part in () if dist.discrete else dist.parts():
-        if part.formula is None:
-            continue
-        given = [parameter.value for parameter in part.parameters]
-        sources = random_parents([part.formula], given)
-        for variable in ancestors([part.formula], blockers=[*given, *sources]):
-            if variable in sources or not random_parents([variable], given):
-                continue
-            op = variable.owner.op
-            op = op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)
+        for op in map(operation, part.formula_steps()):
             if not is_a(op, *_SMOOTH):
                 raise UnsupportedModelError(
                     f"'{name}' has a prior whose dist= applies {op} to a random value, which can "

@@ -1,11 +1,10 @@
 """The prior of some variables as MCMC sees it: with orderings, bounds and prior Potentials."""
 
 import numpy as np
-import pytensor.tensor as pt
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.audit.model_audit import Audit
-from pymc_bftest.audit.restrictions import Restriction
+from pymc_bftest.audit.restrictions import LinkedRestrictions
 from pymc_bftest.errors import ImproperPriorError
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import random_ancestors
@@ -14,43 +13,28 @@ from pymc_bftest.model.quantities import Values
 
 
 class RestrictedPrior:
-    """The variables ``names``, and every other that their marginal prior depends on.
-
-    Attributes
-    ----------
-    density : ModelDensity
-        Their log prior, up to a constant. It reads only ``columns``.
-    """
+    """The variables ``names``, and every other that their marginal prior depends on."""
 
     def __init__(
         self, audit: Audit, density: ModelDensity, names: list[str], rng: np.random.Generator
     ) -> None:
         model = density.model
         variables = random_ancestors([model[name] for name in names], model.observed_RVs)
-        waiting = audit.restrictions(density, rng)
-        linked: list[Restriction] = []
-        while True:
-            reach = {r: random_ancestors([r.log_weight], model.observed_RVs) for r in waiting}
-            new = [r for r in waiting if (r.rv in variables if r.exact else reach[r] & variables)]
-            if not new:
-                break
-            waiting, linked = [r for r in waiting if r not in new], linked + new
-            variables = variables.union(*(reach[r] for r in new))
-        if improper := [rv.name for rv in audit.shared if rv in variables]:
+        linked = LinkedRestrictions(audit.restrictions(density, rng), variables, model.observed_RVs)
+        if improper := [rv.name for rv in audit.shared if rv in linked.variables]:
             raise ImproperPriorError(
                 f"'{improper[0]}' has an improper prior, so the regions have no prior odds. Give "
                 "it a proper prior on the scale of the effects you expect."
             )
-        self.blocks = [block for block in density.blocks if block.rv in variables]
+        self.blocks = [block for block in density.blocks if block.rv in linked.variables]
         self.columns = density.columns_of([block.name for block in self.blocks])
-        factors = [r.log_weight for r in linked if r.rv is None]
+        factors = [r.log_weight for r in linked.weighting if r.rv is None]
         terms = {block.name: density.terms[block.name] for block in self.blocks}
         terms |= {f"factor {i}": term for i, term in enumerate(density.in_values(factors))}
+        #: Their log prior, up to a constant. It reads only ``columns``.
         self.density = density.with_terms(terms)
-        weights = (r.log_weight for r in linked if r.ascending is None)
-        self._outputs = [pt.add(np.float64(0), *weights), *(block.rv for block in self.blocks)]
-        ascending = {r.rv: r.ascending for r in linked if r.ascending is not None}
-        self._sampler = PriorSampler(density, ascending)
+        self._outputs = [linked.log_weight, *(block.rv for block in self.blocks)]
+        self._sampler = PriorSampler(density, linked.ascending)
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Values, FloatArray | None]:
         """Evenly spread values and their log weights; None for those if the values are guesses."""

@@ -1,8 +1,9 @@
 """Whatever takes mass from a prior or adds it: transforms, invalid parameters and Potentials."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
@@ -26,36 +27,29 @@ from pymc_bftest.model.editing import prior_only
 from pymc_bftest.model.prior_draws import PriorSampler
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.results import Correction
+from pymc_bftest.results.numbers import quoted
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Restriction:
-    """A factor on the prior.
-
-    Attributes
-    ----------
-    log_weight : Variable
-        A scalar expression of the model's random variables.
-    log_terms : Variable or None
-        Its summands, which let discrete variables be summed out one at a time.
-    rv : Variable or None
-        The variable, if the factor comes from its transform.
-    exact : Mass or None
-        The mass, if it is known and is the same whatever values the variable's parents take.
-    ascending : bool or None
-        If sorting a draw gives a draw from the restricted prior, in which direction.
-    bounded : bool
-        Whether the factor is an indicator, which cannot make the mass infinite.
-    """
+    """A factor on the prior."""
 
     name: str
     reason: str
-    log_weight: Variable
-    log_terms: Variable | None = None
+    #: The summands of its log, which let discrete variables be summed out one at a time.
+    log_terms: Variable
+    #: The variable, if the factor comes from its transform.
     rv: Variable | None = None
+    #: The mass, if it is known and is the same whatever values the variable's parents take.
     exact: Mass | None = None
+    #: If sorting a draw gives a draw from the restricted prior, in which direction.
     ascending: bool | None = None
+    #: Whether the factor is an indicator, which cannot make the mass infinite.
     bounded: bool = True
+
+    @cached_property
+    def log_weight(self) -> Variable:
+        return self.log_terms.sum() if self.log_terms.ndim else self.log_terms
 
 
 def log_indicator(holds: Variable) -> Variable:
@@ -83,20 +77,37 @@ def transform_restriction(
         if fixed and (found := exact_mass.log_order_mass(dist, *bounds, ascending=image.ascending)):
             exact = Mass(*found)
     return Restriction(
-        name=rv.name, reason=reason, log_weight=log_weight, rv=rv, exact=exact, ascending=ascending
+        name=rv.name, reason=reason, log_terms=log_weight, rv=rv, exact=exact, ascending=ascending
     )
 
 
-@dataclass
-class _Group:
-    """Restrictions that share variables, and so have one mass between them."""
+class LinkedRestrictions:
+    """Those of ``restrictions`` that change the marginal prior of ``variables``, directly or not.
 
-    members: list[Restriction]
-    variables: set[Variable] = field(default_factory=set)
+    To apply them to a draw, sort the variables in ``ascending`` and weight it by ``log_weight``.
+    The variables in ``given`` are not drawn, so they link nothing.
+    """
+
+    def __init__(
+        self,
+        restrictions: Sequence[Restriction],
+        variables: set[Variable],
+        given: Collection[Variable],
+    ) -> None:
+        behind = {r: random_ancestors([r.log_weight], given) for r in restrictions}
+        while True:
+            # An exact mass is the same for all values of the parents, so it leaves them alone.
+            linked = [r for r in behind if variables & ({r.rv} if r.exact else behind[r])]
+            if (reached := variables.union(*map(behind.__getitem__, linked))) == variables:
+                break
+            variables = reached
+        self.variables = variables
+        self.ascending = {r.rv: r.ascending for r in linked if r.ascending is not None}
+        self.weighting = [r for r in linked if r.ascending is None]
 
     @property
-    def name(self) -> str:
-        return ", ".join(dict.fromkeys(member.name for member in self.members))
+    def log_weight(self) -> Variable:
+        return pt.add(np.float64(0), *(r.log_weight for r in self.weighting))
 
 
 class Renormaliser:
@@ -115,65 +126,44 @@ class Renormaliser:
         self._effort = float(np.clip((DEFAULT_ERROR / target_error) ** 2, 1, REQUEST_FACTOR))
 
     def corrections(self, restrictions: Sequence[Restriction]) -> list[Correction]:
-        unknown = [r for r in restrictions if r.exact is None]
-        touched = self._ancestors(unknown)
-        # A known mass stays apart, unless its variable must be drawn and sorting will not do.
-        apart = [
-            r for r in restrictions if r.exact and (r.rv not in touched or r.ascending is not None)
-        ]
-        found = [_correction(r.name, r.reason, r.exact) for r in apart if r.exact]
+        observed, groups, apart = self._model.observed_RVs, [], list(restrictions)
+        while first := next((r for r in apart if r.exact is None), None):
+            variables = random_ancestors([first.log_weight], observed)
+            group = LinkedRestrictions(apart, variables, observed)
+            group.weighting = group.weighting or [first]  # a constant, which nothing links
+            groups.append(group)
+            apart = [r for r in apart if r not in group.weighting]
+        found = [_correction([r], r.exact) for r in apart if r.exact]
         self._constants += found
-        self._ascending = {r.rv: r.ascending for r in apart if r.ascending is not None}
-        groups = self._grouped([r for r in restrictions if r not in apart])
-        for group in groups:
-            mass = self._mass(group, self._target_error / 2 / math.sqrt(len(groups)))
-            reasons = " ".join(dict.fromkeys(member.reason for member in group.members))
-            found.append(_correction(group.name, reasons, mass))
-        return found
+        error = self._target_error / 2 / math.sqrt(len(groups) or 1)
+        return found + [_correction(group.weighting, self._mass(group, error)) for group in groups]
 
-    def _ancestors(self, restrictions: Sequence[Restriction]) -> set[Variable]:
-        return random_ancestors([r.log_weight for r in restrictions], self._model.observed_RVs)
-
-    def _grouped(self, restrictions: Sequence[Restriction]) -> list[_Group]:
-        groups: list[_Group] = []
-        for restriction in restrictions:
-            own = self._ancestors([restriction])
-            linked = [group for group in groups if group.variables & own]
-            members = [member for group in linked for member in group.members] + [restriction]
-            merged = _Group(members, own.union(*(group.variables for group in linked)))
-            groups = [group for group in groups if not group.variables & own] + [merged]
-        return groups
-
-    def _mass(self, group: _Group, target_error: float) -> Mass:
-        total = pt.add(np.float64(0), *(member.log_weight for member in group.members))
+    def _mass(self, group: LinkedRestrictions, target_error: float) -> Mass:
+        total, members, name = group.log_weight, group.weighting, _name(group.weighting)
         if (value := constant(total)) is not None and np.isfinite(value):
             return Mass(float(value), 0.0)
-        weights = [
-            m.log_weight if m.log_terms is None else m.log_terms
-            for m in group.members
-            if m.rv is None
-        ]
+        weights = [m.log_terms for m in members if m.rv is None]
         prior = prior_only(self._model, group.variables, weights)
         self_contained = not random_ancestors([total], ()) & set(self._model.observed_RVs)
-        bounded = all(member.bounded for member in group.members)
+        bounded = all(member.bounded for member in members)
         if self_contained and not bounded and (names := escaping_variables(prior, self._rng)):
             raise ImproperPriorError(
-                f"With the Potential '{group.name}', the prior of {', '.join(map(repr, names))} "
+                f"With the Potential '{name}', the prior of {quoted(names)} "
                 "has infinite mass, so the model has no marginal likelihood. Give it a proper "
                 f"prior, or if every model compared has this one, pass shared_improper={names}."
             )
         # Integration is far more precise where it works, and a short simulation checks it.
-        sampler, rng = PriorSampler(self._density, self._ascending), self._rng
+        sampler, rng = PriorSampler(self._density, group.ascending), self._rng
         best = simulated_mass(sampler, total, rng, target_error, effort=1 / 16)
         if self_contained and prior.free_RVs and not (bounded and _meets(best, target_error)):
-            best = _better(best, self._integrated(prior, target_error), bounded=bounded)
+            best = _more_credible(best, self._integrated(prior, target_error), bounded=bounded)
         if not _meets(best, target_error):
             longer = simulated_mass(sampler, total, rng, target_error, effort=self._effort)
-            best = _better(longer, best, bounded=bounded)
+            best = _more_credible(longer, best, bounded=bounded)
         if best is None:
             raise UnsupportedModelError(
-                f"The prior mass left by '{group.name}' could not be measured: it is too small, "
-                f"infinite or undefined. {group.members[-1].reason} Build the restriction into the "
+                f"The prior mass left by '{name}' could not be measured: it is too small, "
+                f"infinite or undefined. {members[-1].reason} Build the restriction into the "
                 "prior instead, with pm.Truncated, pm.ZeroSumNormal or a sum of positive steps."
             )
         return best
@@ -192,7 +182,9 @@ def _meets(mass: Mass | None, target_error: float) -> bool:
     return mass is not None and mass.error <= target_error
 
 
-def _better(simulated: Mass | None, integrated: Mass | None, *, bounded: bool) -> Mass | None:
+def _more_credible(
+    simulated: Mass | None, integrated: Mass | None, *, bounded: bool
+) -> Mass | None:
     """If the two disagree, one has missed something.
 
     Integration can miss a mode. Simulation can miss a narrow peak, unless the weight is bounded.
@@ -205,5 +197,10 @@ def _better(simulated: Mass | None, integrated: Mass | None, *, bounded: bool) -
     return integrated if gap > 0 and not bounded else simulated
 
 
-def _correction(name: str, reason: str, mass: Mass) -> Correction:
+def _name(members: Sequence[Restriction]) -> str:
+    return ", ".join(dict.fromkeys(member.name for member in members))
+
+
+def _correction(members: Sequence[Restriction], mass: Mass) -> Correction:
+    name, reason = _name(members), " ".join(dict.fromkeys(member.reason for member in members))
     return Correction(variable=name, reason=reason, log_factor=-mass.log_value, error=mass.error)

@@ -38,9 +38,7 @@ def _prior(audit: Audit, describer: Describer, rv: Variable) -> str:
     dist, image = audit.dists[rv], audit.images[rv]
     text = describer.dist(dist)
     if rv in audit.truncated or (rv in audit.shared and dist.kind != "HalfFlat" and image.first):
-        text += (
-            f", within ({describer.expression(image.lower)}, {describer.expression(image.upper)})"
-        )
+        text += ", within ({}, {})".format(*map(describer.expression, (image.lower, image.upper)))
     if image.ascending is not None:
         text += ", ordered" if image.ascending else ", in descending order"
     if rv not in audit.shared:

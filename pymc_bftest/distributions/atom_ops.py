@@ -19,7 +19,7 @@ from pymc_bftest.distributions.reading import NULL_TEST
 from pymc_bftest.distributions.sampler_guard import check_caller
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.compat import mark
-from pymc_bftest.model.families import DIST, REAL, SETTING, UNIT, Family, register
+from pymc_bftest.model.families import DIST, PROBABILITY, REAL, SETTING, Family, register
 from pymc_bftest.model_priors import log_choose
 
 
@@ -30,7 +30,10 @@ class IndicatorRV(BernoulliRV):
 
 
 independent_indicators = IndicatorRV()
-register(IndicatorRV, Family("Bernoulli", {"p": UNIT}, (0, 1), inclusion_prior=lambda p: (p, None)))
+register(
+    IndicatorRV,
+    Family("Bernoulli", {"p": PROBABILITY}, (0, 1), inclusion_prior=lambda p: (p, None)),
+)
 
 
 @_logprob.register(IndicatorRV)
@@ -107,7 +110,7 @@ class SpikeAndSlabRV(SymbolicRandomVariable):
         return cls(inputs=[rng, *inner], outputs=[next_rng, draws])(rng, *params)
 
 
-_PARAMETERS = {"slab": DIST, "inclusion_prob": UNIT, "null": REAL}
+_PARAMETERS = {"slab": DIST, "inclusion_prob": PROBABILITY, "null": REAL}
 register(SpikeAndSlabRV, Family("SpikeAndSlab", _PARAMETERS, has_atoms=True))
 
 

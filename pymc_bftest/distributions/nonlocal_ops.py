@@ -5,6 +5,7 @@ Everything else follows from that, once, for all three.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from pymc_bftest.distributions.reading import NULL_TEST
 from pymc_bftest.distributions.sampler_guard import check_caller
 from pymc_bftest.model.compat import mark
 from pymc_bftest.model.dists import random_parents
-from pymc_bftest.model.families import POSITIVE, REAL, Family, SymmetricKernel, register
+from pymc_bftest.model.families import LOCATION, POSITIVE, SCALE, Family, Symmetric, register
 
 LOG_2 = math.log(2)
 ROOT_2 = math.sqrt(2)
@@ -35,29 +36,14 @@ class NonlocalRV(SymbolicRandomVariable):
     extended_signature = "[rng],[size],(),()->[rng],()"
     requirement = "sigma > 0"
 
-    @staticmethod
-    def log_density(z: Tensor, *shape: Any) -> Tensor:
-        """Of the signed, standardised variable, at ``z > 0``."""
-        raise NotImplementedError
-
-    @staticmethod
-    def log_tail(z: Tensor, *shape: Any) -> Tensor:
-        """The log probability of a distance beyond ``z``."""
-        raise NotImplementedError
-
-    @staticmethod
-    def tail_quantile(tail: Tensor, *shape: Any) -> Tensor:
-        """The distance that is exceeded with probability ``tail``."""
-        raise NotImplementedError
-
-    @staticmethod
-    def mode(*shape: Any) -> Any:
-        raise NotImplementedError
-
-    @staticmethod
-    def draw_distance(*shape: Any, **options: Any) -> tuple[Tensor, Tensor]:
-        """The next generator and a draw."""
-        raise NotImplementedError
+    #: The log density of the signed, standardised variable at ``z > 0``.
+    log_density: Callable[..., Tensor]
+    #: The log probability of a distance beyond ``z``, and the distance that has a given tail.
+    log_tail: Callable[..., Tensor]
+    tail_quantile: Callable[..., Tensor]
+    mode: Callable[..., Any]
+    #: The next generator and a draw.
+    draw_distance: Callable[..., tuple[Tensor, Tensor]]
 
     @staticmethod
     def conditions(sigma: Tensor, *shape: Any) -> list[Tensor]:
@@ -191,9 +177,9 @@ class ExponentialMomentRV(NonlocalRV):
 
 
 def _register(op: type[NonlocalRV], name: str, order: str = "") -> None:
-    parameters = {"mu": REAL, "sigma": POSITIVE} | ({order: POSITIVE} if order else {})
-    family = Family(name, parameters, location="mu", scale="sigma", is_nonlocal=True, order=order)
-    register(op, family.where(kernel=SymmetricKernel(op.name, order or 1.0)))
+    parameters = {"mu": LOCATION, "sigma": SCALE} | ({order: POSITIVE} if order else {})
+    kernel = Symmetric(op.name, order or 1.0)
+    register(op, Family(name, parameters, kernel=kernel, is_nonlocal=True, order=order))
 
 
 _register(MomentRV, "Moment", order="order")
@@ -270,6 +256,6 @@ def _nonlocal_support_point(op: NonlocalRV, rv: Any, rng: Any, size: Any, *param
     mu, sigma, *_ = params
     # Many coefficients at their modes add up to a predictor at which a likelihood can underflow,
     # and NUTS moves before our step does. So chains start near the null, as under a normal prior.
-    # They stay farther out if NUTS may feel the density there, through a parameter or a wrapper.
-    felt = not rv.name or random_parents(params)
-    return _resized(mu + sigma * (0.1 if felt else 1e-3), size)
+    # They stay farther out if NUTS sees the density there, through a parameter or a wrapper.
+    seen_by_nuts = not rv.name or random_parents(params)
+    return _resized(mu + sigma * (0.1 if seen_by_nuts else 1e-3), size)

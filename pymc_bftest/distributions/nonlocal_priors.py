@@ -28,6 +28,11 @@ def as_parameter(name: str, value: Any) -> Tensor:
 
 class _Nonlocal(Continuous):
     @classmethod
+    def dist(cls, mu: Any = 0, sigma: Any = None, **kwargs: Any) -> Tensor:
+        """The distribution outside a model, for use as a slab or inside ``pm.Truncated``."""
+        return cls._scaled(mu, sigma, **kwargs)
+
+    @classmethod
     def _scaled(
         cls,
         mu: Any,
@@ -144,11 +149,6 @@ class InverseMoment(_Nonlocal):
     rv_type = InverseMomentRV
     rv_op = InverseMomentRV.rv_op
 
-    @classmethod
-    def dist(cls, mu: Any = 0, sigma: Any = None, **kwargs: Any) -> Tensor:
-        """The distribution outside a model, for use as a slab or inside ``pm.Truncated``."""
-        return cls._scaled(mu, sigma, **kwargs)
-
 
 class ExponentialMoment(_Nonlocal):
     r"""The exponential moment prior: almost no mass near ``mu``, and normal tails.
@@ -176,8 +176,3 @@ class ExponentialMoment(_Nonlocal):
 
     rv_type = ExponentialMomentRV
     rv_op = ExponentialMomentRV.rv_op
-
-    @classmethod
-    def dist(cls, mu: Any = 0, sigma: Any = None, **kwargs: Any) -> Tensor:
-        """The distribution outside a model, for use as a slab or inside ``pm.Truncated``."""
-        return cls._scaled(mu, sigma, **kwargs)

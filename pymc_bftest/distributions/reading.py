@@ -9,13 +9,12 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_bftest.model import partitions
 from pymc_bftest.model.compat import is_marked
 from pymc_bftest.model.dists import MIXTURES, is_random, random_parents, read_dist, untruncated
 from pymc_bftest.model.families import family_of, is_registered
-from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.ops import SHAPES, is_a
 from pymc_bftest.model.partitions import as_nonlocal, atoms_of, is_indicator
 
 #: Marks on a slab, and on the comparison of a value with the null that each of our densities makes.
@@ -52,7 +51,7 @@ def our_parts(rv: Tensor) -> list[Tensor]:
     def is_draw(part: Tensor) -> bool:
         if part.owner is None or isinstance(part.type, RandomType) or is_other_variable(part):
             return False
-        return not isinstance(part.owner.op, Shape | Shape_i)
+        return not is_a(part.owner.op, *SHAPES)
 
     def is_dist(part: Tensor) -> bool:
         return isinstance(part.owner.op, SymbolicRandomVariable)

@@ -9,7 +9,6 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import Distribution, SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size, convert_dims, shape_from_dims
 from pymc.util import check_dist_not_registered
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.op import RandomVariable
 
@@ -19,6 +18,7 @@ from pymc_bftest.distributions.nonlocal_priors import as_parameter
 from pymc_bftest.distributions.reading import SLAB
 from pymc_bftest.errors import ImproperPriorError, InputError
 from pymc_bftest.model.compat import mark
+from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.model_priors import ModelPrior
 from pymc_bftest.tabular import labelled
@@ -130,15 +130,12 @@ def _check_slab(name: str, slab: Any) -> None:
             f"The slab of '{name}' is the model's variable '{slab.name}'. Pass a .dist(), "
             f"{example}."
         ) from error
-    named = [variable for variable in ancestors([slab]) if variable.name and variable is not slab]
-    parts = [part.owner.op for part in ancestors([slab], named) if part.owner and not part.name]
-    if any(isinstance(part, pm.Flat | pm.HalfFlat) for part in parts):
+    if (dist := read_dist(slab)).improper:
         raise ImproperPriorError(
             f"The slab of '{name}' is flat, so the odds of inclusion are arbitrary. Give it a "
             f"proper prior on the scale of effects you expect, {example}."
         )
-    atoms = pm.Censored | pm.DiracDelta | SpikeAndSlabRV
-    if op.ndim_supp or slab.dtype[0] != "f" or any(isinstance(part, atoms) for part in parts):
+    if op.ndim_supp or dist.discrete or any(p.family and p.family.has_atoms for p in dist.parts()):
         raise InputError(
             f"The slab of '{name}' must be continuous and scalar, {example}. For an array, pass "
             "shape or dims to SpikeAndSlab."

@@ -19,21 +19,15 @@ type Landmarks = list[tuple[Any, Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class ScaledSlab:
-    """The distribution of ``location + scale * z``. Both may be arrays.
+    """The distribution of ``location + scale * z``. Both may be arrays."""
 
-    Attributes
-    ----------
-    family : str
-        "Normal", "Cauchy" or "Moment", for which tests have closed forms, or else a description.
-    order : int
-        Of a Moment slab. A Normal is the one of order 0.
-    """
-
+    #: "Normal", "Cauchy" or "Moment", for which tests have closed forms, or else a description.
     family: str
     location: Any
     scale: Any
     log_standard: Callable[[FloatArray], FloatArray]
     standard_landmarks: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
+    #: Of a Moment slab. A Normal is the one of order 0.
     order: int | None = None
 
     @property
@@ -129,8 +123,7 @@ def read_beta(dist: Any, origin: Any) -> BetaSlab:
     if dist.family != "Beta":
         raise InputError(
             f"slab must be a pm.Beta.dist(), not {dist}. To restrict it to a range, pass "
-            "interval=; "
-            "for another shape, give log_odds_slab=."
+            "interval=; for another shape, give log_odds_slab=."
         )
     alpha, beta = (positive(f"The {name} of slab", dist[name]) for name in ("alpha", "beta"))
     return BetaSlab(alpha=alpha, beta=beta, origin=origin)
@@ -151,8 +144,7 @@ def _any_slab(dist: Any, location: Any, scale: Any, argument: str) -> ScaledSlab
     if not abs(mass.log_value) < 1e-5:
         raise InputError(
             f"The density of {argument}, {dist}, integrates to {np.exp(mass.log_value):.6g}, "
-            "not 1. "
-            "Check its parameters, and that it is continuous, with no atom."
+            "not 1. Check its parameters, and that it is continuous, with no atom."
         )
     return slab
 

@@ -108,9 +108,14 @@ def empty_like(model: pm.Model) -> pm.Model:
     return view
 
 
-def add_variable(view: pm.Model, rv: Variable, value: Variable | None, transform: Any) -> None:
-    """Pair ``rv`` with a value that exists already, or a new one, and leave ``rv`` as it is."""
+def add_variable(
+    view: pm.Model, rv: Variable, transform: Any, value: Variable | None, *, observed: bool
+) -> None:
+    """Register a variable without changing it. ``value`` is its data, or None for a new input."""
     view.create_value_var(rv, default_transform=None, transform=transform, value_var=value)
+    (view.observed_RVs if observed else view.free_RVs).append(rv)
+    if not observed:
+        view.rvs_to_initial_values[rv] = None
 
 
 # Bambi

@@ -23,8 +23,8 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.batched.pointwise import PointwiseOp, rewritten
+from pymc_bftest.model.dims import as_tensors, plain_input, with_dims_of
 from pymc_bftest.model.log_scale import on_log_scale
-from pymc_bftest.model.plain import as_tensors, like, plain_twin
 from pymc_bftest.model.shapes import value_shapes
 
 
@@ -62,7 +62,7 @@ class ModelDensity:
         #: The graphs on which PyTensor has agreed with us. Copies share the set.
         self.confirmed: set[TensorVariable] = set()
         values = [model.rvs_to_values[rv] for rv in model.free_RVs]
-        self._plain = {v: plain_twin(v) for v in values if not isinstance(v, TensorVariable)}
+        self._plain = {v: plain_input(v) for v in values if not isinstance(v, TensorVariable)}
         self.blocks: list[Block] = []
         self.dim = 0
         for rv, value, shape in zip(model.free_RVs, values, value_shapes(model), strict=True):
@@ -240,24 +240,29 @@ class ModelDensity:
             rv if transforms[rv] is None else transforms[rv].forward(rv, *rv.owner.inputs)
             for rv in rvs
         ]
-        inputs = [plain_twin(rv) for rv in rvs]
-        given = {rv: like(rv, twin) for rv, twin in zip(rvs, inputs, strict=True)}
-        return BatchedFunction(inputs, as_tensors(graph_replace(outputs, given, strict=False)))
+        return function_of(rvs, outputs)
 
     def _derivatives(self, scalar: TensorVariable) -> list[TensorVariable]:
         continuous = [block.value for block in self.blocks if not block.discrete]
-        with warnings.catch_warnings(
-            action="ignore", category=FutureWarning
-        ):  # from PyMC's own ops
+        # PyMC's own operations raise these.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
             slopes = iter(grad(scalar, continuous, disconnected_inputs="ignore"))
         graphs = [pt.zeros(b.shape) if b.discrete else next(slopes) for b in self.blocks]
         return rewritten(graphs) if self.rewritten else graphs
 
     def _lowered(self, graphs: Sequence[Variable]) -> list[TensorVariable]:
         if self._plain:
-            given = {value: like(value, twin) for value, twin in self._plain.items()}
+            given = {value: with_dims_of(value, plain) for value, plain in self._plain.items()}
             graphs = graph_replace(list(graphs), given, strict=False)
         return as_tensors(graphs)
+
+
+def function_of(variables: Sequence[Variable], outputs: Sequence[Variable]) -> BatchedFunction:
+    """``outputs`` as a function of the values of ``variables``, which may be random ones."""
+    inputs = [plain_input(variable) for variable in variables]
+    given = {v: with_dims_of(v, plain) for v, plain in zip(variables, inputs, strict=True)}
+    replaced = [given.get(v, v) for v in graph_replace(list(outputs), given, strict=False)]
+    return BatchedFunction(inputs, as_tensors(replaced))
 
 
 def _is_pointwise(term: TensorVariable) -> bool:

@@ -1,4 +1,9 @@
-"""Rewrites a ``pymc.dims`` model in plain tensors, so that the library reads only one kind."""
+"""Rewrites ``pymc.dims`` models and graphs in plain tensors, so that we read only one kind.
+
+The step method works on the user's own model, so `density` also rewrites single graphs.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pymc as pm
@@ -6,16 +11,18 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.logprob.transforms import ChainedTransform, Transform
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, applys_between, graph_inputs
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.variable import TensorVariable
 
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.compat import add_variable, empty_like
 from pymc_bftest.model.dists import inlined
 from pymc_bftest.model.ops import is_a
-from pymc_bftest.model.plain import has_dims, like, lowered
 
 _SAME_TRANSFORMS = {
     "log": transforms.log,
@@ -25,8 +32,40 @@ _SAME_TRANSFORMS = {
 }
 
 
+def has_dims(variable: Variable) -> bool:
+    return hasattr(variable.type, "dims")
+
+
+def plain_input(variable: Variable) -> TensorVariable:
+    return pt.TensorType(variable.type.dtype, variable.type.shape)(variable.name)
+
+
+def with_dims_of(variable: Variable, plain: TensorVariable) -> Variable:
+    """``plain`` with the dimensions of ``variable``, if that has any."""
+    if not has_dims(variable):
+        return plain
+    from pytensor.xtensor import as_xtensor  # slow to import, and only pymc.dims models need it
+
+    return as_xtensor(plain, dims=variable.type.dims)
+
+
+def as_tensors(graphs: Sequence[Variable]) -> list[TensorVariable]:
+    """`lowered`, except that graphs with nothing to rewrite are not copied."""
+    tensors = [pt.as_tensor(graph, allow_xtensor_conversion=True) for graph in graphs]
+    labelled = any(has_dims(node.outputs[0]) for node in applys_between([], tensors))
+    return lowered(tensors) if labelled else tensors
+
+
+def lowered(graphs: Sequence[Variable]) -> list[TensorVariable]:
+    """Copies over the same inputs, with every ``pymc.dims`` operation rewritten."""
+    tensors = [pt.as_tensor(graph, allow_xtensor_conversion=True) for graph in graphs]
+    inputs = [v for v in graph_inputs(tensors) if not isinstance(v, Constant)]
+    copy = FunctionGraph(inputs, tensors, copy_inputs=False)
+    return list(rewrite_graph(copy, include=("lower_xtensor",)).outputs)
+
+
 class Lowering:
-    """Builds the plain ``model``. Variables keep their names, but their axes may be turned."""
+    """Builds the plain ``model``. Variables keep their names, but their axes may be transposed."""
 
     def __init__(self, source: pm.Model) -> None:
         self.model = empty_like(source)
@@ -50,7 +89,7 @@ class Lowering:
             self._add(parent)
         # Rewriting clones what it sees, so the new variables go in afterwards.
         holes = {p: pt.tensor(dtype=p.type.dtype, shape=p.type.shape) for p in parents}
-        opened = {p: like(p, hole) for p, hole in holes.items()}
+        opened = {p: with_dims_of(p, hole) for p, hole in holes.items()}
         plain = _as_tensor(opened[graph] if graph in opened else graph_replace(graph, opened))
         filled = {hole: self._done[p] for p, hole in holes.items()}
         return filled[plain] if plain in filled else graph_replace(plain, filled, strict=False)
@@ -63,23 +102,18 @@ class Lowering:
         if rv in self._done:
             return
         source = self._source
-        self._done[rv] = turned = self._plain(_unwrapped(rv, rv.name), below=True)
-        new, axes = turned, list(range(rv.type.ndim))
+        self._done[rv] = new = self._plain(_unwrapped(rv, rv.name), below=True)
+        axes = list(range(rv.type.ndim))
         while isinstance(new.owner.op, DimShuffle) and new.owner.op.is_transpose:
-            axes = [axes[i] for i in _inverse(new.owner.op.new_order)]
+            axes = [axes[i] for i in np.argsort(new.owner.op.new_order)]
             new = new.owner.inputs[0]
         dims = source.named_vars_to_dims.get(rv.name)
         dims = dims and tuple(dims[i] for i in axes)
-        name = source.name_of(rv.name)
-        if rv in source.observed_RVs:
-            data = self._plain(source.rvs_to_values[rv]).transpose(axes)
-            new.name = rv.name
-            self.model.observed_RVs.append(new)
-            add_variable(self.model, new, data, None)
-            self.model.add_named_variable(new, dims)
-        else:
-            transform = self._transform(rv, source.rvs_to_transforms[rv], dims)
-            self.model.register_rv(new, name, dims=dims, default_transform=transform)
+        new.name, observed = rv.name, rv in source.observed_RVs
+        data = self._plain(source.rvs_to_values[rv]).transpose(axes) if observed else None
+        transform = None if observed else self._transform(rv, source.rvs_to_transforms[rv], dims)
+        add_variable(self.model, new, transform, data, observed=observed)
+        self.model.add_named_variable(new, dims)
 
     def _transform(
         self, rv: Variable, transform: Transform | None, dims: tuple[str, ...]
@@ -120,10 +154,6 @@ def _as_tensor(graph: Variable) -> Variable:
     [plain] = lowered([graph])
     casts = (v for v in ancestors([plain]) if v.owner and is_a(v.owner.op, "XRNGToRNG"))
     return graph_replace(plain, {cast: pytensor.shared(np.random.default_rng()) for cast in casts})
-
-
-def _inverse(order: tuple[int, ...]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def _unreadable(name: str) -> UnsupportedModelError:

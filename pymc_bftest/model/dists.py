@@ -1,7 +1,8 @@
 """Reads a random variable's distribution, looking through whatever wraps it."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,18 @@ import pytensor.tensor as pt
 from pymc.distributions import Censored
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import graph_inputs, walk
+from pytensor.graph.traversal import ancestors, graph_inputs, walk
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_bftest.model.batched import constant_values
-from pymc_bftest.model.families import DIST, Domain, Entry, Family, family_of
-from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.families import DIST, LOCATION, SCALE, Domain, Entry, Family, family_of
+from pymc_bftest.model.ops import SHAPES, core_op, is_a, made_by
 from pymc_bftest.model.state_space import log_likelihood
 
 MIXTURES = ("Mixture", "Hurdle")
+_ANY = Domain("anything")
 
 
 @dataclass(frozen=True)
@@ -36,37 +38,27 @@ class Parameter:
 
 @dataclass(frozen=True, eq=False)
 class Dist:
-    """A distribution as it stands in the graph.
-
-    Attributes
-    ----------
-    family : Family or None
-        None if it is not on the list, or if it is a ``formula``.
-    components : tuple of Dist
-        The distributions that it is built from.
-    formula : Variable or None
-        For ``CustomDist(dist=...)``, the expression from which PyMC derives the density.
-    marginalised : tuple of Dist
-        Variables that pymc-extras has summed or integrated out of it.
-    partial : bool
-        Whether the variable is only the observed, or only the missing, part of the distribution.
-    in_loop : bool
-        Whether it is a step inside a Scan, where its parameters cannot be evaluated.
-    """
+    """A distribution as it stands in the graph."""
 
     rv: Variable
     name: str
+    #: None if it is not in the table, or if it is a ``formula``.
     family: Family | None = None
     parameters: tuple[Parameter, ...] = ()
+    #: The distributions that it is built from.
     components: tuple["Dist", ...] = ()
+    #: For ``CustomDist(dist=...)``, the expression from which PyMC derives the density.
     formula: Variable | None = None
+    #: Variables that pymc-extras has summed or integrated out of it.
     marginalised: tuple["Dist", ...] = ()
+    #: Whether the variable is only the observed, or only the missing, part of the distribution.
     partial: bool = False
+    #: Whether it is a step inside a Scan, where its parameters cannot be evaluated.
     in_loop: bool = False
-    values: dict[str, Variable] = field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "values", {p.name: p.value for p in self.parameters})
+    @cached_property
+    def values(self) -> dict[str, Variable]:
+        return {parameter.name: parameter.value for parameter in self.parameters}
 
     @property
     def kind(self) -> str:
@@ -82,20 +74,38 @@ class Dist:
         return any(part.family and part.family.improper for part in self.parts())
 
     @property
+    def listed(self) -> bool:
+        """Whether every part is in the table of families, or has a density that PyMC derives."""
+        return all(part.family or part.formula is not None for part in self.parts())
+
+    @property
     def location(self) -> Variable | None:
         """None unless the family is a location-scale family."""
-        return self.values.get(self.family.location) if self.family else None
+        return next((p.value for p in self.parameters if p.domain is LOCATION), None)
 
     @property
     def scale(self) -> Variable | None:
         """None unless the family is a scale family, with or without a location."""
-        return self.values.get(self.family.scale) if self.family else None
+        return next((p.value for p in self.parameters if p.domain is SCALE), None)
 
     def parts(self) -> Iterator["Dist"]:
         """This distribution and every one inside it."""
         yield self
         for inner in (*self.components, *self.marginalised):
             yield from inner.parts()
+
+    def numeric_parameters(self) -> list[Variable]:
+        """Its own and its components', less those inside a formula, which may be random."""
+        own = [p.value for p in self.parameters if p.domain is not DIST]
+        parts = self.components if self.formula is None else ()
+        return own + [value for part in parts for value in part.numeric_parameters()]
+
+    def formula_steps(self) -> list[Variable]:
+        """What its formula, if it has one, computes from the draws inside it."""
+        graphs, given = [] if self.formula is None else [self.formula], self.numeric_parameters()
+        sources = random_parents(graphs, given)
+        steps = (v for v in ancestors(graphs, [*given, *sources]) if v not in sources)
+        return [step for step in steps if random_parents([step], given)]
 
     def bounds(self) -> tuple[Variable, Variable]:
         """The family's own bounds on the support, whatever its components add."""
@@ -126,7 +136,7 @@ def read_dist(rv: Variable) -> Dist:
         return _state_space_dist(rv, log_density)
     family = family_of(op)
     if family is None:
-        inputs = (Parameter("a parameter", Domain("anything"), v) for v in _inputs(node))
+        inputs = (Parameter("a parameter", _ANY, v) for v in _inputs(node))
         return Dist(rv, type(op).__name__.removesuffix("RV"), parameters=tuple(inputs))
     keys = list(family.parameters.items())
     parameters = tuple(
@@ -165,7 +175,7 @@ def _inputs(node: Apply) -> list[Variable]:
 def _expression_dist(rv: Variable) -> Dist:
     """An expression of unnamed distributions that was made a variable, as ``pm.observe`` allows."""
     base, *bounds = rv.owner.inputs
-    if is_a(getattr(rv.owner.op, "scalar_op", None), "Clip") and is_random(base) and not base.name:
+    if made_by(rv) == "Clip" and is_random(base) and not base.name:
         # PyMC writes a missing bound as the variable itself.
         lower, upper = (
             pt.constant(none) if bound is base else bound
@@ -185,7 +195,7 @@ def _derived_dist(rv: Variable, name: str, formula: Variable, given: Collection[
         else:
             components.append(read_dist(source))
     inputs = _inputs(rv.owner) if is_random(rv) else given
-    parameters = tuple(Parameter("a parameter", Domain("anything"), v) for v in inputs)
+    parameters = tuple(Parameter("a parameter", _ANY, v) for v in inputs)
     return Dist(rv, name, None, parameters, tuple(components), formula)
 
 
@@ -203,18 +213,26 @@ def is_random(variable: Variable) -> bool:
     )
 
 
+def operation(variable: Variable) -> object:
+    """What computes it, looking inside an Elemwise or a Blockwise. None for an input."""
+    op = variable.owner and variable.owner.op
+    return getattr(op, "scalar_op", None) if is_a(op, "Elemwise") else core_op(op)
+
+
+def value_inputs(variable: Variable) -> list[Variable]:
+    """The inputs whose values it depends on, and not merely their shape."""
+    return [] if not variable.owner or is_a(variable.owner.op, *SHAPES) else variable.owner.inputs
+
+
 def random_parents(
     graphs: Iterable[Variable], blockers: Collection[Variable] = (), *, shapes: bool = False
 ) -> list[Variable]:
     """The nearest random variables behind ``graphs``; with ``shapes``, also for a shape alone."""
 
     def behind(variable: Variable) -> list[Variable]:
-        node = variable.owner
-        if node is None or variable in blockers or isinstance(variable.type, RandomType):
+        if variable in blockers or isinstance(variable.type, RandomType) or is_random(variable):
             return []
-        if is_random(variable) or (not shapes and is_a(node.op, "Shape", "Shape_i")):
-            return []
-        return node.inputs
+        return variable.owner.inputs if shapes and variable.owner else value_inputs(variable)
 
     return [v for v in walk(graphs, behind) if v not in blockers and is_random(v)]
 

@@ -12,29 +12,23 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DrawsError, InputError
 from pymc_bftest.model.density import Block, ModelDensity
 from pymc_bftest.model.shapes import shape_of
+from pymc_bftest.results.numbers import quoted
 
 #: Only an unconstrained value this far out can be near the limit of floating point.
 FAR_OUT = 12.0
 #: Draws this close to that limit, on the unconstrained scale, mean that mass lies beyond it.
-MARGIN = 2.0
+LIMIT_MARGIN = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Draws:
-    """Posterior draws that are known to belong to a model.
+    """Posterior draws that are known to belong to a model."""
 
-    Attributes
-    ----------
-    points : ndarray
-        Of shape (chain, draw, dim), in the unconstrained space.
-    diverging : ndarray or None
-        Of shape (chain, draw), if the sampler records it.
-    idata : DataTree
-        The draws as the model's variables have them, which for Bambi is not as it stored them.
-    """
-
+    #: Of shape (chain, draw, dim), in the unconstrained space.
     points: FloatArray
+    #: Of shape (chain, draw), if the sampler records it.
     diverging: NDArray[np.bool_] | None
+    #: The draws as the model's variables have them, which for Bambi is not as it stored them.
     idata: xr.DataTree
 
     @property
@@ -97,7 +91,7 @@ def read_draws(density: ModelDensity, idata: xr.DataTree) -> Draws:
     missing = [block for block in density.blocks if block.name not in posterior.data_vars]
     if missing and any(part is None for part in stored.values()):
         raise DrawsError(
-            f"The draws lack {', '.join(repr(block.name) for block in missing)}. Either they come "
+            f"The draws lack {quoted(block.name for block in missing)}. Either they come "
             "from another model, or var_names= left these out: sample again without it."
         )
     if missing:
@@ -167,8 +161,8 @@ def _restore_rounded(
     part = points[:, block.columns]
     lost = ~np.isfinite(part)
     if stored is not None:
-        blurred = lost | ((np.abs(part) > FAR_OUT) & (np.abs(part - stored) < MARGIN))
-        part[blurred] = stored[blurred]
+        rounded = lost | ((np.abs(part) > FAR_OUT) & (np.abs(part - stored) < LIMIT_MARGIN))
+        part[rounded] = stored[rounded]
         # The sampler went past the limit, so nothing lies unseen beyond it.
         if np.isfinite(part).all() and _past_the_limit(density, block, points, 0.0):
             return
@@ -179,7 +173,7 @@ def _restore_rounded(
         )
     if lost.any():
         raise _saturated(block, f"{lost.any(axis=1).mean():.2%} of its draws are on the bound")
-    if _past_the_limit(density, block, points, MARGIN):
+    if _past_the_limit(density, block, points, LIMIT_MARGIN):
         raise _saturated(block, "its draws stop at the last values that can be told from the bound")
 
 

@@ -1,4 +1,4 @@
-"""Copies of a model in which some free variables are replaced."""
+"""Copies of a model: edited ones, with a graph of their own, and views that share its graph."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -111,9 +111,11 @@ def elements(rv: Variable, chosen: IntArray, shape: tuple[int, ...]) -> Variable
     return rebuilt(rv, pick, (len(chosen),))
 
 
-def with_transforms(model: pm.Model, transforms: Mapping[Variable, Transform]) -> pm.Model:
-    """The whole model, with other transforms on some free variables."""
-    view = _with_variables(model, model.basic_RVs, transforms)
+def with_transforms(
+    model: pm.Model, transforms: Mapping[Variable, Transform], data: Any = None
+) -> pm.Model:
+    """The whole model, with other transforms on some free variables, and perhaps other data."""
+    view = _with_variables(model, model.basic_RVs, transforms, data or {})
     view.potentials.extend(model.potentials)
     view.deterministics.extend(model.deterministics)
     view.data_vars.extend(model.data_vars)
@@ -126,21 +128,19 @@ def prior_only(
     model: pm.Model, variables: Collection[Variable], log_weights: Sequence[Variable]
 ) -> pm.Model:
     """Some free variables, which must include their own ancestors, with new Potentials."""
-    view = _with_variables(model, [rv for rv in model.free_RVs if rv in variables], {})
+    view = _with_variables(model, [rv for rv in model.free_RVs if rv in variables], {}, {})
     view.named_vars.update({rv.name: rv for rv in view.free_RVs})
     view.potentials.extend(w.copy(name=f"log weight {i}") for i, w in enumerate(log_weights))
     return view
 
 
 def _with_variables(
-    model: pm.Model, variables: Sequence[Variable], transforms: Mapping[Variable, Transform]
+    model: pm.Model, variables: Sequence[Variable], transforms: Any, data: Any
 ) -> pm.Model:
-    view = compat.empty_like(model)
-    free = set(model.free_RVs)
+    view, observed = compat.empty_like(model), set(model.observed_RVs)
+    values = model.rvs_to_values | dict.fromkeys(transforms) | data
     for rv in variables:
-        value = None if rv in transforms else model.rvs_to_values[rv]
-        compat.add_variable(view, rv, value, transforms.get(rv, model.rvs_to_transforms[rv]))
-        (view.free_RVs if rv in free else view.observed_RVs).append(rv)
-        if rv in free:
-            view.rvs_to_initial_values[rv] = model.rvs_to_initial_values[rv]
+        transform = transforms.get(rv, model.rvs_to_transforms[rv])
+        compat.add_variable(view, rv, transform, values[rv], observed=rv in observed)
+    view.rvs_to_initial_values |= {rv: model.rvs_to_initial_values[rv] for rv in view.free_RVs}
     return view

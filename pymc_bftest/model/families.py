@@ -11,7 +11,7 @@ from pytensor.graph.op import Op
 from pymc_bftest.model.ops import class_name, is_a
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Domain:
     """The valid values of a parameter. Its edges have no prior mass, so they count as valid."""
 
@@ -22,7 +22,9 @@ class Domain:
 
 REAL = Domain("a number")
 POSITIVE = Domain("positive", 0)
-UNIT = Domain("between 0 and 1", 0, 1)
+#: Only for families that these two shift and stretch as a whole.
+LOCATION, SCALE = replace(REAL), replace(POSITIVE)
+PROBABILITY = Domain("between 0 and 1", 0, 1)
 CORRELATION = Domain("between -1 and 1", -1, 1)
 COVARIANCE = Domain("positive definite")
 #: Not a parameter but another distribution, such as a component of a mixture.
@@ -34,8 +36,8 @@ SETTING = Domain("a setting")
 type Entry = float | str | Callable[[Mapping[str, Any]], Any]
 
 
-class SymmetricKernel(NamedTuple):
-    """On its support, the density is proportional to ``name(|x - location| / scale, shape)``.
+class Symmetric(NamedTuple):
+    """A density that, on its support, is proportional to ``name(|x - location| / scale, shape)``.
 
     The location and scale default to the family's.
     """
@@ -48,49 +50,31 @@ class SymmetricKernel(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
-    """What is known about one kind of random variable.
-
-    Attributes
-    ----------
-    parameters : dict
-        The operation's inputs in order, without its generators and size. Any further inputs
-        repeat the last. A name that starts with "1/" is shown as its reciprocal, as users write
-        it, and one that ends with "=" is shown with its name.
-    support : (lower, upper)
-    location, scale : str
-        For a scale family, the names of its scale and of its location, if it has one.
-    kernel : SymmetricKernel or None
-        The form in which our step method evaluates the density exactly.
-    increasing : tuple of str
-        Parameters that are valid only in this order.
-    surface : tuple of str
-        For a density on a surface, such as the simplex: the names of the transforms onto it.
-    has_atoms : bool
-        Whether it puts probability on single values even if it is not discrete.
-    has_generator : bool
-        Whether PyMC can draw from it correctly.
-    is_nonlocal : bool
-        Whether the density is zero at the location.
-    order : str
-        If it is a normal density times ``(x - location)**(2 * r)``, the name of ``r``.
-    inclusion_prior : callable or None
-        For the indicators of atoms. From their parameters, it gives the ``inclusion_prob`` and
-        ``log_model_prior`` of `SpikeAndSlabVariable`.
-    """
+    """What is known about one kind of random variable."""
 
     name: str
+    #: The operation's inputs in order, without its generators and size. Any further inputs repeat
+    #: the last. A name that starts with "1/" is shown as its reciprocal, as users write it, and one
+    #: that ends with "=" is shown with its name.
     parameters: Mapping[str, Domain] = field(default_factory=dict)
     support: tuple[Entry, Entry] = (-inf, inf)
-    location: str = ""
-    scale: str = ""
-    kernel: SymmetricKernel | None = None
+    #: The form in which our step method evaluates the density exactly.
+    kernel: Symmetric | None = None
+    #: Parameters that are valid only in this order.
     increasing: tuple[str, ...] = ()
+    #: For a density on a surface, such as the simplex: the names of the transforms onto it.
     surface: tuple[str, ...] = ()
     improper: bool = False
+    #: Whether it puts probability on single values even if it is not discrete.
     has_atoms: bool = False
+    #: Whether PyMC can draw from it correctly.
     has_generator: bool = True
+    #: Whether the density is zero at the location.
     is_nonlocal: bool = False
+    #: If it is a normal density times ``(x - location)**(2 * r)``, the name of ``r``.
     order: str = ""
+    #: For the indicators of atoms. From their parameters, it gives the ``inclusion_prob`` and
+    #: ``log_model_prior`` of `SpikeAndSlabVariable`.
     inclusion_prior: Callable[..., tuple[Any, Any]] | None = None
 
     def where(self, **columns: Any) -> "Family":
@@ -98,12 +82,12 @@ class Family:
 
 
 def _on(lower: Entry, upper: Entry) -> Callable[..., Family]:
-    return lambda name, **parameters: Family(name, parameters, (lower, upper))
+    def row(name: str, kernel: Symmetric | None = None, **parameters: Domain) -> Family:
+        bounded = ("lower", "c", "upper") if lower == "lower" else ()
+        increasing = tuple(key for key in bounded if key in parameters)
+        return Family(name, parameters, (lower, upper), kernel, increasing)
 
-
-def _between(name: str, **parameters: Domain) -> Family:
-    increasing = tuple(key for key in ("lower", "c", "upper") if key in parameters)
-    return Family(name, parameters, ("lower", "upper"), increasing=increasing)
+    return row
 
 
 def _last_category(key: str) -> Entry:
@@ -114,9 +98,10 @@ def _last_category(key: str) -> Entry:
 
 
 _real, _positive, _unit = _on(-inf, inf), _on(0, inf), _on(0, 1)
-_counts = _on(0, lambda p: p["n"][..., None])
+_between, _counts = _on("lower", "upper"), _on(0, lambda p: p["n"][..., None])
+_BOUNDS = {"lower": REAL, "upper": REAL}
 _SIMPLEX = ("simplex", "sumto1")
-_LOCATION_SCALE = {"mu": REAL, "sigma": POSITIVE}
+_MU_SIGMA, _LOCATION_SCALE = {"mu": REAL, "sigma": POSITIVE}, {"mu": LOCATION, "sigma": SCALE}
 _TWO_SHAPES = {"alpha": POSITIVE, "beta": POSITIVE}
 
 _CONTINUOUS = {
@@ -125,62 +110,47 @@ _CONTINUOUS = {
     ),
     "BetaClippedRV": _unit("Beta", **_TWO_SHAPES),
     "BetaRV": _unit("Beta", **_TWO_SHAPES),
-    "CauchyRV": _real("Cauchy", alpha=REAL, beta=POSITIVE).where(
-        location="alpha", scale="beta", kernel=SymmetricKernel("student")
+    "CauchyRV": _real("Cauchy", Symmetric("student"), alpha=LOCATION, beta=SCALE),
+    "ExGaussianRV": _real("ExGaussian", **_MU_SIGMA, nu=POSITIVE),
+    "ExponentialRV": Family(
+        "Exponential", {"1/lam": POSITIVE}, (0, inf), Symmetric("laplace", scale="lam")
     ),
-    "ExGaussianRV": _real("ExGaussian", **_LOCATION_SCALE, nu=POSITIVE),
-    "ExponentialRV": Family("Exponential", {"1/lam": POSITIVE}, (0, inf)).where(
-        kernel=SymmetricKernel("laplace", scale="lam")
-    ),
-    "FlatRV": Family(
-        "Flat", kernel=SymmetricKernel("flat", scale=inf), improper=True, has_generator=False
-    ),
+    "FlatRV": _real("Flat", Symmetric("flat", scale=inf)).where(improper=True, has_generator=False),
     "GammaRV": Family("Gamma", {"alpha": POSITIVE, "1/beta": POSITIVE}, (0, inf)),
-    "GenExtremeRV": _real("GenExtreme", **_LOCATION_SCALE, xi=CORRELATION),
+    "GenExtremeRV": _real("GenExtreme", **_MU_SIGMA, xi=CORRELATION),
     "GumbelRV": _real("Gumbel", mu=REAL, beta=POSITIVE),
-    "HalfCauchyRV": _positive("HalfCauchy", beta=POSITIVE).where(
-        scale="beta", kernel=SymmetricKernel("student")
-    ),
+    "HalfCauchyRV": _positive("HalfCauchy", Symmetric("student"), beta=SCALE),
     "HalfFlatRV": _positive("HalfFlat").where(improper=True, has_generator=False),
-    "HalfNormalRV": _on("loc", inf)("HalfNormal", loc=SETTING, sigma=POSITIVE).where(
-        scale="sigma", kernel=SymmetricKernel("normal", location="loc")
+    "HalfNormalRV": _on("loc", inf)(
+        "HalfNormal", Symmetric("normal", location="loc"), loc=SETTING, sigma=SCALE
     ),
-    "HalfStudentTRV": _positive("HalfStudentT", nu=POSITIVE, sigma=POSITIVE).where(
-        scale="sigma", kernel=SymmetricKernel("student", "nu")
+    "HalfStudentTRV": _positive(
+        "HalfStudentT", Symmetric("student", "nu"), nu=POSITIVE, sigma=SCALE
     ),
     "InterpolatedRV": _on(lambda p: p["x"][0], lambda p: p["x"][-1])(
         "Interpolated", x=REAL, pdf=POSITIVE, cdf=SETTING
     ),
     "InvGammaRV": _positive("InverseGamma", **_TWO_SHAPES),
     "KumaraswamyRV": _unit("Kumaraswamy", a=POSITIVE, b=POSITIVE),
-    "LaplaceRV": _real("Laplace", mu=REAL, b=POSITIVE).where(
-        location="mu", scale="b", kernel=SymmetricKernel("laplace")
-    ),
-    "LogNormalRV": _positive("LogNormal", **_LOCATION_SCALE),
-    "LogisticRV": _real("Logistic", mu=REAL, s=POSITIVE).where(location="mu", scale="s"),
-    "MoyalRV": _real("Moyal", **_LOCATION_SCALE),
-    "NormalRV": _real("Normal", **_LOCATION_SCALE).where(
-        location="mu", scale="sigma", kernel=SymmetricKernel("normal")
-    ),
+    "LaplaceRV": _real("Laplace", Symmetric("laplace"), mu=LOCATION, b=SCALE),
+    "LogNormalRV": _positive("LogNormal", **_MU_SIGMA),
+    "LogisticRV": _real("Logistic", mu=LOCATION, s=SCALE),
+    "MoyalRV": _real("Moyal", **_MU_SIGMA),
+    "NormalRV": _real("Normal", Symmetric("normal"), **_LOCATION_SCALE),
     "ParetoRV": _on("m", inf)("Pareto", alpha=POSITIVE, m=POSITIVE),
     "PolyaGammaRV": _positive("PolyaGamma", h=POSITIVE, z=REAL),
     "RiceRV": Family("Rice", {"b=": POSITIVE, "sigma=": POSITIVE}, (0, inf)),
-    "SkewNormalRV": Family(
-        "SkewNormal",
-        {"mu=": REAL, "sigma=": POSITIVE, "alpha=": REAL},
-        location="mu",
-        scale="sigma",
-    ),
-    "SkewStudentTRV": _real("SkewStudentT", a=POSITIVE, b=POSITIVE, **_LOCATION_SCALE),
-    "StudentTRV": _real("StudentT", nu=POSITIVE, **_LOCATION_SCALE).where(
-        location="mu", scale="sigma", kernel=SymmetricKernel("student", "nu")
-    ),
+    "SkewNormalRV": Family("SkewNormal", {"mu=": LOCATION, "sigma=": SCALE, "alpha=": REAL}),
+    "SkewStudentTRV": _real("SkewStudentT", a=POSITIVE, b=POSITIVE, **_MU_SIGMA),
+    "StudentTRV": _real("StudentT", Symmetric("student", "nu"), nu=POSITIVE, **_LOCATION_SCALE),
     "TriangularRV": _between("Triangular", lower=REAL, c=REAL, upper=REAL),
     "TruncatedNormalRV": _between(
-        "TruncatedNormal", **_LOCATION_SCALE, lower=REAL, upper=REAL
-    ).where(kernel=SymmetricKernel("normal", location="mu", scale="sigma")),
-    "UniformRV": _between("Uniform", lower=REAL, upper=REAL).where(
-        kernel=SymmetricKernel("flat", location="lower", scale=lambda p: p["upper"] - p["lower"])
+        "TruncatedNormal", Symmetric("normal", location="mu", scale="sigma"), **_MU_SIGMA, **_BOUNDS
+    ),
+    "UniformRV": _between(
+        "Uniform",
+        Symmetric("flat", location="lower", scale=lambda p: p["upper"] - p["lower"]),
+        **_BOUNDS,
     ),
     "VonMisesRV": _on(-pi, pi)("VonMises", mu=REAL, kappa=POSITIVE),
     "WaldRV": _on("alpha", inf)("Wald", mu=POSITIVE, lam=POSITIVE, alpha=POSITIVE),
@@ -188,27 +158,27 @@ _CONTINUOUS = {
 }
 
 _DISCRETE = {
-    "BernoulliRV": _unit("Bernoulli", p=UNIT),
+    "BernoulliRV": _unit("Bernoulli", p=PROBABILITY),
     "BetaBinomialRV": Family(
         "BetaBinomial", {"n=": POSITIVE, "alpha=": POSITIVE, "beta=": POSITIVE}, (0, "n")
     ),
-    "BinomialRV": _on(0, "n")("Binomial", n=POSITIVE, p=UNIT),
-    "CategoricalRV": _on(0, _last_category("p"))("Categorical", p=UNIT),
+    "BinomialRV": _on(0, "n")("Binomial", n=POSITIVE, p=PROBABILITY),
+    "CategoricalRV": _on(0, _last_category("p"))("Categorical", p=PROBABILITY),
     "DiracDeltaRV": _on("c", "c")("DiracDelta", c=REAL).where(has_atoms=True),
     "DirichletMultinomialRV": _counts("DirichletMultinomial", n=POSITIVE, a=POSITIVE),
     "DiscreteMarkovChainRV": _on(0, _last_category("P"))(
-        "DiscreteMarkovChain", P=UNIT, steps=SETTING, init_dist=DIST
+        "DiscreteMarkovChain", P=PROBABILITY, steps=SETTING, init_dist=DIST
     ),
-    "DiscreteUniformRV": _between("DiscreteUniform", lower=REAL, upper=REAL),
-    "DiscreteWeibullRV": _positive("DiscreteWeibull", q=UNIT, beta=POSITIVE),
-    "GeometricRV": _on(1, inf)("Geometric", p=UNIT),
+    "DiscreteUniformRV": _between("DiscreteUniform", **_BOUNDS),
+    "DiscreteWeibullRV": _positive("DiscreteWeibull", q=PROBABILITY, beta=POSITIVE),
+    "GeometricRV": _on(1, inf)("Geometric", p=PROBABILITY),
     "HyperGeometricRV": Family(
         "HyperGeometric",
         {"good=": POSITIVE, "bad=": POSITIVE, "n=": POSITIVE},
         (0, lambda p: pt.minimum(p["good"], p["n"])),
     ),
-    "MultinomialRV": _counts("Multinomial", n=POSITIVE, p=UNIT),
-    "NegBinomialRV": Family("NegativeBinomial", {"n=": POSITIVE, "p=": UNIT}, (0, inf)),
+    "MultinomialRV": _counts("Multinomial", n=POSITIVE, p=PROBABILITY),
+    "NegBinomialRV": Family("NegativeBinomial", {"n=": POSITIVE, "p=": PROBABILITY}, (0, inf)),
     "PoissonRV": _positive("Poisson", mu=POSITIVE),
 }
 
@@ -235,7 +205,7 @@ _MULTIVARIATE = {
         "Wishart", {"nu": POSITIVE, "scale_chol=": REAL}, surface=("cholesky-cov",)
     ),
     "ZeroSumNormalRV": Family(
-        "ZeroSumNormal", {"sigma": POSITIVE, "shape": SETTING}, scale="sigma", surface=("zerosum",)
+        "ZeroSumNormal", {"sigma": SCALE, "shape": SETTING}, surface=("zerosum",)
     ),
     "_LKJCholeskyCovRV": Family(
         "LKJCholeskyCov",
@@ -246,7 +216,7 @@ _MULTIVARIATE = {
 
 _COMPOSITE = {
     "AutoRegressiveRV": _real("AR", rho=REAL, sigma=POSITIVE, init_dist=DIST, steps=SETTING),
-    "CensoredRV": _between("Censored", dist=DIST, lower=REAL, upper=REAL).where(has_atoms=True),
+    "CensoredRV": _between("Censored", dist=DIST, **_BOUNDS).where(has_atoms=True),
     "EulerMaruyamaRV": _real("EulerMaruyama", init_dist=DIST, steps=SETTING, sde_pars=REAL),
     "GARCH11RV": _real(
         "GARCH11",
@@ -257,10 +227,10 @@ _COMPOSITE = {
         init_dist=DIST,
         steps=SETTING,
     ),
-    "MixtureRV": _real("Mixture", w=UNIT, comp_dists=DIST),
+    "MixtureRV": _real("Mixture", w=PROBABILITY, comp_dists=DIST),
     "RandomWalkRV": _real("RandomWalk", init_dist=DIST, innovation_dist=DIST, steps=SETTING),
-    "TruncatedRV": _between("Truncated", dist=DIST, lower=REAL, upper=REAL),
-    "_HurdleRV": _real("Hurdle", w=UNIT, comp_dists=DIST).where(has_atoms=True),
+    "TruncatedRV": _between("Truncated", dist=DIST, **_BOUNDS),
+    "_HurdleRV": _real("Hurdle", w=PROBABILITY, comp_dists=DIST).where(has_atoms=True),
 }
 
 _BUILT_IN = _CONTINUOUS | _DISCRETE | _MULTIVARIATE | _COMPOSITE

@@ -17,32 +17,26 @@ from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import Dist, constant, random_parents, read_dist
 from pymc_bftest.model.editing import ModelEditor, rebuilt
-from pymc_bftest.model.families import DIST, SETTING
+from pymc_bftest.model.families import DIST, SCALE, SETTING
 from pymc_bftest.model.partitions import atoms_of
+from pymc_bftest.results.numbers import quoted
 
-DIAL = "varied_hyperparameter"
+DATA_NAME = "varied_hyperparameter"
 USE_DATA = "Write the number as a pm.Data in the model, and pass its name as over=."
 
 
 @dataclass(frozen=True)
 class Hyperparameter:
-    """A scalar ``pm.Data``, or one parameter of the priors of ``names``.
-
-    Attributes
-    ----------
-    dial : str
-        The name of the ``pm.Data`` that holds it in the copies.
-    reference : float
-        Its value in the models as given: 1 if it multiplies parameters that differ.
-    is_scale : bool
-        Whether larger values only widen the priors.
-    """
+    """A scalar ``pm.Data``, or one parameter of the priors of ``names``."""
 
     names: tuple[str, ...]
     parameter: str | None
-    dial: str
+    #: The name of the ``pm.Data`` that holds it in the copies.
+    data_name: str
+    #: Its value in the models as given: 1 if it multiplies parameters that differ.
     reference: float
     description: str
+    #: Whether larger values only widen the priors.
     is_scale: bool = False
 
     @classmethod
@@ -58,37 +52,39 @@ class Hyperparameter:
         values = [_as_written(dist, key).ravel() for dist, key in zip(dists, keys, strict=True)]
         distinct = np.unique(np.concatenate(values))
         what = "the scale" if parameter is None else parameter
-        what = f"{what} of the prior on {', '.join(map(repr, names))}"
+        what = f"{what} of the prior on {quoted(names)}"
         if len(distinct) > 1:
-            return cls(names, parameter, DIAL, 1.0, f"a factor on {what}", parameter is None)
-        return cls(names, parameter, DIAL, float(distinct[0]), what, parameter is None)
+            return cls(names, parameter, DATA_NAME, 1.0, f"a factor on {what}", parameter is None)
+        return cls(names, parameter, DATA_NAME, float(distinct[0]), what, parameter is None)
 
     def adjustable(self, model: pm.Model) -> pm.Model:
-        """A copy in which the ``pm.Data`` named ``dial`` sets it."""
+        """A copy in which the ``pm.Data`` named ``data_name`` sets it."""
         editor = ModelEditor(model)
         if own := [rv.name for rv in model.free_RVs if rv.name in self.names]:
-            dial = editor.add_data(DIAL, pytensor.shared(np.float64(self.reference), name=DIAL))
+            data = editor.add_data(
+                DATA_NAME, pytensor.shared(np.float64(self.reference), name=DATA_NAME)
+            )
         for name in own:
-            editor.redistribute(name, self._with_dial(name, editor.distribution(name), dial))
+            editor.redistribute(name, self._with_data(name, editor.distribution(name), data))
         return editor.finish()
 
     def set(self, copy: pm.Model, value: float) -> None:
-        copy[self.dial].set_value(np.asarray(value, dtype=copy[self.dial].dtype))
+        copy[self.data_name].set_value(np.asarray(value, dtype=copy[self.data_name].dtype))
 
     def moves(self, copy: pm.Model, variables: Sequence[Variable]) -> bool:
         """Whether any of the copy's ``variables``, or of its density's terms, depends on it."""
-        return self.dial in copy and copy[self.dial] in set(ancestors(variables))
+        return self.data_name in copy and copy[self.data_name] in set(ancestors(variables))
 
     def log_density(self, density: ModelDensity) -> Callable[[FloatArray, float], FloatArray]:
         """The terms of a copy's density that depend on it, at any points and value."""
-        dial = density.model[self.dial]
+        data = density.model[self.data_name]
         terms = [term.sum() for term in density.terms.values() if self.moves(density.model, [term])]
-        given = dial.type()
-        total = graph_replace(sum(terms[1:], terms[0]), {dial: given})
+        given = data.type()
+        total = graph_replace(sum(terms[1:], terms[0]), {data: given})
         function = BatchedFunction([*(block.value for block in density.blocks), given], [total])
         return lambda points, at: function(*density.split(points), np.full(len(points), at))[0]
 
-    def _with_dial(self, name: str, distribution: Variable, dial: Variable) -> Variable:
+    def _with_data(self, name: str, distribution: Variable, data: Variable) -> Variable:
         dist = read_dist(distribution)
         key = _key(dist, self.parameter)
 
@@ -96,7 +92,7 @@ class Hyperparameter:
             if parameter != key.removeprefix("1/"):
                 return old
             written = _as_written(dist, key)
-            new = dial * (written / self.reference if self.reference else np.ones_like(written))
+            new = data * (written / self.reference if self.reference else np.ones_like(written))
             return pt.specify_shape(1 / new if key.startswith("1/") else new, old.type.shape)
 
         if (changed := rebuilt(distribution, change)) is None:
@@ -113,7 +109,7 @@ def _resolved(models: Sequence[pm.Model], name: str) -> str:
         return name if name in known else slabs[name]
     raise InputError(
         f"over must name a free variable or a pm.Data, not {name!r}. The choices are "
-        f"{', '.join(map(repr, known))}."
+        f"{quoted(known)}."
     )
 
 
@@ -140,10 +136,9 @@ def _key(dist: Dist, parameter: str | None) -> str:
         if part.family and p.domain not in (DIST, SETTING)
     }
     if parameter is None:
-        family = _parts(dist)[0].family
-        parameter = family.scale if family and family.scale else "sigma"
+        parameter = next((p.name for p in _parts(dist)[0].parameters if p.domain is SCALE), "sigma")
     if parameter not in keys:
-        choices = f"Choose parameter= from {', '.join(map(repr, keys))}. Or: " if keys else ""
+        choices = f"Choose parameter= from {quoted(keys)}. Or: " if keys else ""
         raise InputError(
             f"The {dist.name} prior of '{dist.rv.name}' has no parameter '{parameter}'. "
             f"{choices}{USE_DATA}"

@@ -7,9 +7,8 @@ import pymc as pm
 from pymc_bftest.errors import InputError, UnsupportedModelError
 from pymc_bftest.model import bambi
 from pymc_bftest.model.compat import is_pymc_model
-from pymc_bftest.model.dims import Lowering
+from pymc_bftest.model.dims import Lowering, has_dims
 from pymc_bftest.model.editing import with_transforms
-from pymc_bftest.model.plain import has_dims
 
 
 def is_model(thing: object) -> bool:

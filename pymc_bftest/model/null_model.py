@@ -145,8 +145,7 @@ def _require_independent(model: pm.Model, equations: Equations, names: list[str]
         if not _is_elementwise(model, name, equations.shapes[name]):
             raise UnsupportedModelError(
                 f"The null ties down part of '{name}', whose {dist.name} prior, with its "
-                "transform, "
-                f"joins its elements in a way that has no conditional form. {WAY_OUT}"
+                f"transform, joins its elements in a way that has no conditional form. {WAY_OUT}"
             )
         if parents := random_parents(model[name].owner.inputs):
             raise UnsupportedModelError(

@@ -19,29 +19,20 @@ from pymc_bftest.model.shapes import shape_of
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SpikeAndSlabVariable:
-    """``variable = switch(indicator.ravel()[groups], slab, null)``.
-
-    Attributes
-    ----------
-    variable : TensorVariable
-        The output of that switch, of which the user's deterministic is a view.
-    indicator, slab : TensorVariable
-        Its two free variables. Excluded elements of ``slab`` follow their prior.
-    groups : ndarray
-        Each element's position in the flattened indicator.
-    inclusion_prob : TensorVariable or None
-        Broadcasts to the indicator. None under a model prior.
-    log_model_prior : ndarray or None
-        Under a model prior, the log probability of one pattern of each size.
-    """
+    """``variable = switch(indicator.ravel()[groups], slab, null)``."""
 
     name: str
+    #: The output of that switch, of which the user's deterministic is a view.
     variable: Tensor
+    #: Its two free variables. Excluded elements of ``slab`` follow their prior.
     indicator: Tensor
     slab: Tensor
     null: Tensor
+    #: Each element's position in the flattened indicator.
     groups: IntArray
+    #: Broadcasts to the indicator. None under a model prior.
     inclusion_prob: Tensor | None
+    #: Under a model prior, the log probability of one pattern of each size.
     log_model_prior: FloatArray | None
 
     @property
@@ -51,21 +42,15 @@ class SpikeAndSlabVariable:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NonlocalVariable:
-    """A variable whose prior is nonlocal, perhaps truncated. Slabs count.
-
-    Attributes
-    ----------
-    centre, order : TensorVariable
-        Each broadcasts to ``rv``. ``order`` is None unless the prior is a normal times a power.
-    two_sided : bool
-        False if constant bounds keep every element on one side of its centre.
-    """
+    """A variable whose prior is nonlocal, perhaps truncated. Slabs count."""
 
     name: str
     rv: Tensor
     family: str
+    #: Each broadcasts to ``rv``. ``order`` is None unless the prior is a normal times a power.
     centre: Tensor
     order: Tensor | None
+    #: False if constant bounds keep every element on one side of its centre.
     two_sided: bool
 
 

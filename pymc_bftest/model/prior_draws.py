@@ -9,18 +9,17 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import graph_replace
 from pytensor.tensor.random.op import RandomVariable
 from scipy.stats import qmc
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.model import compat
 from pymc_bftest.model.batched import BatchedFunction
-from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.density import ModelDensity, function_of
 from pymc_bftest.model.dists import constant, inlined, random_ancestors, random_parents, read_dist
 from pymc_bftest.model.families import family_of
 from pymc_bftest.model.intervals import Intervals
-from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.ops import class_name, is_a
 from pymc_bftest.model.validity import own_conditions
 
 #: Beyond this many dimensions, Sobol points are no better than random ones.
@@ -37,12 +36,8 @@ class PriorSampler:
     """Evaluates expressions of a model's variables at draws from the prior.
 
     Transforms are ignored, so a draw may lie outside one's image. Observed variables keep their
-    data. A variable that cannot be drawn gets diffuse values, and joins ``guessed``.
-
-    Parameters
-    ----------
-    ascending : dict
-        The variables whose draws to sort, each with its direction.
+    data. A variable that cannot be drawn gets diffuse values, and joins ``guessed``. The draws of
+    those in ``ascending`` are sorted, each in its direction.
     """
 
     def __init__(self, density: ModelDensity, ascending: Mapping[Variable, bool]) -> None:
@@ -52,9 +47,10 @@ class PriorSampler:
         self._model, self._ascending = density.model, ascending
         self._blocks = {block.rv: block for block in density.blocks}
         self._functions: dict[Any, tuple[list[Variable], BatchedFunction]] = {}
+        #: For each variable, the graphs that draw it, built on first use.
         self._graphs: dict[Any, Any] = {}
         self._widths: dict[Any, int] = {}
-        self._ranges = Intervals({})
+        self._intervals = Intervals({})
 
     def __call__(
         self,
@@ -79,15 +75,12 @@ class PriorSampler:
             self._widths[tuple(expressions)] = width - self._uniforms.shape[1]
         return results
 
-    def _evaluate(self, expressions: Sequence[Variable], **given: Any) -> list[NDArray[Any]]:
-        """``given`` holds the values of the expressions' other inputs, by name."""
-        key = tuple(expressions)
+    def _evaluate(self, expressions: Sequence[Variable], given: Any = None) -> list[NDArray[Any]]:
+        """``given`` maps the expressions' inputs that are not random variables to their values."""
+        key, given = tuple(expressions), given or {}
         if key not in self._functions:
             parents = random_parents(expressions, shapes=True)
-            others = [self._graphs[key, name] for name in given]
-            twins = {parent: parent.type() for parent in parents}
-            outputs = [twins.get(e, e) for e in graph_replace(list(key), twins, strict=False)]
-            self._functions[key] = parents, BatchedFunction([*twins.values(), *others], outputs)
+            self._functions[key] = parents, function_of([*parents, *given], expressions)
         parents, function = self._functions[key]
         results = function(*map(self._value, parents), *given.values())
         self.work += function.cost * len(results[0])
@@ -123,9 +116,9 @@ class PriorSampler:
             return (noise > 0).astype(rv.type.dtype) if block.discrete else noise
         if (rv, "guess") not in self._graphs:
             free = block.value.type()
-            guess = self._graphs[rv, "guess"] = transform.backward(free, *rv.owner.inputs)
-            self._graphs[(guess,), "free"] = free
-        return self._evaluate([self._graphs[rv, "guess"]], free=noise)[0]
+            self._graphs[rv, "guess"] = free, transform.backward(free, *rv.owner.inputs)
+        free, guess = self._graphs[rv, "guess"]
+        return self._evaluate([guess], {free: noise})[0]
 
     def _draw(self, rv: Variable) -> NDArray[Any]:
         node = rv.owner
@@ -145,7 +138,7 @@ class PriorSampler:
     def _draw_basic(self, rv: Variable) -> NDArray[Any]:
         op, (_, size, *inputs) = rv.owner.op, rv.owner.inputs
         if rv not in self._graphs:
-            conditions = [c.holds for c in own_conditions(read_dist(rv), self._ranges)]
+            conditions = [c.holds for c in own_conditions(read_dist(rv), self._intervals)]
             self._graphs[rv] = [constant(v) for v in inputs], conditions
         constants, conditions = self._graphs[rv]
         varying = [v for v, fixed in zip(inputs, constants, strict=True) if fixed is None]
@@ -179,13 +172,38 @@ class PriorSampler:
             return None
         if (rv, "quantile") not in self._graphs:
             level = pt.tensor(dtype="float64", shape=rv.type.shape)
-            quantile = self._graphs[rv, "quantile"] = compat.quantile(rv, level)
-            self._graphs[(quantile,), "level"] = level
-        if self._graphs[rv, "quantile"] is None:
+            self._graphs[rv, "quantile"] = level, compat.quantile(rv, level)
+        level, quantile = self._graphs[rv, "quantile"]
+        if quantile is None:
             return None
         levels, self._uniforms = np.split(self._uniforms, [width], axis=1)
         levels = levels.reshape(self._n, *shape) + 2.0**-31  # never exactly zero
-        return self._evaluate([self._graphs[rv, "quantile"]], level=levels)[0]
+        return self._evaluate([quantile], {level: levels})[0]
+
+
+def transform_steps(transform: Any) -> list[Any]:
+    """The links of a chain of transforms, in order."""
+    if class_name(transform) == "ChainedTransform":
+        return [step for link in transform.transform_list for step in transform_steps(link)]
+    return [] if transform is None else [transform]
+
+
+def is_ascending(rv: Variable, transform: Any) -> bool | None:
+    """The direction of the variable's own values; None unless its transform ends in an ordering."""
+    steps = transform_steps(transform)
+    if not steps or class_name(steps[-1]) != "Ordered":
+        return None
+    if not is_a(steps[0], "IntervalTransform"):
+        return steps[-1].ascending
+    # With an upper bound alone, PyMC orders the distances from it.
+    lower, upper = (constant(pt.as_tensor(b)) for b in steps[0].get_a_and_b(rv.owner.inputs)[:2])
+    return steps[-1].ascending != bool(np.all(lower == -np.inf) and not np.all(upper == np.inf))
+
+
+def ordered_sampler(density: ModelDensity) -> PriorSampler:
+    """One that sorts every ordered variable. Its draws cover the prior, but may not follow it."""
+    found = {rv: is_ascending(rv, t) for rv, t in density.model.rvs_to_transforms.items()}
+    return PriorSampler(density, {rv: up for rv, up in found.items() if up is not None})
 
 
 def prior_points(density: ModelDensity, n: int, rng: np.random.Generator) -> FloatArray:
@@ -196,12 +214,6 @@ def prior_points(density: ModelDensity, n: int, rng: np.random.Generator) -> Flo
     """
     if not density.blocks:
         return np.empty((n, 0))
-    ascending = {}
-    for block in density.blocks:
-        transform = density.model.rvs_to_transforms[block.rv]
-        last = getattr(transform, "transform_list", [transform])[-1]
-        if is_a(last, "Ordered"):
-            ascending[block.rv] = last.ascending
-    draws = PriorSampler(density, ascending)([block.rv for block in density.blocks], n, rng)
+    draws = ordered_sampler(density)([block.rv for block in density.blocks], n, rng)
     points = density.unconstrain({b.name: x for b, x in zip(density.blocks, draws, strict=True)})
     return np.where(np.isfinite(points), points, rng.normal(size=points.shape))

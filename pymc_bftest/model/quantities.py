@@ -14,6 +14,7 @@ from pymc_bftest.errors import InputError
 from pymc_bftest.model.bambi import reported_intercepts
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.dists import random_ancestors, random_parents
+from pymc_bftest.results.numbers import quoted
 
 #: Arrays by name, each with a leading axis over draws.
 type Values = Mapping[str, NDArray[Any]]
@@ -33,7 +34,7 @@ class Quantities:
             close = difflib.get_close_matches(str(name), self.names, n=8, cutoff=0)
             raise InputError(
                 f"{name!r} is not a free variable or Deterministic of the model. The nearest names "
-                f"are {', '.join(map(repr, close))}."
+                f"are {quoted(close)}."
             )
 
     def evaluate(self, name: str, free: Values) -> NDArray[Any]:
@@ -70,11 +71,11 @@ class Quantities:
     def _compile(self, name: str) -> tuple[list[str], BatchedFunction]:
         model = self._model
         parents = random_parents([model[name]], shapes=True)
-        twins = {rv: rv.type() for rv in parents if rv in model.free_RVs}
+        inputs = {rv: rv.type() for rv in parents if rv in model.free_RVs}
         data = {
             rv: rv.type.filter_variable(model.rvs_to_values[rv].astype(rv.dtype))
             for rv in parents
             if rv in model.observed_RVs
         }
-        [output] = graph_replace([model[name]], twins | data, strict=False)
-        return [rv.name for rv in twins], BatchedFunction(list(twins.values()), [output])
+        [output] = graph_replace([model[name]], inputs | data, strict=False)
+        return [rv.name for rv in inputs], BatchedFunction(list(inputs.values()), [output])

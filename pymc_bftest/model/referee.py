@@ -13,7 +13,7 @@ from pymc_bftest.results.checks import Check
 from pymc_bftest.results.numbers import quoted
 
 #: The work allowed for the test of rounding, and the least and most points that it gets.
-WORK, LEAST_POINTS, MOST_POINTS = 4e6, 8, 256
+ROUNDING_WORK, LEAST_PROBES, MOST_PROBES = 4e6, 8, 256
 #: Rounding that costs less than the first of these, in nats, is ignored. From the second on, the
 #: density is restated if it can be. More than the third is refused.
 NEGLIGIBLE_ROUNDING, NOTABLE_ROUNDING, LARGEST_ROUNDING = 1e-7, 1e-4, 0.05
@@ -22,7 +22,7 @@ SAFETY_FACTOR = 3.0
 #: A point that seems this many nats above the bulk owes it to an overflow, far from any mass.
 CREDIBLE_HEIGHT = 100.0
 #: PyTensor computes with some constants in single precision, so terms agree only this well.
-ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE = 1e-4, 1e-6
+TERM_ATOL, TERM_RTOL = 1e-4, 1e-6
 #: Up to this work for a point, PyTensor gets several points of each kind, not one.
 SMALL_MODEL = 2e4
 
@@ -33,17 +33,11 @@ class DensityReplacedError(Exception):
 
 @dataclass(frozen=True)
 class Verdict:
-    """What remains in doubt once a density has been found to be PyMC's.
+    """What remains in doubt once a density has been found to be PyMC's."""
 
-    Attributes
-    ----------
-    rounding : float
-        How far rounding that PyMC's density has too may move a log integral.
-    terms : list of str
-        The variables in which that rounding arises.
-    """
-
+    #: How far rounding that PyMC's density has too may move a log integral.
     rounding: float
+    #: The variables in which that rounding arises.
     terms: list[str]
 
     @property
@@ -58,7 +52,7 @@ class Verdict:
 
 
 def affordable_points(density: ModelDensity) -> int:
-    return int(np.clip(WORK / density.cost, LEAST_POINTS, MOST_POINTS))
+    return int(np.clip(ROUNDING_WORK / density.cost, LEAST_PROBES, MOST_PROBES))
 
 
 def referee(
@@ -77,10 +71,10 @@ def referee(
         ours, losses, heights = _with_rounding_losses(density, points)
         # A generous guess at the share of the mass that lies as low as each point.
         shares = np.exp(np.minimum(heights + 2 * math.sqrt(density.dim), 0))
-        doubts = shares[:, None] * np.minimum(losses, 1)
+        errors = shares[:, None] * np.minimum(losses, 1)
         count = 3 if density.cost < SMALL_MODEL else 1
-        worst = np.argsort(-doubts.sum(axis=1))[: 2 * count]
-        worst = worst[doubts[worst].sum(axis=1) > NEGLIGIBLE_ROUNDING]
+        worst = np.argsort(-errors.sum(axis=1))[: 2 * count]
+        worst = worst[errors[worst].sum(axis=1) > NEGLIGIBLE_ROUNDING]
         typical = np.flatnonzero(shares == shares.max())
         typical = typical[:: math.ceil(len(typical) / count)]
         zero = np.flatnonzero(~np.isfinite(ours.sum(axis=1)))[:count]
@@ -90,7 +84,7 @@ def referee(
         slack = np.where(is_rewritten, 10 * losses[rows], 0.0)
         if len(worst) or len(zero) or not density.confirmed.issuperset(density.terms.values()):
             _compare(density, points[rows], ours[rows], slack, stable=not len(worst))
-    costs = SAFETY_FACTOR * (weights * (heights < CREDIBLE_HEIGHT)) @ doubts
+    costs = SAFETY_FACTOR * (weights * (heights < CREDIBLE_HEIGHT)) @ errors
     rounding = float(costs.sum())
     names = [name for name, cost in zip(density.terms, costs, strict=True) if cost > rounding / 9]
     if rounding > NOTABLE_ROUNDING and density.restate(names):
@@ -101,7 +95,7 @@ def referee(
 def _compare(
     density: ModelDensity, points: FloatArray, ours: FloatArray, slack: FloatArray, *, stable: bool
 ) -> None:
-    # Without the rewrites PyTensor is ready sooner, and its word is enough for a stable form.
+    # Without the rewrites PyTensor is ready sooner, and its agreement suffices for a stable form.
     for rewrite in (False, True) if stable else (True,):
         if not (wrong := _differing_terms(density, points, ours, slack, rewrite=rewrite)):
             density.confirmed.update(density.terms.values())
@@ -115,7 +109,7 @@ def _with_rounding_losses(
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Each term at each point, how far rounding may have moved it, and each point's height.
 
-    That height is the most that it could be without rounding, less the height of the bulk.
+    The height is the largest log density that rounding allows there, less that of a typical point.
     """
     sums = [term.sum() for term in density.terms.values()]
     function = BatchedFunction([block.value for block in density.blocks], sums)
@@ -162,6 +156,6 @@ def _differing_terms(
     # Far below the mass, a density of exp(-1e300) and one of zero are the same.
     totals = np.maximum(ours.sum(axis=1), theirs.sum(axis=1))
     matters = totals > totals.max(initial=-np.inf) - 50 - density.dim
-    tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.nan_to_num(sizes, posinf=0) + slack
+    tolerance = TERM_ATOL + TERM_RTOL * np.nan_to_num(sizes, posinf=0) + slack
     differs = (np.abs(ours - theirs) > tolerance)[matters].any(axis=0)
     return [name for name, bad in zip(density.terms, differs, strict=True) if bad]

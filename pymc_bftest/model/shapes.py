@@ -10,7 +10,7 @@ from pytensor.tensor.rewriting.shape import ShapeFeature
 from pytensor.tensor.variable import TensorVariable
 
 from pymc_bftest.model.batched import constant_values
-from pymc_bftest.model.plain import as_tensors
+from pymc_bftest.model.dims import as_tensors
 
 
 def shape_of(rv: Variable) -> tuple[int, ...]:

@@ -13,7 +13,6 @@ from pymc_bftest.errors import ImproperPriorError, InputError
 from pymc_bftest.model.batched import BatchedFunction, constant_values
 from pymc_bftest.model.describe import Describer
 from pymc_bftest.model.dists import Dist, constant, is_random, random_parents, read_dist
-from pymc_bftest.model.families import DIST
 
 
 class StandaloneDist:
@@ -34,8 +33,7 @@ class StandaloneDist:
             )
         if self._dist.discrete or getattr(dist.owner.op, "ndim_supp", False):
             raise InputError(f"{argument} must be a continuous distribution of a single number.")
-        parameters = (p for part in self._dist.parts() for p in part.parameters)
-        if random_parents(p.value for p in parameters if p.domain is not DIST):
+        if any(random_parents(part.numeric_parameters()) for part in self._dist.parts()):
             raise InputError(
                 f"{argument} has a random parameter. Fix it at a number, or write the model in "
                 "PyMC and use bft.point_null."
@@ -44,12 +42,8 @@ class StandaloneDist:
     @property
     def location_and_scale(self) -> tuple[FloatArray, FloatArray] | None:
         """None unless it is of a scale family. One that has no location has 0."""
-        dist = self._dist
-        if dist.scale is None:
-            return None
-        return np.zeros(()) if dist.location is None else constant(dist.location), constant(
-            dist.scale
-        )
+        at, by = self._dist.location, self._dist.scale
+        return None if by is None else (np.zeros(()) if at is None else constant(at), constant(by))
 
     @property
     def order(self) -> FloatArray | None:

@@ -12,7 +12,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors
 
-from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.ops import is_a, made_by
 
 #: What stands between the filter's output and the distribution.
 _RESHAPES = ("DimShuffle", "SpecifyShape", "Reshape", "ViewOp", "SpecifyAssumptions")
@@ -53,12 +53,8 @@ def _filter_of(rv: Variable) -> Apply | None:
 
 def _compared_beside_isnan(op: HasInnerGraph) -> Iterator[float]:
     """The filter's test for a missing value is ``isnan(y) | (y == mark)``."""
-
-    def applies(variable: Variable, name: str) -> bool:
-        return bool(variable.owner) and is_a(getattr(variable.owner.op, "scalar_op", None), name)
-
-    for either in (v for v in ancestors(op.inner_outputs) if applies(v, "OR")):
+    for either in (v for v in ancestors(op.inner_outputs) if made_by(v) == "OR"):
         first, second = either.owner.inputs
-        if applies(first, "IsNan") and applies(second, "EQ"):
+        if (made_by(first), made_by(second)) == ("IsNan", "EQ"):
             roots = ancestors(second.owner.inputs[1:])
             yield from (float(np.ravel(v.data)[0]) for v in roots if isinstance(v, Constant))

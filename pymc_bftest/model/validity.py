@@ -10,66 +10,62 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, graph_inputs, walk
 
-from pymc_bftest.model.dists import MIXTURES, Dist, Parameter, constant, random_parents
+from pymc_bftest.model.dists import MIXTURES, Dist, Parameter, constant, operation, random_parents
 from pymc_bftest.model.families import COVARIANCE, DIST, SETTING
 from pymc_bftest.model.intervals import REARRANGING, Intervals
 from pymc_bftest.model.ops import is_a
+from pymc_bftest.numerics.machine import TINY
 
 #: A violation smaller than this, relative to one, is rounding.
-ROUNDING, MATRIX_ROUNDING = 1e-9, 1e-6
+SLACK, MATRIX_SLACK = 1e-9, 1e-6
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A requirement on a distribution's parameters.
-
-    Attributes
-    ----------
-    holds : Variable
-        A boolean scalar.
-    may_give_nan : bool
-        Whether PyMC's log density can be NaN, rather than -inf, where it fails.
-    in_mixture : bool
-        Whether its failure spares the other components of a mixture.
-    """
+    """A requirement on a distribution's parameters."""
 
     text: str
+    #: A boolean scalar.
     holds: Variable
+    #: Whether PyMC's log density can be NaN, rather than -inf, where it fails.
     may_give_nan: bool
+    #: Whether its failure spares the other components of a mixture.
     in_mixture: bool = False
 
 
 def open_conditions(
-    dist: Dist, ranges: Intervals, *, in_mixture: bool = False
+    dist: Dist, intervals: Intervals, *, in_mixture: bool = False
 ) -> Iterator[Condition]:
-    """The conditions of ``dist`` and its components that ``ranges`` leaves in doubt."""
-    for condition in own_conditions(dist, ranges):
+    """The conditions of ``dist`` and its components that ``intervals`` leaves in doubt."""
+    for condition in own_conditions(dist, intervals):
         yield replace(condition, in_mixture=in_mixture)
     for part in (*dist.components, *dist.marginalised):
-        yield from open_conditions(part, ranges, in_mixture=in_mixture or dist.kind in MIXTURES)
+        yield from open_conditions(part, intervals, in_mixture=in_mixture or dist.kind in MIXTURES)
 
 
-def own_conditions(dist: Dist, ranges: Intervals) -> Iterator[Condition]:
+def own_conditions(dist: Dist, intervals: Intervals) -> Iterator[Condition]:
     if dist.family is None or dist.in_loop:
         return
     for parameter in dist.parameters:
-        if not _is_proved(parameter, ranges):
+        if not _is_proved(parameter, intervals):
             text = f"{parameter.name} must be {parameter.domain.text}"
-            yield Condition(text, _holds(parameter, ranges), not ranges(parameter.value).defined)
+            yield Condition(
+                text, _holds(parameter, intervals), not intervals(parameter.value).defined
+            )
     for low, high in pairwise(dist.family.increasing):
         below, above = dist.values[low], dist.values[high]
-        if ranges(below).upper > ranges(above).lower:
+        if intervals(below).upper > intervals(above).lower:
             yield Condition(f"{low} must not exceed {high}", ~pt.any(below > above), True)
 
 
-def custom_conditions(dist: Dist, data: Variable, ranges: Intervals) -> Iterator[Condition]:
+def custom_conditions(dist: Dist, data: Variable, intervals: Intervals) -> Iterator[Condition]:
     """Those that the hand-written density of an observed variable checks."""
     if dist.family is None and not (dist.formula is not None or dist.partial or dist.marginalised):
-        yield from stated_conditions(pm.logp(dist.rv, data, warn_rvs=False), ranges, data)
+        yield from stated_conditions(pm.logp(dist.rv, data, warn_rvs=False), intervals, data)
 
 
 def stated_conditions(
-    log_density: Variable, ranges: Intervals, data: Variable | None = None
+    log_density: Variable, intervals: Intervals, data: Variable | None = None
 ) -> Iterator[Condition]:
     """The inequalities in the parameter checks that ``pm.logp`` leaves in a graph."""
     for variable in ancestors([log_density], random_parents([log_density], shapes=True)):
@@ -77,9 +73,9 @@ def stated_conditions(
         if node is None or not is_a(node.op, "CheckParameterValue"):
             continue
         broken = [
-            pt.any(below > above + ROUNDING)
+            pt.any(below > above + SLACK)
             for below, above in _inequalities(node.inputs[1:])
-            if ranges(below).upper > ranges(above).lower
+            if intervals(below).upper > intervals(above).lower
             and random_parents([below, above])
             and data not in ancestors([below, above])
         ]
@@ -92,10 +88,6 @@ def stated_conditions(
 def _inequalities(conditions: list[Variable]) -> Iterator[tuple[Variable, Variable]]:
     """The smaller and the larger side of each comparison that must hold."""
 
-    def operation(variable: Variable) -> object:
-        node = variable.owner
-        return node and (node.op.scalar_op if is_a(node.op, "Elemwise") else node.op)
-
     def parts(variable: Variable) -> list[Variable]:
         joins = is_a(operation(variable), "All", "AND", "MakeVector", *REARRANGING)
         return variable.owner.inputs if joins else []
@@ -106,52 +98,51 @@ def _inequalities(conditions: list[Variable]) -> Iterator[tuple[Variable, Variab
             yield (left, right) if is_a(operation(variable), "LT", "LE") else (right, left)
 
 
-def _is_proved(parameter: Parameter, ranges: Intervals) -> bool:
+def _is_proved(parameter: Parameter, intervals: Intervals) -> bool:
     domain = parameter.domain
     if domain is COVARIANCE:
-        return _is_gram_matrix(parameter.value) and ranges(parameter.value).defined
-    return domain in (DIST, SETTING) or ranges(parameter.value).within(domain.lower, domain.upper)
+        return _is_gram_matrix(parameter.value) and intervals(parameter.value).defined
+    return domain in (DIST, SETTING) or intervals(parameter.value).within(
+        domain.lower, domain.upper
+    )
 
 
 def _is_gram_matrix(matrix: Variable) -> bool:
     """Whether it is L @ L.T, which is how PyMC stores ``chol=``."""
-    node = matrix.owner
-    if node is not None and is_a(node.op, "DimShuffle"):
-        return _is_gram_matrix(node.inputs[0])
-    if node is None or not is_a(getattr(node.op, "core_op", node.op), "Dot"):
-        return node is not None and is_a(node.op, "WishartRV")
-    left, right = node.inputs
-    return right.owner is not None and (
-        is_a(right.owner.op, "DimShuffle") and right.owner.inputs[0] is left
-    )
+    if is_a(op := operation(matrix), "DimShuffle"):
+        return _is_gram_matrix(matrix.owner.inputs[0])
+    if not is_a(op, "Dot"):
+        return is_a(op, "WishartRV")
+    left, right = matrix.owner.inputs
+    return is_a(operation(right), "DimShuffle") and right.owner.inputs[0] is left
 
 
-def _holds(parameter: Parameter, ranges: Intervals) -> Variable:
+def _holds(parameter: Parameter, intervals: Intervals) -> Variable:
     value, domain = parameter.value, parameter.domain
     if domain is COVARIANCE:
         fails = _is_indefinite(value)
     else:
         # Only a probability is commonly a difference, which rounding can push past its edge.
-        slack = ROUNDING if domain.upper == 1 else 0.0
+        slack = SLACK if domain.upper == 1 else 0.0
         fails = pt.any((value < domain.lower - slack) | (value > domain.upper + slack))
     # NaN is invalid if something like a square root made it. Otherwise it is overflow or rounding
     # far out in the prior, where the model is still defined.
     behind = ancestors([value], blockers=random_parents([value], shapes=True))
-    if causes := [_is_undefined(v) for v in behind if v in ranges.undefined]:
+    if causes := [_is_undefined(v) for v in behind if v in intervals.undefined]:
         fails |= pt.any(pt.isnan(value)) & pt.any(causes)
     return ~fails
 
 
 def _is_indefinite(matrix: Variable) -> Variable:
     size = pt.abs(matrix).max(axis=(-2, -1), keepdims=True)
-    padded = matrix + (MATRIX_ROUNDING * size + 1e-300) * pt.eye(matrix.shape[-1])
+    padded = matrix + (MATRIX_SLACK * size + TINY) * pt.eye(matrix.shape[-1])
     pivots = pt.diagonal(pt.linalg.cholesky(padded), axis1=-2, axis2=-1)
     return ~pt.all(pivots > 0) & pt.all(size < 1e300)
 
 
 def _is_undefined(variable: Variable) -> Variable:
     node = variable.owner
-    if node is not None and is_a(getattr(node.op, "core_op", node.op), "Cholesky"):
+    if node is not None and is_a(operation(variable), "Cholesky"):
         return _is_indefinite(node.inputs[0])
     given = [pt.any(pt.isnan(v)) for v in (node.inputs if node else [])]
     return pt.all([pt.any(pt.isnan(variable)), *(~nan for nan in given)])

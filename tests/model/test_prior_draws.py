@@ -82,3 +82,12 @@ def test_a_proved_range_holds_every_draw(tree):
     finite = values[np.isfinite(values)]
     slack = 1e-9 * (1 + np.abs(finite))
     assert (finite >= proved.lower - slack).all() and (finite <= proved.upper + slack).all()
+
+
+def test_starts_are_sorted_in_the_direction_that_an_upper_bound_gives():
+    with pm.Model() as model:
+        ordered = pm.distributions.transforms.ordered
+        pm.TruncatedNormal("x", -50, 1, upper=0, shape=3, transform=ordered, initval=[-1, -2, -3])
+    density = ModelDensity(model)
+    values = density.constrain(prior_points(density, 100, np.random.default_rng(0)))["x"]
+    assert (np.diff(values) < 0).all() and (np.abs(values + 50) < 6).all()

@@ -17,10 +17,11 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_bftest.arguments import FloatArray, as_floats
 from pymc_bftest.audit.model_audit import Audit
+from pymc_bftest.audit.restrictions import LinkedRestrictions
 from pymc_bftest.design.simulation.observed import Data
 from pymc_bftest.errors import ImproperPriorError, InputError, LimitError, UnsupportedModelError
 from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.dists import inlined, random_ancestors
+from pymc_bftest.model.dists import inlined
 from pymc_bftest.model.shapes import shape_of
 
 #: Draws from a restricted prior among which one must be allowed.
@@ -28,7 +29,7 @@ MOST_TRIES = 10_000
 
 
 class RandomFunction:
-    """Random graphs as a function of a generator. It is interpreted, and shares no state."""
+    """Random graphs as a function of a generator, even those that `PriorSampler` cannot draw."""
 
     def __init__(self, outputs: Sequence[Variable]) -> None:
         outputs = _unwrapped(list(outputs))
@@ -54,11 +55,6 @@ class Simulator:
     """Draws a model's observed variables, with the variables in ``given`` held at their values.
 
     The prior is the one that the evidence uses: within its orderings and bounds.
-
-    Attributes
-    ----------
-    drawn : list of str
-        The free variables that the data depend on and that come from their priors.
     """
 
     def __init__(self, audit: Audit, given: Mapping[str, Any]) -> None:
@@ -70,18 +66,30 @@ class Simulator:
                 f"truth sets '{unused[0]}', which has no effect on the data once the rest of it "
                 "is set. Leave it out, or leave out the variables that it governs."
             )
-        weights, ascending = _restrictions(audit, reached - held.keys())
-        reached.update(ancestors(weights, blockers=held))
-        free = [rv for rv in model.free_RVs if rv in reached and rv not in held]
+        every = audit.restrictions(ModelDensity(model), np.random.default_rng(0))
+        given_rvs = [*held, *model.observed_RVs]
+        needed = reached.intersection(model.free_RVs).difference(held)
+        prior = LinkedRestrictions([r for r in every if r.rv not in held], needed, given_rvs)
+        if unbounded := [r.name for r in prior.weighting if not r.bounded]:
+            raise UnsupportedModelError(
+                f"The Potential '{unbounded[0]}' reweights the prior, which then cannot be "
+                "drawn from. Set its variables in truth, or write it as a distribution."
+            )
+        free = [rv for rv in model.free_RVs if rv in prior.variables]
         for rv in (*free, *model.observed_RVs):
             _require_generator(audit, rv)
-            if rv in ascending:
+            if rv in prior.ascending:
                 [draw] = _substituted([rv], held)
-                held[rv] = rv.type.filter_variable(draw.sort()[..., :: 1 if ascending[rv] else -1])
-        self.drawn, self._observed = [rv.name for rv in free], [v.name for v in model.observed_RVs]
-        self._restricted = bool(weights)
-        log_weight = pt.add(np.float64(0), 0, *weights)
-        self._draw = RandomFunction(_substituted([log_weight, *free, *model.observed_RVs], held))
+                draw = draw.sort()[..., :: 1 if prior.ascending[rv] else -1]
+                held[rv] = rv.type.filter_variable(draw)
+        #: The free variables that the data depend on and that come from their priors.
+        self.drawn = [rv.name for rv in free]
+        self._observed, self._restricted = (
+            [v.name for v in model.observed_RVs],
+            bool(prior.weighting),
+        )
+        outputs = [prior.log_weight, *free, *model.observed_RVs]
+        self._draw = RandomFunction(_substituted(outputs, held))
 
     def __call__(self, rng: np.random.Generator) -> tuple[Data, Data]:
         """The drawn parameters, and the data."""
@@ -105,27 +113,6 @@ def effective(model: pm.Model, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given values, less those that reach the data only through the others."""
     reached = set(ancestors(model.observed_RVs, blockers=[model[name] for name in given]))
     return {name: value for name, value in given.items() if model[name] in reached}
-
-
-def _restrictions(
-    audit: Audit, drawn: set[Variable]
-) -> tuple[list[Variable], dict[Variable, bool]]:
-    """Log indicators for rejecting a draw, and the variables for which sorting does instead."""
-    model, weights, ascending = audit.model, [], {}
-    for restriction in audit.restrictions(ModelDensity(model), np.random.default_rng(0)):
-        involved = random_ancestors([restriction.log_weight], model.observed_RVs)
-        if not drawn & (involved if restriction.rv is None else {restriction.rv}):
-            continue
-        if not restriction.bounded:
-            raise UnsupportedModelError(
-                f"The Potential '{restriction.name}' reweights the prior, which then cannot be "
-                "drawn from. Set its variables in truth, or write it as a distribution."
-            )
-        if restriction.ascending is None:
-            weights.append(restriction.log_weight)
-        else:
-            ascending[restriction.rv] = restriction.ascending
-    return weights, ascending
 
 
 def _require_generator(audit: Audit, rv: Variable) -> None:

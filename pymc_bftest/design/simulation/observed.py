@@ -1,20 +1,18 @@
 """Reads a model's observed data, and puts other data in their place."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 from numpy.typing import NDArray
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, walk
 
 from pymc_bftest.audit.model_audit import Audit
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.batched import constant_values
+from pymc_bftest.model.dists import value_inputs
 from pymc_bftest.model.editing import with_transforms
-from pymc_bftest.model.ops import is_a
 
 type Data = dict[str, NDArray[Any]]
 
@@ -26,14 +24,11 @@ def observed_data(model: pm.Model) -> Data:
 
 def observing(model: pm.Model, data: Data) -> pm.Model:
     """The same model of other data, which `refill` can change without building anything."""
-    view = with_transforms(model, {})
-    for rv in view.observed_RVs:
-        array = np.asarray(data[rv.name], rv.type.dtype)
-        view.values_to_rvs.pop(view.rvs_to_values[rv], None)
-        shared = pytensor.shared(array, f"{rv.name} (observed)", shape=array.shape)
-        view.rvs_to_values[rv] = shared
-        view.values_to_rvs[shared] = rv
-    return view
+    arrays = {rv: np.asarray(data[rv.name], rv.type.dtype) for rv in model.observed_RVs}
+    values = {
+        rv: pytensor.shared(x, f"{rv.name} (observed)", shape=x.shape) for rv, x in arrays.items()
+    }
+    return with_transforms(model, {}, values)
 
 
 def refill(view: pm.Model, data: Data) -> None:
@@ -58,15 +53,9 @@ def require_plain_data(audit: Audit) -> None:
                 "they are replaced anyway."
             )
         data = set(ancestors([model.rvs_to_values[rv]])) & set(model.data_vars)
-        if reused := data & _values_behind([*model.basic_RVs, *model.potentials]):
+        if reused := data & set(walk([*model.basic_RVs, *model.potentials], value_inputs)):
             raise UnsupportedModelError(
                 f"The data '{reused.pop().name}' of '{rv.name}' are also used elsewhere in the "
                 "model, which simulated data would not reach. Write a lag with pm.AR, or give "
                 "functions that simulate and test."
             )
-
-
-def _values_behind(graphs: Sequence[Variable]) -> set[Variable]:
-    """The ancestors that matter for more than their shape."""
-    shapes = [v for v in ancestors(graphs) if v.owner and is_a(v.owner.op, "Shape", "Shape_i")]
-    return set(ancestors(graphs, blockers=shapes))

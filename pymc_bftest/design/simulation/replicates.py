@@ -16,13 +16,7 @@ from pymc_bftest.model.structure.gaussian import collapse_gaussian
 
 
 class ReplicatedLikelihood:
-    """Maps points over ``columns`` to log likelihoods of shape (point, data set).
-
-    Attributes
-    ----------
-    blocks : list of Block
-        The parameters: the free variables that the likelihood depends on, less the latent ones.
-    """
+    """Maps points over ``columns`` to log likelihoods of shape (point, data set)."""
 
     def __init__(self, model: pm.Model, datasets: Sequence[Data], latent: Collection[str]) -> None:
         self.density = density = ModelDensity(observing(model, datasets[0]))
@@ -30,6 +24,7 @@ class ReplicatedLikelihood:
             raise UnsupportedModelError(f"'{discrete[0]}' is discrete")
         names = [*(rv.name for rv in model.observed_RVs), *latent]
         reached = set(ancestors([density.terms[name] for name in names]))
+        #: The parameters: the free variables that the likelihood depends on, less the latent ones.
         self.blocks = [b for b in density.blocks if b.value in reached and b.name not in latent]
         self.columns = density.columns_of([block.name for block in self.blocks])
         self._evaluate = self._marginal(datasets, latent) if latent else self._direct(datasets)

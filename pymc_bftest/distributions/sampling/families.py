@@ -25,7 +25,7 @@ class KernelPrior(NamedTuple):
     upper: Any = np.inf
 
 
-#: The code in `line` of each `SymmetricKernel`.
+#: The code in `line` of each kernel in the table of families.
 CODES = {
     "flat": line.FLAT,
     "normal": line.NORMAL,
@@ -37,19 +37,24 @@ CODES = {
 }
 
 
-def read_dist(rv: Tensor) -> KernelPrior | None:
+def kernel_prior(rv: Tensor) -> KernelPrior | None:
+    """None if the kernel cannot evaluate the variable's prior."""
     base, lower, upper = untruncated(rv)
     family = family_of(base.owner.op)
     if family is None or (kernel := family.kernel) is None:
         return None
-    entries = (kernel.location or family.location or 0.0, kernel.scale or family.scale)
-    values = map(dists.read_dist(base).resolve, (*entries, kernel.shape, *family.support))
-    prior = KernelPrior(CODES[kernel.name], *values)
-    if base is rv:
-        return prior
-    return prior._replace(
-        lower=pt.maximum(prior.lower, lower), upper=pt.minimum(prior.upper, upper)
-    )
+    dist = dists.read_dist(base)
+    location = dist.resolve(kernel.location) if kernel.location else dist.location
+    scale = dist.resolve(kernel.scale) if kernel.scale else dist.scale
+    rest = dist.resolve(kernel.shape), *dist.bounds()
+    prior = KernelPrior(CODES[kernel.name], 0.0 if location is None else location, scale, *rest)
+    if base is not rv:
+        lower, upper = pt.maximum(prior.lower, lower), pt.minimum(prior.upper, upper)
+        return prior._replace(lower=lower, upper=upper)
+    return prior
+
+
+read_dist = kernel_prior
 
 
 def log_constant(rv: Tensor, dist: KernelPrior) -> tuple[Tensor, Tensor]:

@@ -4,16 +4,15 @@ It proposes each element anew, on its own. That crosses a zero which lies at a v
 but not one at a difference of two, and it finds no atom that it was not told of.
 """
 
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pymc_bftest.audit.refusals import check_no_atoms, check_smooth
 from pymc_bftest.distributions.reading import has_atom, has_two_sides, our_parts
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.model.dists import Dist, random_parents, read_dist
+from pymc_bftest.model.dims import has_dims
+from pymc_bftest.model.dists import Dist, read_dist
 from pymc_bftest.model.partitions import as_nonlocal
-from pymc_bftest.model.plain import has_dims
 
 
 def check_wrappers(rv: Tensor) -> None:
@@ -43,10 +42,4 @@ def _is_elementwise(dist: Dist) -> bool:
         return False
     if dist.formula is None:
         return dist.kind in ("Mixture", "Truncated")
-    given = [parameter.value for parameter in dist.parameters]
-    sources = random_parents([dist.formula], given)
-    return all(
-        isinstance(variable.owner.op, Elemwise | DimShuffle)
-        for variable in ancestors([dist.formula], [*given, *sources])
-        if variable not in sources and random_parents([variable], given)
-    )
+    return all(isinstance(step.owner.op, Elemwise | DimShuffle) for step in dist.formula_steps())

@@ -9,13 +9,12 @@ import pandas as pd
 import pymc as pm
 from numpy.typing import NDArray
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.model.batched import constant_values
 from pymc_bftest.model.data.potentials import PotentialData
 from pymc_bftest.model.dists import MIXTURES, Dist, constant
-from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.ops import made_by
 from pymc_bftest.model.state_space import missing_marks
 from pymc_bftest.results import Observations
 
@@ -143,11 +142,10 @@ def is_distinctive(ordered: FloatArray) -> bool:
 
 
 def _meanings(outcomes: Sequence[Outcome]) -> dict[str, tuple[int, str]]:
+    """For each kind of tag: how many values have one, and a hash of the (value, tag) pairs."""
     hashes: dict[str, list[NDArray[np.uint64]]] = {}
-    if all(
-        o.dist and all(p.family or p.formula is not None for p in o.dist.parts()) for o in outcomes
-    ):
-        hashes["totals"] = []  # so none is a statement too
+    if all(outcome.dist and outcome.dist.listed for outcome in outcomes):
+        hashes["totals"] = []  # known to have none, which differs from not knowing
     for outcome in outcomes:
         for kind, tags in _tags(outcome):
             tags = np.broadcast_to(np.asarray(tags, float), outcome.values.shape)
@@ -197,7 +195,7 @@ def _on_same_scale(dist: Dist) -> Iterator[Dist]:
 
 def on_atoms(dist: Dist, data: FloatArray) -> NDArray[np.bool_]:
     """Which values have a probability rather than a density."""
-    if dist.discrete or (dist.formula is not None and _is_rounded(dist)):
+    if dist.discrete or any(made_by(step) in _ROUNDING for step in dist.formula_steps()):
         return np.ones(data.shape, bool)
     found = np.zeros(data.shape, bool)
     if dist.kind in ("Censored", "DiracDelta"):
@@ -212,9 +210,3 @@ def on_atoms(dist: Dist, data: FloatArray) -> NDArray[np.bool_]:
                 replace(part, partial=dist.partial or len(dist.components) == 1), data
             )
     return found
-
-
-def _is_rounded(dist: Dist) -> bool:
-    given = [parameter.value for parameter in dist.parameters]
-    nodes = (v.owner for v in ancestors([dist.formula], given) if v.owner)
-    return any(is_a(getattr(node.op, "scalar_op", None), *_ROUNDING) for node in nodes)

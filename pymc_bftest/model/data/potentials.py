@@ -7,8 +7,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort, walk
 
-from pymc_bftest.model.dists import constant, is_random
-from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.dists import constant, is_random, operation
+from pymc_bftest.model.ops import SHAPES, is_a
 
 #: They shift a value or leave it as it is, so they do not change its density.
 _SHIFTS = ("Cast", "DimShuffle", "SpecifyShape", "Identity", "ViewOp", "Sub", "Add")
@@ -21,11 +21,6 @@ class Stated:
 
     density: Variable
     value: Variable
-
-
-def operation(variable: Variable) -> object:
-    op = variable.owner and variable.owner.op
-    return getattr(op, "scalar_op", None) if is_a(op, "Elemwise") else getattr(op, "core_op", op)
 
 
 def varying(graphs: Collection[Variable]) -> set[Variable]:
@@ -100,7 +95,7 @@ class PotentialData:
         return value
 
     def _roots(self, graph: Variable) -> list[Variable]:
-        below = self._down_to([graph], lambda v: is_a(operation(v), "Shape", "Shape_i"))
+        below = self._down_to([graph], lambda v: is_a(operation(v), *SHAPES))
         return [v for v in below if v.owner is None and _is_array(v)]
 
     def _down_to(

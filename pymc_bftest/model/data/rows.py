@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor import TensorVariable
 from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.model.data.observations import Outcome, observed_outcomes, stated_outcomes
-from pymc_bftest.model.data.potentials import PotentialData, operation, varying
-from pymc_bftest.model.dists import constant, is_random, read_dist
+from pymc_bftest.model.data.potentials import PotentialData, varying
+from pymc_bftest.model.dists import constant, is_random, operation, read_dist, value_inputs
 from pymc_bftest.model.ops import is_a
 from pymc_bftest.model.shapes import shape_of
 
 #: No more of a table than this is read.
-MOST_VALUES, MOST_COLUMNS = 10**7, 500
+VALUES_READ, COLUMNS_READ = 10**7, 500
 #: They treat every row alike, so a row's place among the others does not matter to them.
 _ROW_WISE = (
     *("Elemwise", "DimShuffle", "Alloc", "SpecifyShape", "ViewOp", "CheckAndRaise", "Dot"),
@@ -31,24 +30,16 @@ _ROW_WISE = (
 
 @dataclass(frozen=True, eq=False)
 class ObservedRows:
-    """Every column has an entry for each of the ``values``.
-
-    Attributes
-    ----------
-    predictors : list of ndarray
-        The model's other data: predictors, group indices, numbers of trials, bounds.
-    places : list of ndarray
-        The positions that the model depends on, as time in a series or the column of a matrix.
-    variable : ndarray
-        Which observed variable holds the value.
-    complete : bool
-        Whether the model depends on a value's row through these columns alone.
-    """
+    """Every column has an entry for each of the ``values``."""
 
     values: FloatArray
+    #: The model's other data: predictors, group indices, numbers of trials, bounds.
     predictors: list[FloatArray]
+    #: The positions that the model depends on, as time in a series or the column of a matrix.
     places: list[FloatArray]
+    #: Which observed variable holds the value.
     variable: FloatArray
+    #: Whether the model depends on a value's row through these columns alone.
     complete: bool
 
 
@@ -58,7 +49,7 @@ def read_rows(model: pm.Model, potential_names: Sequence[str]) -> ObservedRows:
     held = {p.name: PotentialData(p, model.basic_RVs) for p in potentials}
     outcomes = [*observed_outcomes(model, dists), *stated_outcomes(held)]
     sizes = [outcome.values.size for outcome in outcomes]
-    room = int(np.clip(MOST_VALUES // max(sum(sizes), 1), 4, MOST_COLUMNS))
+    room = int(np.clip(VALUES_READ // max(sum(sizes), 1), 4, COLUMNS_READ))
     predictors, places = zip(*(_columns(outcome, room) for outcome in outcomes), strict=True)
     plain = all(data.stated for data in held.values()) and not any(map(_has_gaps, outcomes))
     return ObservedRows(
@@ -89,7 +80,7 @@ def _joined(parts: Sequence[list[FloatArray]], sizes: list[int]) -> Iterator[Flo
 def _columns(outcome: Outcome, room: int) -> tuple[list[FloatArray], list[FloatArray]]:
     data, source = outcome.values, outcome.source
     random = varying([source])
-    graph = list(walk([source], lambda v: _behind(v) if v in random else []))
+    graph = list(walk([source], lambda v: value_inputs(v) if v in random else []))
     tensors = [v for v in graph if v not in random and getattr(v.type, "ndim", 0) > 0]
     aligned = (column for v in tensors for column in _aligned(constant(v), data.shape))
     predictors = list(islice((c for c in aligned if (c != c[0]).any()), room))
@@ -111,10 +102,6 @@ def _columns(outcome: Outcome, room: int) -> tuple[list[FloatArray], list[FloatA
     return predictors, [np.broadcast_to(place, data.shape).ravel() for place in places]
 
 
-def _behind(variable: Variable) -> list[Variable]:
-    return [] if is_a(variable.owner.op, "Shape", "Shape_i") else variable.owner.inputs
-
-
 def _lengths_by_place(variable: TensorVariable) -> set[int | None]:
     """The lengths of the axes along which it may treat each place differently; None if unknown."""
     if is_random(variable):
@@ -126,7 +113,7 @@ def _lengths_by_place(variable: TensorVariable) -> set[int | None]:
 def _aligned(array: Any, shape: tuple[int, ...]) -> Iterator[FloatArray]:
     """The columns of an array that has an entry for each value, or for each index of one axis."""
     if sparse.issparse(array):
-        array = array.toarray() if np.prod(array.shape) <= MOST_VALUES else array.argmax(axis=1)
+        array = array.toarray() if np.prod(array.shape) <= VALUES_READ else array.argmax(axis=1)
     array = np.real(np.asarray(array))
     if array.size < 2 or not shape:
         return
