@@ -75,7 +75,7 @@ def _names(keyword: str, given: Any) -> tuple[str, ...]:
 def _check_among(keyword: str, names: Iterable[str], known: Collection[str], what: str) -> None:
     for name in names:
         if name not in known:
-            listed = quoted(sorted(known)) or "it has none"
+            choices = quoted(sorted(known)) or "it has none"
             raise InputError(
-                f"{keyword} names {name!r}, which is not among the model's {what} ({listed})."
+                f"{keyword} names {name!r}, which is not among the model's {what} ({choices})."
             )

@@ -104,17 +104,19 @@ def _check_support(
     intervals: Intervals,
     rng: np.random.Generator,
 ) -> None:
-    lower, upper = _support(dist, intervals)
+    # These bounds hold at all parameter values. Fixed ones are sharpened for each element.
+    overall = intervals.support(dist)
+    low, high = (None, None) if dist.partial else map(constant, dist.bounds())
+    lower = overall.lower if low is None else np.maximum(np.float64(overall.lower), low)
+    upper = overall.upper if high is None else np.minimum(np.float64(overall.upper), high)
     impossible = (data < lower) | (data > upper) | ~np.isfinite(data)
     cause = "outside the support"
     # Whether a density exists on its edge depends on the family and on the shape parameters.
     on_edge = ((data == lower) | (data == upper)) & bool(dist.family and not dist.components)
     if not (impossible.any() or dist.discrete) and on_edge.any():
         # Every draw from a vague prior may overflow, so one probe lies just off the origin.
-        probes = np.vstack(
-            [prior_points(density, PRIOR_PROBES, rng), rng.normal(0, 1e-6, density.dim)]
-        )
-        [term] = PointFunction(density, [density.terms[name]])(probes)
+        probes = [prior_points(density, PRIOR_PROBES, rng), rng.normal(0, 1e-6, density.dim)]
+        [term] = PointFunction(density, [density.terms[name]])(np.vstack(probes))
         never = ~np.isfinite(term).any(axis=0)
         impossible = on_edge & never.reshape(never.shape + (1,) * (data.ndim - never.ndim))
         cause = "on the edge of the support"
@@ -125,27 +127,13 @@ def _check_support(
         )
 
 
-def _support(dist: Dist, intervals: Intervals) -> tuple[FloatArray, FloatArray]:
-    """Bounds that hold at all parameter values; for each element, where they are fixed."""
-    overall = intervals.support(dist)
-    lower, upper = np.asarray(overall.lower), np.asarray(overall.upper)
-    if not dist.partial:
-        low, high = map(constant, dist.bounds())
-        lower = lower if low is None else np.maximum(lower, low)
-        upper = upper if high is None else np.minimum(upper, high)
-    return lower, upper
-
-
 def _check_sum_to_one(
     name: str, dist: Dist, density: ModelDensity, rng: np.random.Generator
 ) -> None:
     if dist.kind in ("Categorical", "Multinomial", "Mixture") and not dist.marginalised:
         key = "w" if dist.kind == "Mixture" else "p"
-        totals = density.function([dist.values[key].sum(axis=-1)])
-        gaps = np.abs(totals(prior_points(density, PRIOR_PROBES, rng))[0] - 1).reshape(
-            PRIOR_PROBES, -1
-        )
-        if (gaps > 1e-4).any(axis=1).all():
+        is_off = density.function([(abs(dist.values[key].sum(axis=-1) - 1) > 1e-4).any()])
+        if is_off(prior_points(density, PRIOR_PROBES, rng))[0].all():
             raise InputError(
                 f"In '{name}', {key} does not sum to 1 along its last axis, so the data have no "
                 "probability. Use pm.Dirichlet or softmax(..., axis=-1), or divide by the sum."

@@ -24,7 +24,7 @@ from pymc_bftest.results import Correction, Observations
 class Prepared:
     """An audited model."""
 
-    #: What to integrate. Circular variables are cut open, at a place that depends on the draws.
+    #: What to integrate. Each angle covers one turn, whose ends depend on the draws.
     density: ModelDensity
     #: What to sample.
     model: pm.Model

@@ -17,7 +17,7 @@ from pymc_bftest.model.families import is_registered
 from pymc_bftest.model.ops import is_a
 from pymc_bftest.model.referee import DensityReplacedError, referee
 from pymc_bftest.numerics.machine import TINY
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 N_COMPARED = 32
 #: Samplers agree with us to about 1e-14, but an ill-conditioned covariance loses many digits.
@@ -57,7 +57,7 @@ def check_provenance(density: ModelDensity, draws: Draws, rng: np.random.Generat
     if gaps is not None and np.ptp(gaps) > tolerance.max() and _only_nuts(density, draws.idata):
         raise DrawsError(
             "The log density that the sampler stored differs from this model's at the same draws "
-            f"of {_some([b.name for b in density.blocks])}, by up to {np.abs(gaps).max():.3g}. "
+            f"of {listed([b.name for b in density.blocks])}, by up to {np.abs(gaps).max():.3g}. "
             f"A prior, the likelihood or the data are not those that were sampled. {_AGAIN}"
         )
     _check_stationary(density, flat[_evenly_spaced(len(flat), N_TESTED)], rng)
@@ -65,10 +65,6 @@ def check_provenance(density: ModelDensity, draws: Draws, rng: np.random.Generat
 
 def _evenly_spaced(size: int, n: int) -> np.ndarray:
     return np.linspace(0, size - 1, min(n, size)).astype(int)
-
-
-def _some(names: list[str]) -> str:
-    return quoted(names[:5]) + (" and others" if len(names) > 5 else "")
 
 
 def _gaps(ours: FloatArray, stored: FloatArray | None, rows: np.ndarray) -> FloatArray | None:
@@ -90,7 +86,9 @@ def _only_nuts(density: ModelDensity, idata: xr.DataTree) -> bool:
 
 def _zero_terms(density: ModelDensity, points: FloatArray) -> str:
     terms = density.function([term.sum() for term in density.terms.values()])(points)
-    return _some([n for n, t in zip(density.terms, terms, strict=True) if not np.isfinite(t).all()])
+    return listed(
+        [n for n, t in zip(density.terms, terms, strict=True) if not np.isfinite(t).all()]
+    )
 
 
 def _check_data(model: pm.Model, idata: xr.DataTree) -> None:

@@ -35,6 +35,11 @@ class Parameter:
     def name(self) -> str:
         return self.key.removeprefix("1/").removesuffix("=")
 
+    @property
+    def is_reciprocal(self) -> bool:
+        """Whether ``value`` is the reciprocal of what users write."""
+        return self.key.startswith("1/")
+
 
 @dataclass(frozen=True, eq=False)
 class Dist:

@@ -49,8 +49,8 @@ class ModelEditor:
     def add_potential(self, name: str, log_weight: Variable) -> None:
         self._add(model_graph.model_potential(log_weight, name))
 
-    def add_data(self, name: str, shared: Variable) -> Variable:
-        self._add(compat.model_data(shared, name))
+    def add_data(self, shared: Variable) -> Variable:
+        self._add(compat.model_data(shared, shared.name))
         return shared
 
     def determine(self, name: str, expression: Any) -> None:

@@ -15,7 +15,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError, UnsupportedModelError
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.dists import Dist, constant, random_parents, read_dist
+from pymc_bftest.model.dists import Dist, Parameter, constant, random_parents, read_dist
 from pymc_bftest.model.editing import ModelEditor, rebuilt
 from pymc_bftest.model.families import DIST, SCALE, SETTING
 from pymc_bftest.model.partitions import atoms_of
@@ -48,8 +48,7 @@ class Hyperparameter:
         if data := [v for model, v in found if v in model.data_vars]:
             return cls((), None, names[0], _value_of_data(names, data), f"'{names[0]}'")
         dists = [read_dist(v) for model, v in found if v in model.free_RVs]
-        keys = [_key(dist, parameter) for dist in dists]
-        values = [_as_written(dist, key).ravel() for dist, key in zip(dists, keys, strict=True)]
+        values = [_as_written(dist, _parameter(dist, parameter)).ravel() for dist in dists]
         distinct = np.unique(np.concatenate(values))
         what = "the scale" if parameter is None else parameter
         what = f"{what} of the prior on {quoted(names)}"
@@ -61,9 +60,7 @@ class Hyperparameter:
         """A copy in which the ``pm.Data`` named ``data_name`` sets it."""
         editor = ModelEditor(model)
         if own := [rv.name for rv in model.free_RVs if rv.name in self.names]:
-            data = editor.add_data(
-                DATA_NAME, pytensor.shared(np.float64(self.reference), name=DATA_NAME)
-            )
+            data = editor.add_data(pytensor.shared(np.float64(self.reference), name=DATA_NAME))
         for name in own:
             editor.redistribute(name, self._with_data(name, editor.distribution(name), data))
         return editor.finish()
@@ -86,16 +83,12 @@ class Hyperparameter:
 
     def _with_data(self, name: str, distribution: Variable, data: Variable) -> Variable:
         dist = read_dist(distribution)
-        key = _key(dist, self.parameter)
-
-        def change(parameter: str, old: Variable) -> Variable:
-            if parameter != key.removeprefix("1/"):
-                return old
-            written = _as_written(dist, key)
-            new = data * (written / self.reference if self.reference else np.ones_like(written))
-            return pt.specify_shape(1 / new if key.startswith("1/") else new, old.type.shape)
-
-        if (changed := rebuilt(distribution, change)) is None:
+        varied = _parameter(dist, self.parameter)
+        written = _as_written(dist, varied)
+        new = data * (written / self.reference if self.reference else np.ones_like(written))
+        new = pt.specify_shape(1 / new if varied.is_reciprocal else new, varied.value.type.shape)
+        changed = rebuilt(distribution, lambda key, old: new if key == varied.name else old)
+        if changed is None:
             raise UnsupportedModelError(
                 f"The {dist.name} prior of '{name}' is composite. {USE_DATA}"
             )
@@ -123,36 +116,27 @@ def _value_of_data(names: Sequence[str], data: list[Variable]) -> float:
     return values.pop()
 
 
-def _parts(dist: Dist) -> list[Dist]:
-    return [*dist.components, dist] if dist.kind == "Truncated" else [dist]
-
-
-def _key(dist: Dist, parameter: str | None) -> str:
-    """The parameter's name, after "1/" if the graph holds the reciprocal of what users write."""
-    keys = {
-        p.name: p.key.removesuffix("=")
-        for part in _parts(dist)
-        for p in part.parameters
-        if part.family and p.domain not in (DIST, SETTING)
-    }
-    if parameter is None:
-        parameter = next((p.name for p in _parts(dist)[0].parameters if p.domain is SCALE), "sigma")
-    if parameter not in keys:
-        choices = f"Choose parameter= from {quoted(keys)}. Or: " if keys else ""
+def _parameter(dist: Dist, name: str | None) -> Parameter:
+    """One of its own or, if it is truncated, of the distribution inside. By default the scale."""
+    parts = [*dist.components, dist] if dist.kind == "Truncated" else [dist]
+    every = (p for part in parts if part.family for p in part.parameters)
+    known = {p.name: p for p in every if p.domain not in (DIST, SETTING)}
+    if name is None:
+        name = next((key for key, p in known.items() if p.domain is SCALE), "sigma")
+    if name not in known:
+        choices = f"Choose parameter= from {quoted(known)}. Or: " if known else ""
         raise InputError(
-            f"The {dist.name} prior of '{dist.rv.name}' has no parameter '{parameter}'. "
+            f"The {dist.name} prior of '{dist.rv.name}' has no parameter '{name}'. "
             f"{choices}{USE_DATA}"
         )
-    return keys[parameter]
+    return known[name]
 
 
-def _as_written(dist: Dist, key: str) -> FloatArray:
-    name = key.removeprefix("1/")
-    graph = next(part.values[name] for part in _parts(dist) if name in part.values)
-    if (value := constant(graph)) is None:
-        parent = random_parents([graph], shapes=True)[0].name
+def _as_written(dist: Dist, parameter: Parameter) -> FloatArray:
+    if (value := constant(parameter.value)) is None:
+        parent = random_parents([parameter.value], shapes=True)[0].name
         raise InputError(
-            f"The {name} of '{dist.rv.name}' depends on '{parent}', which is random. Vary that "
-            f"variable's prior with over='{parent}'. Or: {USE_DATA}"
+            f"The {parameter.name} of '{dist.rv.name}' depends on '{parent}', which is random. "
+            f"Vary that variable's prior with over='{parent}'. Or: {USE_DATA}"
         )
-    return 1 / value if key.startswith("1/") else np.asarray(value, dtype=float)
+    return 1 / value if parameter.is_reciprocal else np.asarray(value, dtype=float)

@@ -211,18 +211,10 @@ def _gain(model: pm.Model, equations: Equations) -> FloatArray:
     above = random_ancestors([p.value for dist in dists for p in dist.parameters], ())
     spreads = [dist.values["cov" if dist.kind == "MvNormal" else "sigma"] for dist in dists]
     drawn = PriorSampler(ModelDensity(model), {})(spreads, 4, np.random.default_rng(0))
-    gains = []
+    slopes = [equations.slopes[:, equations.owners == name] for name in equations.shapes]
+    gains, shapes = [], equations.shapes.values()
     for at_one_draw in zip(*drawn, strict=True):
-        covariances = np.hstack(
-            [
-                _times_covariance(
-                    dist, spread, equations.slopes[:, equations.owners == name], shape
-                )
-                for dist, spread, (name, shape) in zip(
-                    dists, at_one_draw, equations.shapes.items(), strict=True
-                )
-            ]
-        )
+        covariances = np.hstack(list(map(_times_covariance, dists, at_one_draw, slopes, shapes)))
         variance = covariances @ equations.slopes.T
         gains.append(covariances.T @ np.linalg.pinv(variance, rtol=1e-12, hermitian=True))
     if any(dist.rv in above for dist in dists) or not np.allclose(gains, gains[0]):
