@@ -13,12 +13,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pymc_bftest.model import ops
 from pymc_bftest.model.dists import Dist, Parameter, constant, is_random
 from pymc_bftest.model.families import DIST, SETTING
-from pymc_bftest.model.ops import (
-    class_name,
-    core_op,
-    is_a,
-    made_by,
-)
+from pymc_bftest.model.ops import class_name, core_op, is_a, made_by
 
 #: A longer expression is shown as f(its variables).
 MAX_LENGTH = 60

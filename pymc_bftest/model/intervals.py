@@ -16,13 +16,7 @@ from scipy import sparse, special
 from pymc_bftest.model import ops
 from pymc_bftest.model.compat import joined_inputs
 from pymc_bftest.model.dists import MIXTURES, Dist, is_random, read_dist
-from pymc_bftest.model.ops import (
-    class_name,
-    core_op,
-    has_complex_values,
-    is_a,
-    made_by,
-)
+from pymc_bftest.model.ops import class_name, core_op, has_complex_values, is_a, made_by
 
 
 @dataclass(frozen=True)

@@ -74,9 +74,7 @@ def _attempt(step: Step, sample: Sample) -> Fitted:
     """A fit that breaks down numerically adds no layer."""
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         layers, inner = step(sample)
-        if np.isfinite(inner.points).all() and (
-            inner.gradients is None or np.isfinite(inner.gradients).all()
-        ):
+        if all(np.isfinite(a).all() for a in (inner.points, inner.gradients) if a is not None):
             return layers, inner
     return [], sample
 
@@ -91,12 +89,8 @@ def _grow(start: "_Candidate", correlations: Sequence[Step], good_enough: float)
         conditional = conditional.improved(*correlations)
     if conditional.variance > NEAR_PERFECT:
         linear = linear.best_of(start.improved(*correlations[2:]))
-    return (
-        linear.best_of(conditional)
-        .improved(fit_conditional_affine)
-        .improved(fit_marginal_transform)
-        .improved(*correlations)
-    )
+    best = linear.best_of(conditional).improved(fit_conditional_affine)
+    return best.improved(fit_marginal_transform).improved(*correlations)
 
 
 @dataclass(frozen=True)

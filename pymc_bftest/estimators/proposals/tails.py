@@ -111,9 +111,8 @@ def fit_marginal_transform(sample: Sample) -> Fitted:
     log_densities = cumulative_trapezoid([on_grid for on_grid, _ in scores], GRID, initial=0)
     layer = MarginalTransform(_quantiles_at_nodes(_cell_masses(log_densities)))
     z, slopes = layer.inverse_with_slopes(x)
-    if g is None:
-        return [layer], Sample(z, None)
-    return [layer], Sample(z, (g - np.array([at_x for _, at_x in scores])) * slopes - z)
+    fitted = np.array([at_x for _, at_x in scores])
+    return [layer], Sample(z, None if g is None else (g - fitted) * slopes - z)
 
 
 def _fit_score(x: FloatArray, g: FloatArray | None) -> tuple[FloatArray, FloatArray]:

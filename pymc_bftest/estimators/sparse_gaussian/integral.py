@@ -51,7 +51,7 @@ class GaussianIntegral:
         return factor
 
     def sample_conditional(self, factor: Factor, noise: FloatArray) -> FloatArray:
-        """As `Factor.colour`, in the coordinates that were given."""
+        """As `Factor.sample_conditional`, in the coordinates that were given."""
         return factor.sample_conditional(noise) + self._origin[:, None, None]
 
     @cached_property

@@ -18,7 +18,7 @@ LONG_ROW = 8
 class Rows:
     """Residual i is the sum over k of ``matrix[i, k] * table[scalars[k]] * z[nodes[k]]``.
 
-    The table is given later, for each point. Node number ``size`` is the constant 1.
+    The table of scalars is given later, for each point. Node number ``size`` is the constant 1.
     """
 
     matrix: sparse.csr_array

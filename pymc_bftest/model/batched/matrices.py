@@ -12,11 +12,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.model import ops
 from pymc_bftest.model.batched.program import Traced, reshape, with_batch_axis
 from pymc_bftest.model.batched.rules import rule
-from pymc_bftest.model.ops import (
-    class_name,
-    core_op,
-    has_complex_values,
-)
+from pymc_bftest.model.ops import class_name, core_op, has_complex_values
 from pymc_bftest.numerics.machine import BLAS_SPEED, LOOP_COST
 
 #: Up to this order, a Python loop over a matrix's rows beats one LAPACK call for each point.

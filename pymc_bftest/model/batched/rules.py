@@ -24,12 +24,7 @@ from pymc_bftest.model.batched.program import (
     with_batch_axis,
 )
 from pymc_bftest.model.compat import join_axis, joined_inputs
-from pymc_bftest.model.ops import (
-    axes_of,
-    class_name,
-    failed_check_value,
-    has_complex_values,
-)
+from pymc_bftest.model.ops import axes_of, class_name, failed_check_value, has_complex_values
 from pymc_bftest.numerics.indexing import log_sum_exp, summation
 
 #: NumPy reduces so short an axis slowly when the batch is small, so its slices are combined.

@@ -18,10 +18,7 @@ from pymc_bftest.model import ops
 from pymc_bftest.model.density import ModelDensity, PointFunction
 from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.intervals import Intervals
-from pymc_bftest.model.ops import (
-    made_by,
-    operation_name,
-)
+from pymc_bftest.model.ops import made_by, operation_name
 
 #: These are not monotone, so a comparison of their result can flip twice between two points.
 NOT_MONOTONE = ("Abs", "Pow", "Sqr")

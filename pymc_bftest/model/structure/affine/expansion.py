@@ -17,11 +17,7 @@ from pymc_bftest.model.batched.elementwise import cast, function_of
 from pymc_bftest.model.batched.pointwise import performer
 from pymc_bftest.model.batched.program import Traced, traced
 from pymc_bftest.model.compat import join_axis, with_properties
-from pymc_bftest.model.ops import (
-    axes_of,
-    class_name,
-    failed_check_value,
-)
+from pymc_bftest.model.ops import axes_of, class_name, failed_check_value
 from pymc_bftest.model.structure.affine.recording import Recording, Role, Step
 from pymc_bftest.model.structure.affine.scalars import ScalarTable, split_magnitude
 from pymc_bftest.model.structure.affine.terms import Terms, check_term_count, stacked, total
@@ -173,9 +169,8 @@ class Expansion:
         first, *others = map(self.terms, step.inputs)
         sizes, units = split_magnitude(first)
         if name == "Log":
-            return total(
-                [self.scalars.apply(np.log, units), Terms.constant(np.log(sizes))], units.shape
-            )
+            logs = [self.scalars.apply(np.log, units), Terms.constant(np.log(sizes))]
+            return total(logs, units.shape)
         if (degree := _homogeneous_degree(name, step.inputs[1:])) is not None:
             return self.scalars.apply(function, units, *others).scaled(sizes**degree)
         return self.scalars.apply(_typed(function, step), first, *others)
@@ -256,9 +251,8 @@ def _constant_matmul(left: Any, right: Terms) -> Terms:
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     (rows, inner), width = left.shape[-2:], right.shape[-1]
     if not sparse.issparse(left):
-        check_term_count(
-            math.prod(stack) * np.count_nonzero(left) / math.prod(left.shape[:-2]) * width
-        )
+        nonzeros = np.count_nonzero(left) / math.prod(left.shape[:-2])  # in each matrix
+        check_term_count(math.prod(stack) * nonzeros * width)
         left = np.broadcast_to(left, (*stack, rows, inner)).reshape(-1, inner)
     blocks = sparse.csr_array(left, dtype=np.float64)
     shifts = np.repeat(np.arange(blocks.shape[0]) // rows * inner, np.diff(blocks.indptr))

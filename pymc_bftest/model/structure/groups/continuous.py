@@ -21,7 +21,7 @@ from pymc_bftest.model.structure.groups.sparsity import DenseDependenceError
 from pymc_bftest.model.structure.groups.supports import supports_of
 from pymc_bftest.model.structure.reduction import Reduction
 from pymc_bftest.numerics.machine import chunks
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import counted, quoted
 
 # With fewer groups, quadrature costs more than the dimensions that it removes.
 LEAST_GROUPS = 4
@@ -38,10 +38,6 @@ class _Grouping:
     @property
     def sizes(self) -> IntArray:
         return np.bincount(self.group)
-
-    @property
-    def columns(self) -> IntArray:
-        return np.concatenate([np.arange(b.columns.start, b.columns.stop) for b in self.blocks])
 
 
 def integrate_groups(
@@ -100,10 +96,9 @@ def integrate_groups(
         hierarchy, shared = model.hierarchy, points[:, model.kept]
         count, sizes = hierarchy.groups, grouping.sizes
         names = " and ".join(f"'{block.name}'" for block in grouping.blocks)
-        subject = f"{names} ({sizes.sum()} values in {count} group{'s' * (count > 1)})"
-        full_points = None
+        subject = f"{names} ({sizes.sum():,} values in {counted(count, 'group')})"
         if (sizes == sizes[0]).all() and (target := conjugate_groups(hierarchy, shared)):
-            how, error = "exactly", 0.0
+            how, error, full_points = "exactly", 0.0, Reduction.full_points
         elif sizes.max() > MAX_GROUP_SIZE or count < LEAST_GROUPS:
             continue
         else:
@@ -118,7 +113,7 @@ def integrate_groups(
                 target=target,
                 description=f"{subject} integrated out {how}{summed}",
                 error=error,
-                full_points=full_points or Reduction.full_points,
+                full_points=full_points,
             )
         reason = f"The groups of {names} do not add up to the model's density in a numerical check."
     raise UnsupportedModelError(reason)
@@ -174,8 +169,8 @@ class _GroupedModel:
     """Evaluates each group's share of the density. Small groups are padded with unit normals."""
 
     def __init__(self, factors: Factors, grouping: _Grouping, included: np.ndarray) -> None:
-        self.density, self.columns = factors.density, grouping.columns
-        self.example = factors.example
+        self.density, self.example = factors.density, factors.example
+        self.columns = np.r_[*(block.columns for block in grouping.blocks)]
         self.kept = np.setdiff1d(np.flatnonzero(~self.density.discrete), self.columns)
         sizes, group = grouping.sizes, grouping.group
         self.shape = (len(sizes), int(sizes.max()))

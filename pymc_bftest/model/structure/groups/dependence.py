@@ -19,11 +19,7 @@ from pymc_bftest.model.batched.program import Traced, traced
 from pymc_bftest.model.batched.rules import shape_varies
 from pymc_bftest.model.batched.tracing import Tracer
 from pymc_bftest.model.compat import join_axis, joined_inputs
-from pymc_bftest.model.ops import (
-    axes_of,
-    class_name,
-    operation_name,
-)
+from pymc_bftest.model.ops import axes_of, class_name, operation_name
 from pymc_bftest.model.structure.groups.sparsity import Sparsity, union
 
 type Patterns = list[Sparsity | None]
@@ -50,16 +46,12 @@ class TracedGraph:
 
     def propagate(self, sources: Mapping[Variable, Sparsity | None]) -> dict[Variable, Sparsity]:
         """The pattern of each variable that depends on ``sources``; a ragged one has one set."""
-        patterns = {
-            variable: pattern for variable, pattern in sources.items() if pattern is not None
-        }
+        patterns = {variable: pattern for variable, pattern in sources.items() if pattern}
         for node in self.nodes:
             inputs = [patterns.get(variable) for variable in node.inputs]
             if any(inputs):
                 found = zip(node.outputs, self._step(node, inputs), strict=True)
-                patterns.update(
-                    (variable, pattern) for variable, pattern in found if pattern is not None
-                )
+                patterns.update((variable, pattern) for variable, pattern in found if pattern)
         return patterns
 
     def _step(self, node: Apply, patterns: Patterns) -> Patterns:
@@ -98,7 +90,7 @@ def _elementwise(node: Apply, values: list[Any], patterns: Patterns, shape: Any)
 @_rule(*ops.ALONG_AXES)
 def _along_axes(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
     (pattern,) = patterns
-    if pattern is None or node.op.axis is None or not pattern.rows.ndim:
+    if pattern is None or not pattern.rows.ndim:
         return None
     pooled = pattern.pooled(axes_of(node.op, pattern.rows.ndim))
     if len(shape) == pattern.rows.ndim:
@@ -110,9 +102,8 @@ def _along_axes(node: Apply, values: list[Any], patterns: Patterns, shape: Any) 
 def _rearrange(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any:
     if (pattern := patterns[0]) is None or traced(values[1:]):
         return None
-    return [
-        pattern.with_rows(rows) for rows in performer(node)(np.array(pattern.rows), *values[1:])
-    ]
+    moved = performer(node)(np.array(pattern.rows), *values[1:])
+    return [pattern.with_rows(rows) for rows in moved]
 
 
 @_rule(*ops.INDEXING)  # replaces the rule above
@@ -137,9 +128,8 @@ def _index(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> An
             counter = np.arange(pattern.rows.size).reshape(-1, *[1] * (values[0].ndim - axis - 1))
             lengths = (*values[0].shape[:axis], pattern.rows.size, *values[0].shape[axis + 1 :])
             index = (*zeros[:axis], counter.reshape(pattern.rows.shape), *zeros[axis + 1 :])
-            parts.append(
-                pattern.with_rows(pattern.rows.ravel()[np.broadcast_to(counter, lengths)[index]])
-            )
+            chosen = np.broadcast_to(counter, lengths)[index]
+            parts.append(pattern.with_rows(pattern.rows.ravel()[chosen]))
     return union(parts, shape)
 
 
@@ -162,13 +152,12 @@ def _join(node: Apply, values: list[Any], patterns: Patterns, shape: Any) -> Any
     width = next(pattern.sets.shape[1] for pattern in patterns if pattern)
     tables, rows, offset = [sparse.csr_array((1, width), dtype=bool)], [], 1
     for value, pattern in zip(values[parts], patterns[parts], strict=True):
-        rows.append(
-            np.atleast_1d(pattern.rows + offset if pattern else np.zeros(value.shape, np.intp))
-        )
+        rows.append(pattern.rows + offset if pattern else np.zeros(value.shape, np.intp))
         if pattern:
             tables.append(pattern.sets)
             offset += pattern.sets.shape[0]
-    return Sparsity(np.concatenate(rows, axis), sparse.vstack(tables, format="csr"))
+    joined = np.concatenate([np.atleast_1d(part) for part in rows], axis)
+    return Sparsity(joined, sparse.vstack(tables, format="csr"))
 
 
 @_rule(*ops.MATRIX_PRODUCTS)
@@ -192,9 +181,8 @@ def _constant_product(matrix: Any, pattern: Sparsity) -> Sparsity:
     """The product of a constant matrix, such as a design of indicators, with a varying one."""
     row, inner = matrix.nonzero()
     shape = (matrix.shape[0], pattern.rows.shape[1])
-    return pattern.scattered(
-        row[:, None] * shape[1] + np.arange(shape[1]), pattern.rows[inner], shape
-    )
+    targets = row[:, None] * shape[1] + np.arange(shape[1])
+    return pattern.scattered(targets, pattern.rows[inner], shape)
 
 
 @_rule("Blockwise")

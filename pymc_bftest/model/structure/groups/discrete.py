@@ -156,8 +156,8 @@ class _DiscreteSum:
                 prior = self.plan.log_sum(self._tabulate(self.prior, full[chunk], sizes), sizes)
                 # The prior must be covered too, or a second mode could lie beyond the range.
                 with np.errstate(invalid="ignore"):
-                    settled = (total[chunk] - head < TAIL) & (prior > -PRIOR_TAIL)
-                converged[chunk] = settled | np.isnan(total[chunk])
+                    complete = (total[chunk] - head < TAIL) & (prior > -PRIOR_TAIL)
+                converged[chunk] = complete | np.isnan(total[chunk])
         return total, converged
 
     def _tabulate(self, totals: Totals, full: FloatArray, sizes: IntArray) -> FloatArray:

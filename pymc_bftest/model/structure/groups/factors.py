@@ -18,10 +18,7 @@ from pymc_bftest.model import ops
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.batched.program import Traced, placeholder
 from pymc_bftest.model.density import Block, ModelDensity
-from pymc_bftest.model.ops import (
-    failed_check_value,
-    made_by,
-)
+from pymc_bftest.model.ops import failed_check_value, made_by
 from pymc_bftest.model.structure.groups.dependence import TracedGraph
 from pymc_bftest.model.structure.groups.sparsity import Sparsity
 
