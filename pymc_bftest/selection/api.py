@@ -20,8 +20,9 @@ from pymc_bftest.selection.data.design_matrix import FAMILIES, DesignMatrix, bui
 from pymc_bftest.selection.data.encoding import Table
 from pymc_bftest.selection.data.formula import Formula
 from pymc_bftest.selection.marginals.slabs import Independent, read_slab, slab_or_default
-from pymc_bftest.selection.problem import METHODS, SelectionProblem, Settings, SubsetPrior
+from pymc_bftest.selection.problem import METHODS, SelectionProblem, SubsetPrior
 from pymc_bftest.selection.result import Selection
+from pymc_bftest.selection.search.posterior import Settings
 from pymc_bftest.tabular import as_table, existing, labelled, refuse_totals, require_same_rows
 
 _OTHER_NAMES = {"normal": "gaussian", "binomial": "logistic", "bernoulli": "logistic"}

@@ -36,8 +36,8 @@ class CoefficientDraws:
         cls, problem: SelectionProblem, found: ModelPosterior, count: int, rng: np.random.Generator
     ) -> "CoefficientDraws":
         models = found.models[rng.permutation(systematic_resample(found.weights, count, rng))]
-        noise, standardised = ImportanceCorrection(problem.marginal, problem.space).draw(
-            models, rng
+        noise, standardised = ImportanceCorrection(problem.marginal, problem.space, rng).draw(
+            models
         )
         return cls(problem, models, standardised, noise)
 

@@ -9,13 +9,8 @@ import pymc as pm
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, as_floats
+from pymc_bftest.distributions import labels as names
 from pymc_bftest.distributions.inclusion_priors import describe_priors
-from pymc_bftest.distributions.labels import (
-    element_labels,
-    group_labels,
-    group_numbers,
-    variable_labels,
-)
 from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
 from pymc_bftest.errors import InputError, UnsupportedModelError
 from pymc_bftest.model.batched import BatchedFunction, constant_values
@@ -32,8 +27,11 @@ from pymc_bftest.selection.data.encoding import Table
 from pymc_bftest.selection.data.noise import KnownNoise, UnknownNoise
 from pymc_bftest.selection.marginals.least_squares import LEAST_RSS
 from pymc_bftest.selection.marginals.slabs import ColumnPriors
-from pymc_bftest.selection.problem import SelectionProblem, Settings, SubsetPrior
+from pymc_bftest.selection.problem import SelectionProblem, SubsetPrior
+from pymc_bftest.selection.search.posterior import Settings
 from pymc_bftest.tabular import listed
+
+type Atoms = list[SpikeAndSlabVariable]
 
 _FAMILIES = {"Normal": "gaussian", "Bernoulli": "logistic", "Binomial": "logistic"}
 _FAMILIES |= {"Poisson": "poisson"}
@@ -60,18 +58,20 @@ def read_model(given: Any, settings: Settings) -> SelectionProblem:
     matrix, offset = _matrix(model, variables, rvs, data.shape)
     means, sigmas, orders = np.hstack([_coefficient_prior(model, rv, rv in others) for rv in rvs])
     fixed = matrix.shape[1] - sum(variable.groups.size for variable in variables)
-    labels = [label for rv in others for label in element_labels(model, rv.name, shape_of(rv))]
-    terms = labels + group_labels(model, variables)
-    labels += variable_labels(model, variables)
-    term_of = np.append(np.arange(fixed), fixed + group_numbers(variables))
+    labels = [
+        label for rv in others for label in names.element_labels(model, rv.name, shape_of(rv))
+    ]
+    terms = labels + names.group_labels(model, variables)
+    labels += names.variable_labels(model, variables)
+    term_of = np.append(np.arange(fixed), fixed + names.group_numbers(variables))
     order = np.argsort(term_of, kind="stable")
     scale = np.sqrt((matrix**2).mean(axis=0))[order]
     scale[scale == 0] = 1.0
     Z = np.ascontiguousarray((matrix[:, order] / scale).T)
     flat = np.flatnonzero(np.isinf(sigmas))
     if is_singular(Z[flat] @ Z[flat].T):
-        names = listed(labels[j] for j in flat)
-        raise InputError(f"{names} are collinear and flat. Give them proper priors.")
+        which = listed(labels[j] for j in flat)
+        raise InputError(f"{which} are collinear and flat. Give them proper priors.")
 
     weights = noise = None
     if family == "gaussian":
@@ -147,9 +147,7 @@ def _linear_predictor(dist: Dist) -> Any:
     return inputs[0]
 
 
-def _other_coefficients(
-    model: pm.Model, variables: list[SpikeAndSlabVariable], predictor: Any
-) -> list[Any]:
+def _other_coefficients(model: pm.Model, variables: Atoms, predictor: Any) -> list[Any]:
     """The predictor's variables that have no indicator, such as an intercept."""
     parents = random_parents([predictor], [variable.variable for variable in variables])
     for variable in variables:
@@ -161,7 +159,7 @@ def _other_coefficients(
 
 
 def _matrix(
-    model: pm.Model, variables: list[SpikeAndSlabVariable], rvs: list[Any], shape: tuple[int, ...]
+    model: pm.Model, variables: Atoms, rvs: list[Any], shape: tuple[int, ...]
 ) -> tuple[FloatArray, FloatArray]:
     """The predictor's design matrix and offset, with every term switched in."""
     editor = ModelEditor(model)
@@ -210,7 +208,7 @@ def _coefficient_prior(model: pm.Model, rv: Any, always_in: bool) -> FloatArray:
     return np.array([numbers["mu"], numbers["sigma"], numbers.get("order", 0 * numbers["mu"])])
 
 
-def _subset_prior(variables: list[SpikeAndSlabVariable], observed: Any) -> SubsetPrior:
+def _subset_prior(variables: Atoms, observed: Any) -> SubsetPrior:
     p, first = sum(variable.n_groups for variable in variables), variables[0]
     if any(variable.log_model_prior is not None for variable in variables):
         if len(variables) > 1 or first.log_model_prior is None:
@@ -230,9 +228,7 @@ def _subset_prior(variables: list[SpikeAndSlabVariable], observed: Any) -> Subse
     return SubsetPrior(log_prior=np.zeros(p + 1), log_odds=special.logit(each), words=words)
 
 
-def _shared_probability(
-    variables: list[SpikeAndSlabVariable], observed: Any, p: int
-) -> SubsetPrior:
+def _shared_probability(variables: Atoms, observed: Any, p: int) -> SubsetPrior:
     """The beta-binomial prior that one Beta inclusion probability implies."""
     probs = [variable.inclusion_prob for variable in variables]
     shared, *more = random_parents(probs)
@@ -262,9 +258,7 @@ def _noise_prior(
     if (known := constant(expression)) is not None:
         if not (known > 0).all():
             raise InputError(f"The sigma of {dist.rv.name!r} must be positive.")
-        sigma, weights = _typical_and_weights(
-            np.log(np.broadcast_to(known, shape).ravel().astype(float))
-        )
+        sigma, weights = _typical_and_weights(np.log(np.broadcast_to(known, shape), dtype=float))
         return KnownNoise(sigma=float(np.exp(sigma))), weights
     rv, *more = random_parents([expression])
     if more or np.prod(shape_of(rv)) != 1 or rv in coefficients or read_dist(rv).discrete:
@@ -305,5 +299,5 @@ def _noise_prior(
 
 def _typical_and_weights(log_sigmas: FloatArray) -> tuple[float, FloatArray | None]:
     """The mean log σ, and the rows' precisions relative to it if they differ."""
-    typical = float(log_sigmas.mean())
+    typical, log_sigmas = float(log_sigmas.mean()), log_sigmas.ravel()
     return typical, np.exp(2 * (typical - log_sigmas)) if np.ptp(log_sigmas) else None

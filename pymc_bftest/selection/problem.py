@@ -10,27 +10,19 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.model_priors import ModelPrior, log_choose
 from pymc_bftest.numerics.compiling import workers
-from pymc_bftest.results import Check, OnFailure, Record, enforce
+from pymc_bftest.results import Check, Record, enforce
 from pymc_bftest.results.storage import NOT_PICKLED
 from pymc_bftest.selection.data.design_matrix import DesignMatrix
-from pymc_bftest.selection.marginals import dispersion
+from pymc_bftest.selection.marginals import dispersion, slabs
 from pymc_bftest.selection.marginals.base import Marginal
 from pymc_bftest.selection.marginals.conjugate import Conjugate
 from pymc_bftest.selection.marginals.conjugate_moment import ConjugateMoment
 from pymc_bftest.selection.marginals.laplace import Laplace
 from pymc_bftest.selection.marginals.mixtures import ConjugateMixture
-from pymc_bftest.selection.marginals.slabs import (
-    ColumnPriors,
-    ConjugateSlab,
-    GFamily,
-    GMixture,
-    Independent,
-    Slab,
-)
 from pymc_bftest.selection.search.correction import ImportanceCorrection
-from pymc_bftest.selection.search.exhaustive import visit_all
-from pymc_bftest.selection.search.posterior import WORK_PER_SECOND, ModelPosterior, StoppingRule
-from pymc_bftest.selection.search.stochastic import sample
+from pymc_bftest.selection.search.exhaustive import Enumeration
+from pymc_bftest.selection.search.posterior import ModelPosterior, Settings
+from pymc_bftest.selection.search.stochastic import Sampling
 from pymc_bftest.selection.space import ModelSpace
 from pymc_bftest.tabular import listed
 
@@ -42,17 +34,6 @@ MOST_MODELS = 2**34
 MOST_TERMS_APPROXIMATED = 24
 MOST_COLUMNS_ENUMERATED = 1000
 WIDEST_TERM = 300
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings(Record, saved_as="Settings"):
-    method: str
-    target_error: float
-    max_seconds: float
-    on_failure: OnFailure
-    seed: int
-    progressbar: bool
-    cores: int | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -74,7 +55,7 @@ class SubsetPrior(Record, saved_as="SubsetPrior"):
         return cls(log_prior=log_prior, log_odds=np.zeros(p), words=prior.describe(p))
 
 
-def size_limit(log_prior: FloatArray, slab: Slab, fitting: int) -> int:
+def size_limit(log_prior: FloatArray, slab: slabs.Slab, fitting: int) -> int:
     """Where the prior is cut off, if the rows can identify at most ``fitting`` terms."""
     p = len(log_prior) - 1
     if fitting >= p or not slab.is_g_prior:
@@ -91,8 +72,8 @@ class SelectionProblem(Record, saved_as="Problem"):
     """``slab`` is a `ColumnPriors` if the priors come from a PyMC model, which is ``source``."""
 
     design: DesignMatrix
-    slab: Slab
-    intercept_prior: Independent | None
+    slab: slabs.Slab
+    intercept_prior: slabs.Independent | None
     subset_prior: SubsetPrior
     settings: Settings
     notes: tuple[str, ...]
@@ -123,19 +104,13 @@ class SelectionProblem(Record, saved_as="Problem"):
         """The one place that matches a family and a slab with a method of integration."""
         design = self.design
         match design.family, self.slab:
-            case _, ColumnPriors() as priors:
-                return Laplace(design, priors, None)
-            case "gaussian", GMixture() as slab:
+            case "gaussian", slabs.GMixture() as slab:
                 return ConjugateMixture(design, slab)
-            case "gaussian", Independent(order=order) as slab if order:
+            case "gaussian", slabs.Independent(order=order) as slab if order:
                 return ConjugateMoment(design, slab)
-            case "gaussian", ConjugateSlab() as slab:
+            case "gaussian", slabs.ConjugateSlab() as slab:
                 return Conjugate(design, slab)
-            case _, GFamily() as slab:
-                return Laplace(design, ColumnPriors.of(design, self.intercept_prior, None), slab)
-            case _, Independent() as slab:
-                return Laplace(design, ColumnPriors.of(design, self.intercept_prior, slab), None)
-        raise NotImplementedError(f"No marginal likelihood is known for {self.slab!r}.")
+        return Laplace(design, self.slab, self.intercept_prior)
 
     def solve(self) -> ModelPosterior:
         settings, space = self.settings, self.space
@@ -150,12 +125,10 @@ class SelectionProblem(Record, saved_as="Problem"):
             counts, checks = False, dispersion.check_dispersion(design, np.arange(len(design.Z)))
             if settings.on_failure == "raise":  # before a search that may be long
                 enforce(checks, "raise")
-        search = visit_all if self._enumerates() else sample
-        max_work = settings.max_seconds * WORK_PER_SECOND
-        stopping = StoppingRule(settings.target_error, max_work, settings.progressbar)
+        search = Enumeration if self._enumerates() else Sampling
+        rng = np.random.default_rng(settings.seed)
         with workers(settings.cores) as mapper:
-            correction = ImportanceCorrection(self.marginal, space, mapper)
-            found = search(correction, stopping, np.random.default_rng(settings.seed))
+            found = search(ImportanceCorrection(self.marginal, space, rng, mapper), settings).run()
         if counts:
             # Chains that disagree may each have explained the excess away by other noise.
             settled = all(check.passed for check in found.checks)

@@ -20,6 +20,10 @@ from pymc_bftest.numerics.linalg import back_substitute, extend_cholesky
 FLIP, SWAP, REDRAW = range(3)
 
 
+#: The included coefficients in order, the Cholesky factor of their precision, and a shear's shifts.
+type Work = tuple[IntArray, FloatArray, FloatArray]
+
+
 class QuadraticLikelihood(NamedTuple):
     """The log likelihood ``linear @ x - weight * x @ matrix @ x / 2``.
 
@@ -67,10 +71,9 @@ def _log_prior_ratio(priors: FloatArray, x: FloatArray, order: IntArray, k: int)
 
 
 @kernel
-def _extend(
-    q: QuadraticLikelihood, priors: FloatArray, order: IntArray, factor: FloatArray, k: int
-) -> float:
+def _extend(q: QuadraticLikelihood, priors: FloatArray, work: Work, k: int) -> float:
     """Write row k of the Cholesky factor; return the curvature that the others leave to it."""
+    order, factor, _ = work
     j = order[k]
     for i in range(k + 1):
         factor[k, i] = q.weight * _entry(q.matrix, j, order[i])
@@ -80,15 +83,9 @@ def _extend(
 
 
 @kernel
-def _shear(
-    q: QuadraticLikelihood,
-    priors: FloatArray,
-    order: IntArray,
-    factor: FloatArray,
-    k: int,
-    shift: FloatArray,
-) -> float:
+def _shear(q: QuadraticLikelihood, priors: FloatArray, work: Work, k: int) -> float:
     """Write how the first k follow coefficient ``order[k]``; return the slope along that line."""
+    order, factor, shift = work
     for i in range(k):
         shift[i] = -factor[k, i]
     back_substitute(factor, shift, k)
@@ -100,11 +97,9 @@ def _shear(
 
 
 @compiled
-def _drop(
-    j: int, order: IntArray, place: IntArray, factor: FloatArray, k: int, collapsed: bool
-) -> None:
+def _drop(j: int, place: IntArray, work: Work, k: int, collapsed: bool) -> None:
     """Take ``j`` out of the first k of ``order``, and out of the factor if there is one."""
-    gap = place[j]
+    gap, (order, factor, _) = place[j], work
     if not collapsed:
         order[gap] = order[k - 1]
         place[order[gap]] = gap
@@ -132,18 +127,18 @@ def _birth_or_death(
     q: QuadraticLikelihood,
     priors: FloatArray,
     x: FloatArray,
-    work: tuple[IntArray, FloatArray, FloatArray],
+    work: Work,
     rng: Any,
 ) -> float:
     """Move ``j`` from ``t`` to the null, or if ``t`` is NaN from the null to a new value.
 
     The first k of ``order`` are the other included coefficients. Returns the move's log weight.
     """
-    order, factor, shift = work
+    order, _, shift = work
     order[k] = j
     if collapsed:
-        curvature = _extend(q, priors, order, factor, k)
-        slope = _shear(q, priors, order, factor, k, shift)
+        curvature = _extend(q, priors, work, k)
+        slope = _shear(q, priors, work, k)
     else:
         curvature, slope = q.weight * _entry(q.matrix, j, j), q.linear[j]
         for i in range(k if len(q.matrix) > 1 else 0):
@@ -207,7 +202,7 @@ def sweep(
         if active[j]:
             order[k], place[j] = j, k
             if collapsed:
-                _extend(q, priors, order, factor, k)
+                _extend(q, priors, work, k)
             k += 1
 
     accepted = 0
@@ -226,7 +221,7 @@ def sweep(
 
         for i in range(out_stop - 1, out_start - 1, -1):
             j = members[i]
-            _drop(j, order, place, factor, k, collapsed)
+            _drop(j, place, work, k, collapsed)
             k -= 1
             log_ratio += _birth_or_death(j, k, x[j], collapsed, q, priors, x, work, rng)
         for i in range(into_start, into_stop):
@@ -258,7 +253,7 @@ def sweep(
         for i in range(out_start, out_stop):
             order[k], place[members[i]] = members[i], k
             if collapsed:
-                _extend(q, priors, order, factor, k)
+                _extend(q, priors, work, k)
             k += 1
     return accepted
 
@@ -270,11 +265,8 @@ def log_target(
     """The density that `sweep` keeps, without the indicators' prior."""
     total = 0.0
     for j in included:
-        pull = 0.0
-        if len(q.matrix) == 1:
-            pull = q.matrix[0, j] * x[j]
-        else:
-            for i in included:
-                pull += q.matrix[j, i] * x[i]
+        pull = q.matrix[0, j] * x[j] if len(q.matrix) == 1 else 0.0
+        for i in range(len(included) if len(q.matrix) > 1 else 0):
+            pull += q.matrix[j, included[i]] * x[included[i]]
         total += x[j] * (q.linear[j] - q.weight * pull / 2) + log_prior(priors, j, x[j])
     return total

@@ -19,39 +19,22 @@ compiled = cached(error_model="numpy")
 _log_moment_kernel = inlined(log_moment_kernel)
 
 
-@compiled
-def log_kernel(family: float, shape: float, z: float) -> float:
-    """The log density, up to a constant, at a distance of ``z`` scales."""
+@inlined
+def _kernel(family: float, shape: float, z: float) -> tuple[float, float]:
+    """The log density, up to a constant, and its slope, at a distance of ``z`` scales."""
     if family == NORMAL:
-        return -z * z / 2
+        return -z * z / 2, -z
     if family == MOMENT:
-        return _log_moment_kernel(z, shape)
+        return _log_moment_kernel(z, shape), 2 * shape / z - z
     if family == STUDENT:
-        return -(shape + 1) / 2 * math.log1p(z * z / shape)
+        return -(shape + 1) / 2 * math.log1p(z * z / shape), -(shape + 1) * z / (shape + z * z)
     if family == LAPLACE:
-        return -z
+        return -z, -1.0
     if family == INVERSE_MOMENT:
-        return -2 * math.log(z) - 1 / (z * z)
+        return -2 * math.log(z) - 1 / (z * z), 2 * (1 - z * z) / (z * z * z)
     if family == EXPONENTIAL_MOMENT:
-        return -1 / (z * z) - z * z / 2
-    return 0.0
-
-
-@compiled
-def _kernel_slope(family: float, shape: float, z: float) -> float:
-    if family == NORMAL:
-        return -z
-    if family == MOMENT:
-        return 2 * shape / z - z
-    if family == STUDENT:
-        return -(shape + 1) * z / (shape + z * z)
-    if family == LAPLACE:
-        return -1.0
-    if family == INVERSE_MOMENT:
-        return 2 * (1 - z * z) / (z * z * z)
-    if family == EXPONENTIAL_MOMENT:
-        return 2 / (z * z * z) - z
-    return 0.0
+        return -1 / (z * z) - z * z / 2, 2 / (z * z * z) - z
+    return 0.0, 0.0
 
 
 @compiled
@@ -59,7 +42,7 @@ def log_prior(priors: FloatArray, j: int, t: float) -> float:
     if not priors[j, LOWER] <= t <= priors[j, UPPER]:
         return -math.inf
     z = abs(t - priors[j, LOC]) / priors[j, SCALE]
-    return priors[j, LOG_CONSTANT] + log_kernel(priors[j, FAMILY], priors[j, SHAPE], z)
+    return priors[j, LOG_CONSTANT] + _kernel(priors[j, FAMILY], priors[j, SHAPE], z)[0]
 
 
 @compiled
@@ -69,11 +52,11 @@ def _mode(family: float, shape: float, b: float, a: float, low: float, high: flo
         root = math.sqrt(b * b + 8 * shape * (a + 1))
         z = (b + root) / (2 * (a + 1)) if b > 0 else 4 * shape / (root - b)
         return min(max(z, low), high)
-    if _kernel_slope(family, shape, low) + b - a * low <= 0:
+    if _kernel(family, shape, low)[1] + b - a * low <= 0:
         return low
     for _ in range(32):
         z = math.sqrt(low * high)
-        if _kernel_slope(family, shape, z) + b - a * z > 0:
+        if _kernel(family, shape, z)[1] + b - a * z > 0:
             low = z
         else:
             high = z
@@ -91,13 +74,13 @@ def _piece(priors: FloatArray, j: int, b: float, a: float, sign: float, span: An
         return -math.inf, 0.0, 1.0, 0.0, 0.0
     b *= sign
     z = _mode(family, shape, b, a, max(low, 1e-12), min(high, 1e12))
-    prior_slope = _kernel_slope(family, shape, z)
-    bend = a + (prior_slope - _kernel_slope(family, shape, z * 1.001)) / (z * 0.001)
+    height, prior_slope = _kernel(family, shape, z)
+    bend = a + (prior_slope - _kernel(family, shape, z * 1.001)[1]) / (z * 0.001)
     # At a bound the target falls away with a slope, which then sets the width.
     fall = prior_slope + b - a * z
     width = 1 / math.sqrt(max(bend, a / 2, 0.25 / (1 + z * z)) + fall * fall / 3)
     inside = _cdf(False, (high - z) / width) - _cdf(False, (low - z) / width)
-    log_mass = log_kernel(family, shape, z) + z * (b - a * z / 2) + math.log(width * inside)
+    log_mass = height + z * (b - a * z / 2) + math.log(width * inside)
     return log_mass, z, width, (low - z) / width, (high - z) / width
 
 
@@ -186,7 +169,7 @@ def tabulate(columns: FloatArray) -> FloatArray:
             shifted = column == LOC or column >= LOWER
             priors[j, column] = columns[column, j] - (null if shifted else 0.0)
         # A prior without an atom needs no constant, and is given none.
-        priors[j, LOG_CONSTANT] = height - (log_kernel(family, shape, distance) if distance else 0)
+        priors[j, LOG_CONSTANT] = height - (_kernel(family, shape, distance)[0] if distance else 0)
         variance = 1.0 if family == NORMAL else 2 * shape + 1 if family == MOMENT else 2.0
         priors[j, PRECISION] = 1 / (variance * columns[SCALE, j] ** 2)
     return priors

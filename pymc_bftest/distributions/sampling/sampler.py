@@ -1,7 +1,7 @@
 """One update of a set of coefficients, given the model's other variables."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,9 @@ class _Position:
     null: FloatArray
     x: FloatArray
     active: NDArray[np.bool_]
+    q: QuadraticLikelihood = field(init=False)
+    #: Of the model's own density at ``x``, if the quadratic is not exact.
+    evaluation: Evaluation = field(init=False)
 
 
 class CoefficientSampler:
@@ -88,7 +91,10 @@ class CoefficientSampler:
         at = _Position(state, priors, null, np.where(active, values - null, 0.0), active)
         if self._draw < self._tune or refit:
             self._adapt(at, refit)
-        self._move(at, self._quadratic(at))
+        at.q = q = self.likelihood.quadratic(state)
+        if null.any():
+            at.q = q._replace(linear=q.linear - q.weight * matrices.times(q.matrix, null))
+        self._move(at)
         self._draw += 1
         values = np.where(at.active, at.x + null, self.layout.prior_draw(state))
         return self.layout.point_of(self.layout.written(state, values, at.active))
@@ -115,14 +121,8 @@ class CoefficientSampler:
         first, groups = self.layout.first, self.layout.groups
         self._neighbours = matrices.neighbours(q.matrix, ridge / q.weight, first, groups)
 
-    def _quadratic(self, at: _Position) -> QuadraticLikelihood:
-        q = self.likelihood.quadratic(at.state)
-        if not at.null.any():
-            return q
-        return q._replace(linear=q.linear - q.weight * matrices.times(q.matrix, at.null))
-
-    def _move(self, at: _Position, q: QuadraticLikelihood) -> None:
-        passes = {False: self._shuffled_moves()}
+    def _move(self, at: _Position) -> None:
+        q, passes = at.q, {False: self._shuffled_moves()}
         # The factorisation alone costs (included)³ / 3, so a large model gets it now and then.
         cost = (self._included + 1) ** 2
         if len(q.matrix) > 1 and self._rng.random() * cost**1.5 / 3 < COLLAPSED_BUDGET:
@@ -133,22 +133,23 @@ class CoefficientSampler:
             passes[True] = moves[:count]
         if self.density is None:
             for collapsed, moves in passes.items():
-                self._sweep(at, q, moves, collapsed)
+                self._sweep(at, moves, collapsed)
             if len(passes.get(True, self._moves)) < len(self._moves):
-                self._redraw_together(at, q)
+                self._redraw_together(at)
             return
-        current = self._evaluate(at, at.x, at.active)
+        at.evaluation = self._evaluate(at, at.x)
         for collapsed, moves in passes.items():
-            current = self._corrected_runs(at, q, moves, collapsed, current)
-        share = TEMPERING_POWERS[self._draw % len(TEMPERING_POWERS)]
-        tempered = QuadraticLikelihood(share * q.linear, q.matrix, share * q.weight)
-        current, _ = self._metropolis_correct(at, tempered, passes[False][-3:], False, current)
+            self._corrected_runs(at, moves, collapsed)
+        power = TEMPERING_POWERS[self._draw % len(TEMPERING_POWERS)]
+        at.q = QuadraticLikelihood(power * q.linear, q.matrix, power * q.weight)
+        self._metropolis_correct(at, passes[False][-3:], collapsed=False)
+        at.q = q
         if self.density.differentiable and not self.likelihood.exact:
-            self._hamiltonian(at, q, current)
+            self._hamiltonian(at)
 
-    def _redraw_together(self, at: _Position, q: QuadraticLikelihood) -> None:
+    def _redraw_together(self, at: _Position) -> None:
         """Propose all the included coefficients afresh, since too few were redrawn one by one."""
-        included, ridge = np.flatnonzero(at.active), at.priors[:, PRECISION]
+        q, included, ridge = at.q, np.flatnonzero(at.active), at.priors[:, PRECISION]
         factor = matrices.precision_factor(q, ridge, included)
         if factor is None:
             return
@@ -174,60 +175,43 @@ class CoefficientSampler:
             self._moves[self._swaps, 2] = partners
         return self._moves[self._rng.permutation(len(self._moves))]
 
-    def _sweep(
-        self, at: _Position, q: QuadraticLikelihood, moves: IntArray, collapsed: bool
-    ) -> int:
+    def _sweep(self, at: _Position, moves: IntArray, collapsed: bool) -> int:
         groups = self.layout.groups
-        return kernel.sweep(moves, collapsed, q, at.priors, groups, at.x, at.active, self._rng)
+        return kernel.sweep(moves, collapsed, at.q, at.priors, groups, at.x, at.active, self._rng)
 
-    def _corrected_runs(
-        self,
-        at: _Position,
-        q: QuadraticLikelihood,
-        moves: IntArray,
-        collapsed: bool,
-        current: Evaluation,
-    ) -> Evaluation:
+    def _corrected_runs(self, at: _Position, moves: IntArray, collapsed: bool) -> None:
         length = max(round(math.exp(self._log_run[collapsed])), 1)
         runs = min(max(len(moves) // length, 1), MAX_RUNS, 2 * len(self._distinct))
         for start in range(0, runs * length, length):
-            run = moves[start : start + length]
-            current, kept = self._metropolis_correct(at, q, run, collapsed, current)
+            kept = self._metropolis_correct(at, moves[start : start + length], collapsed)
             log_run = self._log_run[collapsed] + self._gain * (kept - RUN_ACCEPTANCE)
             self._log_run[collapsed] = min(max(log_run, 0), math.log(len(self._moves)))
-        return current
 
-    def _metropolis_correct(
-        self,
-        at: _Position,
-        q: QuadraticLikelihood,
-        moves: IntArray,
-        collapsed: bool,
-        current: Evaluation,
-    ) -> tuple[Evaluation, bool]:
+    def _metropolis_correct(self, at: _Position, moves: IntArray, collapsed: bool) -> bool:
         """Make a run of moves, and keep it by the ratio of the true density to the kernel's."""
         x, active = at.x.copy(), at.active.copy()
-        if not self._sweep(at, q, moves, collapsed):
-            return current, True
-        proposed = self._evaluate(at, at.x, at.active)
-        before = kernel.log_target(q, at.priors, x, np.flatnonzero(active))
-        after = kernel.log_target(q, at.priors, at.x, np.flatnonzero(at.active))
-        if self._accepts(proposed.log_density - current.log_density - (after - before)):
-            return proposed, True
+        if not self._sweep(at, moves, collapsed):
+            return True
+        proposed = self._evaluate(at, at.x)
+        before = kernel.log_target(at.q, at.priors, x, np.flatnonzero(active))
+        after = kernel.log_target(at.q, at.priors, at.x, np.flatnonzero(at.active))
+        if self._accepts(proposed.log_density - at.evaluation.log_density - (after - before)):
+            at.evaluation = proposed
+            return True
         at.x, at.active = x, active
-        return current, False
+        return False
 
     def _accepts(self, log_ratio: Any) -> bool:
         return bool(-self._rng.exponential() < log_ratio)
 
-    def _evaluate(self, at: _Position, x: FloatArray, active: NDArray[np.bool_]) -> Evaluation:
+    def _evaluate(self, at: _Position, x: FloatArray) -> Evaluation:
         assert self.density is not None
-        return self.density(self.layout.written(at.state, x + at.null, active))
+        return self.density(self.layout.written(at.state, x + at.null, at.active))
 
-    def _hamiltonian(self, at: _Position, q: QuadraticLikelihood, current: Evaluation) -> None:
+    def _hamiltonian(self, at: _Position) -> None:
         """A short trajectory of the included coefficients, which needs no good fit to succeed."""
         included = np.flatnonzero(at.active)
-        directions = self._directions(q, at.priors[:, PRECISION], included)
+        directions = self._directions(at, included)
         if directions is None:
             return
         leap = math.exp(self._log_leap)
@@ -239,24 +223,22 @@ class CoefficientSampler:
             slope = there.likelihood_gradient[included] + there.prior_gradient[included]
             return leap / 2 * product(slope, directions)
 
-        x, end = at.x.copy(), current
+        x, end = at.x.copy(), at.evaluation
         momentum: FloatArray = self._rng.standard_normal(size=(directions.shape[-1],))
-        start_energy = momentum @ momentum / 2 - current.log_density
+        start_energy = momentum @ momentum / 2 - end.log_density
         for _ in range(leaps):
             momentum = momentum + kick(end)
             x[included] += leap * product(directions, momentum)
-            end = self._evaluate(at, x, at.active)
+            end = self._evaluate(at, x)
             momentum = momentum + kick(end)
         accept = self._accepts(start_energy - momentum @ momentum / 2 + end.log_density)
         self._log_leap += self._gain * (accept - HMC_ACCEPTANCE)
         if accept:
             at.x = x
 
-    def _directions(
-        self, q: QuadraticLikelihood, ridge: FloatArray, included: IntArray
-    ) -> FloatArray | None:
+    def _directions(self, at: _Position, included: IntArray) -> FloatArray | None:
         """The inverse mass matrix's root, or its diagonal. Joint parameters get no momentum."""
-        first = self.layout.first
+        q, ridge, first = at.q, at.priors[:, PRECISION], self.layout.first
         if len(included) == first:
             return None
         if len(q.matrix) == 1:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.numerics.linalg import cholesky, covariance_root, solve_lower
+from pymc_bftest.numerics.linalg import covariance_root
 from pymc_bftest.selection.data.design_matrix import DesignMatrix
 from pymc_bftest.selection.marginals.base import Marginal, Particles
 from pymc_bftest.selection.marginals.least_squares import (
@@ -49,8 +49,7 @@ class Conjugate(Marginal):
 
     def _fit(self, models: IntArray) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
         """Coefficients, the root of their unit covariance, rss and log det, for length 1."""
-        factor, log_det = cholesky(self.squares.grams(models))
-        rss = 1 - (solve_lower(factor, self.squares.moments[models]) ** 2).sum(axis=1)
+        factor, _, rss, log_det = self.squares.fit(models)
         root = covariance_root(factor)
         mean = (root @ (root.mT @ self.squares.moments[models][..., None]))[..., 0]
         return mean, root, np.clip(rss, LEAST_RSS, 1.0), log_det

@@ -61,9 +61,8 @@ class ConjugateMoment(Conjugate):
     def _normal_fit(self, models: IntArray) -> tuple[FloatArray, ...]:
         """As `_fit`, but last the normal slab's log Bayes factor over the prior's moments."""
         mean, root, rss, log_det = self._fit(models)
-        k = np.full(len(models), models.shape[1] - self.squares.fixed)
         normal = SubsetScorer(self.squares, super().rule_for)
-        log_bf = normal.score(k, rss, log_det - self.squares.fixed_fit.log_det)
+        log_bf = normal.score(models.shape[1] - self.squares.fixed, rss, log_det)
         orders = self.order * (models > 0)
         return mean, root, rss, log_bf - moments.log_normaliser(np.array(self.sigma), orders)
 

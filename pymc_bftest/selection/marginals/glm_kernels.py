@@ -1,6 +1,7 @@
 """Compiled log likelihoods and posterior modes of logistic and Poisson regressions.
 
-``data`` has three rows: the outcome, the weights and the offset.
+A `GlmData` is the columns (one a row), three rows of the outcome, the weights and the offset, and
+whether the regression is logistic.
 """
 
 import math
@@ -11,6 +12,8 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.numerics.compiling import inlined, kernel
 from pymc_bftest.numerics.linalg import back_substitute, extend_cholesky
 from pymc_bftest.numerics.machine import TINY
+
+type GlmData = tuple[FloatArray, FloatArray, bool]
 
 #: Observations handled at once, so that they stay in the processor's cache.
 TILE = 512
@@ -44,16 +47,9 @@ def log1p_unit(x: float) -> float:
 
 
 @inlined
-def _tile(
-    Z: FloatArray,
-    data: FloatArray,
-    logistic: bool,
-    columns: IntArray,
-    beta: FloatArray,
-    start: int,
-    work: FloatArray,
-) -> float:
+def _tile(glm: GlmData, columns: IntArray, beta: FloatArray, start: int, work: FloatArray) -> float:
     """One tile's log likelihood. Leaves residuals in ``work[1]``, variances in ``work[2]``."""
+    Z, data, logistic = glm
     y, weight, offset = data[0, start:], data[1, start:], data[2, start:]
     count, total = min(TILE, len(y)), 0.0
     eta, residual, variance = work[0], work[1], work[2]
@@ -81,19 +77,13 @@ def _tile(
 
 @kernel
 def log_likelihoods(
-    Z: FloatArray,
-    data: FloatArray,
-    logistic: bool,
-    models: IntArray,
-    betas: FloatArray,
-    work: FloatArray,
-    out: FloatArray,
+    glm: GlmData, models: IntArray, betas: FloatArray, work: FloatArray, out: FloatArray
 ) -> None:
     """Add to ``out`` the log likelihood of each of ``betas``, by model and draw."""
     for m in range(len(models)):
-        for start in range(0, Z.shape[1], TILE):
+        for start in range(0, glm[0].shape[1], TILE):
             for draw in range(betas.shape[1]):
-                out[m, draw] += _tile(Z, data, logistic, models[m], betas[m, draw], start, work)
+                out[m, draw] += _tile(glm, models[m], betas[m, draw], start, work)
 
 
 @inlined
@@ -113,9 +103,7 @@ def _newton_step(factor: FloatArray, step: FloatArray) -> float:
 
 @kernel
 def find_modes(
-    Z: FloatArray,
-    data: FloatArray,
-    logistic: bool,
+    glm: GlmData,
     models: IntArray,
     precisions: FloatArray,
     origin: FloatArray,
@@ -131,7 +119,7 @@ def find_modes(
     as the log likelihood less half the prior's quadratic form, or NaN without convergence.
     ``factors`` receives the Cholesky factors of the curvature.
     """
-    k = models.shape[1]
+    Z, k = glm[0], models.shape[1]
     for m in range(len(models)):
         columns, beta, factor = models[m], modes[m], factors[m]
         reached, peaks[m] = peaks[m], np.nan
@@ -144,7 +132,7 @@ def find_modes(
                     step[1, a] -= precisions[m, a, b] * beta[b]
                 value += step[1, a] * beta[a] / 2
             for start in range(0, Z.shape[1], TILE):
-                value += _tile(Z, data, logistic, columns, beta, start, work)
+                value += _tile(glm, columns, beta, start, work)
                 count = min(TILE, Z.shape[1] - start)
                 for a in range(k):
                     first, total = Z[columns[a], start:], 0.0

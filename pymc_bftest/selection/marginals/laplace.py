@@ -11,13 +11,8 @@ from pymc_bftest.numerics.linalg import COLLINEAR, cholesky, covariance_root
 from pymc_bftest.selection.data.design_matrix import DesignMatrix
 from pymc_bftest.selection.marginals.base import Marginal, Particles
 from pymc_bftest.selection.marginals.least_squares import LeastSquares, ScoreRule, SubsetScorer
-from pymc_bftest.selection.marginals.likelihoods import (
-    CoefficientModes,
-    FreeNoise,
-    Glm,
-    RegressionLikelihood,
-)
-from pymc_bftest.selection.marginals.slabs import ColumnPriors, GFamily
+from pymc_bftest.selection.marginals.likelihoods import CoefficientModes, FreeNoise, Glm
+from pymc_bftest.selection.marginals.slabs import GFamily, Independent, Slab
 from pymc_bftest.selection.space import distinct
 from pymc_bftest.tabular import listed
 
@@ -26,13 +21,14 @@ HEAVY_SHARE = 0.25
 
 
 class Laplace(Marginal):
-    """``priors`` is for every column, or with a g-prior as ``slab`` for the intercept alone."""
+    """``priors`` has the independent priors, and ``slab`` the g-prior of the slopes, if any."""
 
     method = "Laplace's approximation, corrected by importance sampling"
     recentres = True
 
-    def __init__(self, design: DesignMatrix, priors: ColumnPriors, slab: GFamily | None) -> None:
-        self.design, self.priors, self.slab = design, priors, slab
+    def __init__(self, design: DesignMatrix, given: Slab, intercept: Independent | None) -> None:
+        self.design, self.priors = design, (priors := given.column_priors(design, intercept))
+        self.slab = slab = given if isinstance(given, GFamily) else None
         self.cauchy = slab is not None and slab.degrees == 1
         fixed = np.arange(design.fixed)
         offset = priors.means[fixed] @ design.Z[fixed] + design.row_offsets
@@ -45,7 +41,7 @@ class Laplace(Marginal):
             self.g = slab.typical_g(design.total_weight)
             columns = design.Z * np.sqrt(design.null_weights)
             self.information = LeastSquares(columns, design.y, np.zeros(len(columns)), 0)
-        self.likelihood: RegressionLikelihood
+        self.likelihood: FreeNoise | Glm
         if design.family == "gaussian":
             self.likelihood = FreeNoise(design, offset)
         else:

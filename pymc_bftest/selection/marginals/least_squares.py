@@ -74,11 +74,9 @@ def noise_precision(rule: ScoreRule, k: int, rss: Any) -> Any:
 
 
 @kernel
-def _score_all(
-    rule: ScoreRule, k: IntArray, rss: FloatArray, log_det: FloatArray, out: FloatArray
-) -> None:
+def _score_all(rule: ScoreRule, k: int, rss: FloatArray, log_det: FloatArray, out: Any) -> None:
     for i in range(len(out)):
-        out[i] = score_fit(rule, k[i], rss[i], log_det[i])[0]
+        out[i] = score_fit(rule, k, rss[i], log_det[i])[0]
 
 
 class Projection(NamedTuple):
@@ -144,6 +142,15 @@ class LeastSquares:
         used, local = np.unique(models, return_inverse=True)
         return self.gram(used)[local[:, :, None], local[:, None, :]]
 
+    def fit(self, models: IntArray) -> tuple[FloatArray, ...]:
+        """For rows of columns: Cholesky factors, the outcome whitened by them, rss and log det.
+
+        The last leaves out the fixed columns, and is NaN if the model is collinear.
+        """
+        factor, log_det = cholesky(self.grams(models))
+        white = solve_lower(factor, self.moments[models])
+        return factor, white, 1 - (white**2).sum(axis=1), log_det - self.fixed_fit.log_det
+
     def regress(self, which: IntArray, rows: FloatArray | None = None) -> Projection:
         """On these columns, whose ``rows`` of the Gram matrix may be at hand already."""
         rows = self.rows(which) if rows is None else rows
@@ -178,25 +185,21 @@ class SubsetScorer:
     squares: LeastSquares
     make_rule: Callable[[int], ScoreRule]
 
-    def score(self, k: IntArray, rss: FloatArray, log_det: FloatArray) -> FloatArray:
+    def score(self, k: int, rss: FloatArray, log_det: FloatArray) -> FloatArray:
         """Log Bayes factors. ``k`` and ``log_det`` leave out the fixed columns."""
-        rule = self.make_rule(int(k.max()))
-        scores = np.empty(len(k))
-        _score_all(rule, k, rss, log_det * rule.ridged, scores)
+        rule, scores = self.make_rule(int(k)), np.empty(len(rss))
+        _score_all(rule, int(k), rss, log_det * rule.ridged, scores)
         return scores
 
     def log_bf(self, models: IntArray) -> FloatArray:
         """Log Bayes factors of models given as rows of column numbers, the fixed ones first."""
-        squares = self.squares
-        factor, log_det = cholesky(squares.grams(models))
-        fit = solve_lower(factor, squares.moments[models])
-        rss = 1 - (fit**2).sum(axis=1)
-        k = np.full(len(models), models.shape[1] - squares.fixed)
-        scores = self.score(k, rss, np.nan_to_num(log_det - squares.fixed_fit.log_det))
+        (factor, fit, rss, log_det), fixed = self.squares.fit(models), self.squares.fixed
+        k = models.shape[1] - fixed
+        scores = self.score(k, rss, np.nan_to_num(log_det))
         if self.make_rule(0).order:
-            inverse = np.linalg.inv(factor)[:, :, squares.fixed :]
+            inverse = np.linalg.inv(factor)[:, :, fixed:]
             means, variances = (inverse * fit[..., None]).sum(axis=1), (inverse**2).sum(axis=1)
-            scores += self.moment_term(k[0], rss[:, None], means, variances).sum(axis=1)
+            scores += self.moment_term(k, rss[:, None], means, variances).sum(axis=1)
         return np.where(np.isnan(log_det), -np.inf, scores)
 
     def moment_term(

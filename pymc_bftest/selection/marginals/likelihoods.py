@@ -1,7 +1,7 @@
 """Likelihoods whose coefficients cannot be integrated out in closed form."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -18,8 +18,7 @@ from pymc_bftest.selection.marginals.least_squares import LEAST_RSS, LeastSquare
 MOST_COLUMNS_EXPANDED = 40
 
 
-@dataclass(frozen=True)
-class CoefficientModes:
+class CoefficientModes(NamedTuple):
     """For each model under a normal prior: a centre, the Cholesky factor of the curvature there,
     and the log likelihood less half the prior's quadratic form."""
 
@@ -35,8 +34,7 @@ class CoefficientModes:
         return self.peak + np.log(widths).sum(axis=1)
 
 
-@dataclass(frozen=True)
-class WorkingProblem:
+class WorkingProblem(NamedTuple):
     """Weighted least squares that resembles the likelihood.
 
     ``degrees`` is finite if the log likelihood is better matched by -degrees/2 times the log of
@@ -72,8 +70,7 @@ class Glm(RegressionLikelihood):
     ) -> None:
         self.Z, self.glm, self.logistic = design.Z, design.glm, design.family == "logistic"
         weights = design.row_weights
-        self.data = np.array([design.y, weights, offset])
-        self.problem = self.Z, self.data, self.logistic
+        self.arrays = self.Z, np.array([design.y, weights, offset]), self.logistic
         self.cost = 200.0 + 4.0 * design.n
         # A search can always start from the model with only the fixed columns.
         self.origin, self.floor = np.zeros(design.fixed), -np.inf
@@ -98,7 +95,7 @@ class Glm(RegressionLikelihood):
             centre = np.linalg.solve(*parts)[..., 0]
         factor, peak = np.empty((count, k, k)), np.full(count, self.floor)
         scratch = (origin, np.empty((3, TILE)), np.zeros((2, k)))
-        find_modes(*self.problem, models, precisions, *scratch, centre, factor, peak)
+        find_modes(self.arrays, models, precisions, *scratch, centre, factor, peak)
         if np.isnan(peak).any():
             raise DiagnosticError(
                 "The search for a model's most probable coefficients did not converge. Look for "
@@ -109,11 +106,11 @@ class Glm(RegressionLikelihood):
     def log_likelihood(self, models: IntArray, betas: FloatArray) -> FloatArray:
         values = np.zeros((len(models), betas.shape[2]))
         betas = np.ascontiguousarray(betas.mT)
-        log_likelihoods(*self.problem, models, betas, np.empty((3, TILE)), values)
+        log_likelihoods(self.arrays, models, betas, np.empty((3, TILE)), values)
         return np.maximum(values, -1e300)  # a mean may overflow; weights need finite differences
 
     def working_problem(self, model: IntArray, beta: FloatArray, *, local: bool) -> WorkingProblem:
-        y, weights, offset = self.data
+        y, weights, offset = self.arrays[1]
         fit = beta @ self.Z[model]
         mean = self.glm.inverse_link(fit + offset)
         variance = np.maximum(self.glm.variance(mean), 1e-8)
@@ -131,7 +128,7 @@ class FreeNoise(RegressionLikelihood):
 
     def __init__(self, design: DesignMatrix, offset: FloatArray) -> None:
         assert design.noise is not None
-        self.noise_prior, self.n = design.noise, design.n
+        self.prior, self.n = design.noise, design.n
         self.root_weights = np.sqrt(design.row_weights)
         self.outcome = design.y - offset
         columns, outcome = design.Z * self.root_weights, self.outcome * self.root_weights
@@ -149,9 +146,8 @@ class FreeNoise(RegressionLikelihood):
     def modes(self, models: IntArray, precisions: FloatArray) -> CoefficientModes:
         """A prior at odds with the data gives two modes: much noise, or large coefficients."""
         grams = self.squares.grams(models)
-        (noisy, low), (tight, high) = (
-            self._ascend(models, grams, precisions, s) for s in (1, 1e-6)
-        )
+        noisy, low = self._ascend(models, grams, precisions, unexplained=1.0)
+        tight, high = self._ascend(models, grams, precisions, unexplained=1e-6)
         better = tight.log_volume > noisy.log_volume
         apart = np.abs(np.log(high / low)) > 3 / np.sqrt(self.n)
         return CoefficientModes(
@@ -166,9 +162,7 @@ class FreeNoise(RegressionLikelihood):
     ) -> tuple[CoefficientModes, FloatArray]:
         """Alternate between the coefficients given 1/σ², and 1/σ² given their expected misfit."""
         moments = self.moments[models] + (grams @ self.shift[models][..., None])[..., 0]
-        weight = self.noise_prior.precision(
-            np.full(len(models), unexplained * self.squares.length**2)
-        )
+        weight = self.prior.precision(np.full(len(models), unexplained * self.squares.length**2))
         for _ in range(200):
             used = weight
             factor, _ = cholesky(grams * used[:, None, None] + precisions)
@@ -176,22 +170,22 @@ class FreeNoise(RegressionLikelihood):
             centre = inverse.mT @ solve_lower(factor, moments * used[:, None])[..., None]
             spread = models.shape[1] - ((inverse @ precisions) * inverse).sum(axis=(1, 2))
             rss = self._rss(models, grams, centre)[:, 0] + np.maximum(spread, 0) / used
-            weight = self.noise_prior.precision(rss)
+            weight = self.prior.precision(rss)
             if np.abs(weight / used - 1).max() < 0.05 / np.sqrt(self.n):
                 break
         # A variational bound, which allows for the spread of the coefficients as Laplace does not.
-        peak = self.noise_prior.log_likelihood(rss) + spread / 2
+        peak = self.prior.log_likelihood(rss) + spread / 2
         peak -= (centre * (precisions @ centre)).sum(axis=(1, 2)) / 2
         return CoefficientModes(centre[..., 0], factor, peak), weight
 
     def log_likelihood(self, models: IntArray, betas: FloatArray) -> FloatArray:
-        return self.noise_prior.log_likelihood(self._rss(models, self.squares.grams(models), betas))
+        return self.prior.log_likelihood(self._rss(models, self.squares.grams(models), betas))
 
     def working_problem(self, model: IntArray, beta: FloatArray, *, local: bool) -> WorkingProblem:
         rss = self._rss(model[None], self.squares.grams(model[None]), beta[None, :, None])[0]
-        root_weights = self.root_weights * np.sqrt(self.noise_prior.precision(rss))
-        degrees = np.inf if isinstance(self.noise_prior, KnownNoise) else self.n
+        root_weights = self.root_weights * np.sqrt(self.prior.precision(rss))
+        degrees = np.inf if isinstance(self.prior, KnownNoise) else self.n
         return WorkingProblem(root_weights, self.outcome, degrees)
 
     def noise(self, models: IntArray, betas: FloatArray, rng: np.random.Generator) -> FloatArray:
-        return self.noise_prior.draw(self._rss(models, self.squares.grams(models), betas), rng)
+        return self.prior.draw(self._rss(models, self.squares.grams(models), betas), rng)

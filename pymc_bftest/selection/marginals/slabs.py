@@ -34,6 +34,14 @@ class Slab(Record, ABC):
     def with_scale(self, value: float, design: DesignMatrix) -> Self:
         return replace(self, **{self.scale_name: value})
 
+    def column_priors(self, design: DesignMatrix, intercept: Any) -> "ColumnPriors":
+        """Each column's independent prior. The slopes under a g-prior count as flat."""
+        flat, counts = Independent(np.inf), [1, len(design.Z) - 1]
+        parts = intercept or flat, self if isinstance(self, Independent) else flat
+        sigmas = np.repeat([part.sigma for part in parts], counts)
+        orders = np.repeat([part.order for part in parts], counts)
+        return ColumnPriors(means=np.zeros(len(sigmas)), sigmas=sigmas, orders=orders, words="")
+
 
 class ConjugateSlab(Slab):
     """A slab that a user can pass. With a Gaussian outcome, it is in units of σ."""
@@ -114,9 +122,10 @@ class GPrior(GFamily, saved_as="GPrior"):
         return float(self.typical_g(design.total_weight))
 
     def rule(self, n: int, k: IntArray, fixed_log_det: float) -> ScoreRule:
-        rule, g, power = super().rule(n, k, fixed_log_det), self.typical_g(n), (n - 1) / 2
+        rule, g = super().rule(n, k, fixed_log_det), self.typical_g(n)
+        power = np.full(len(k), (n - 1) / 2)
         base = rule.base + power * np.log1p(1 / g) - k / 2 * np.log1p(g)
-        return rule._replace(base=base, power=power + 0.0 * k, lift=1 / g, shrinkage=g / (1 + g))
+        return rule._replace(base=base, power=power, lift=1 / g, shrinkage=g / (1 + g))
 
 
 class GMixture(GFamily):
@@ -257,16 +266,11 @@ class ColumnPriors(Slab, saved_as="ColumnPriors"):
     words: str
     scale_name = "sigma"
 
-    @classmethod
-    def of(cls, design: DesignMatrix, *priors: Independent | None) -> Self:
-        """From the priors of the intercept and of the slopes. None is flat."""
-        parts, counts = [prior or Independent(np.inf) for prior in priors], [1, len(design.Z) - 1]
-        sigmas = np.repeat([part.sigma for part in parts], counts)
-        orders = np.repeat([part.order for part in parts], counts)
-        return cls(means=np.zeros(len(sigmas)), sigmas=sigmas, orders=orders, words="")
-
     def describe(self, n: float) -> str:
         return self.words
+
+    def column_priors(self, design: DesignMatrix, intercept: Any) -> Self:
+        return self
 
     def scale_value(self, design: DesignMatrix) -> float:
         return float((self.sigmas / design.scale)[design.fixed])
@@ -294,10 +298,10 @@ def read_slab(name: str, slab: Any) -> ConjugateSlab:
     from pymc_bftest.model.slab import StandaloneDist
 
     dist = StandaloneDist(slab, name)
-    if dist.family not in ("Normal", "Moment") or dist["mu"].any() or dist["sigma"].size > 1:
+    order, shape = dist.order, dist.location_and_scale
+    if order is None or shape is None or shape[0].any() or shape[1].size > 1:
         raise InputError(
             f"{name} must be {choices} with one number s, not {dist}. For other priors, write a "
             "model with bft.SpikeAndSlab, and use pm.sample() and bft.inclusion."
         )
-    order = int(dist["order"].item()) if dist.family == "Moment" else 0
-    return Independent(positive_number(f"The sigma of {name}", dist["sigma"].item()), order)
+    return Independent(positive_number(f"The sigma of {name}", shape[1].item()), int(order.item()))

@@ -5,6 +5,7 @@ Sums are kept for each chain, so that a jackknife over the chains gives the erro
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +17,9 @@ from pymc_bftest.selection.marginals.base import Marginal
 from pymc_bftest.selection.search.tempered_gibbs import CHAINS
 from pymc_bftest.selection.space import ModelSpace, distinct
 
-type _OneBatch = Callable[[IntArray, np.random.Generator], tuple[FloatArray, FloatArray]]
+#: For each model, a number and a row of coefficients as long as the design's.
+type Weighed = tuple[FloatArray, sparse.csr_array]
+type Ratios = tuple[FloatArray, RatioSums]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class ImportanceCorrection:
 
     marginal: Marginal
     space: ModelSpace
+    rng: np.random.Generator
     mapper: Mapper = map
 
     def log_posterior(self, models: IntArray) -> FloatArray:
@@ -37,36 +41,42 @@ class ImportanceCorrection:
             values[allowed[rows]] += part
         return values
 
-    def weigh(
-        self, models: IntArray, draws: int, rng: np.random.Generator
-    ) -> tuple[FloatArray, sparse.csr_array]:
-        """`Marginal.weigh`, with the coefficients in a row as long as the design's."""
-        return self._batched(lambda c, rng: self.marginal.weigh(c, draws, rng), models, draws, rng)
+    def weigh(self, models: IntArray, draws: int) -> Weighed:
+        return self._batched(lambda c, rng: self.marginal.weigh(c, draws, rng), models, draws)
 
-    def draw(
-        self, models: IntArray, rng: np.random.Generator
-    ) -> tuple[FloatArray, sparse.csr_array]:
-        """`Marginal.draw`, likewise."""
-        return self._batched(self.marginal.draw, models, 64, rng)
+    def draw(self, models: IntArray) -> Weighed:
+        return self._batched(self.marginal.draw, models, 64)
 
-    def measure(
-        self, models: IntArray, work: float, rng: np.random.Generator
-    ) -> tuple[FloatArray, FloatArray]:
+    def ratios(self, models: IntArray, scores: FloatArray, draws: int) -> Ratios:
+        """Log ratios of the true posterior to ``scores``. The models come chain after chain."""
+        logs, coefficients = self.weigh(models, draws)
+        logs += self.space.log_prior_of(models) - scores
+        log_unit, count = float(logs.max()), len(models)
+        marks = sparse.hstack([self.space.indicators(models), np.ones((count, 1))], format="csr")
+
+        def by_chain(weights: FloatArray, table: sparse.csr_array) -> FloatArray:
+            bounds = np.arange(CHAINS + 1) * (count // CHAINS)
+            return (sparse.csr_array((weights, np.arange(count), bounds)) @ table).toarray()
+
+        ratios = np.exp(logs - log_unit)
+        sums = by_chain(np.ones(count), marks), by_chain(ratios, marks)
+        return logs, RatioSums(log_unit, *sums, by_chain(ratios, coefficients))
+
+    def measure(self, models: IntArray, work: float) -> tuple[FloatArray, FloatArray]:
         """Each model's log marginal with its standard error, from about this much work."""
         repeats = 32
         draws = int(np.clip(work / (len(models) * repeats * self.marginal.cost), 1, 256))
-        logs = self.weigh(np.repeat(models, repeats, axis=0), draws, rng)[0].reshape(-1, repeats)
+        logs = self.weigh(np.repeat(models, repeats, axis=0), draws)[0].reshape(-1, repeats)
         top = logs.max(axis=1)
         values = np.exp(logs - top[:, None])
         mean = values.mean(axis=1)
         return top + np.log(mean), values.std(axis=1, ddof=1) / mean / np.sqrt(repeats)
 
-    def _batched(
-        self, one: _OneBatch, models: IntArray, depth: int, rng: np.random.Generator
-    ) -> tuple[FloatArray, sparse.csr_array]:
+    def _batched(self, one: Callable[..., tuple], models: IntArray, depth: int) -> Weighed:
         order = np.argsort(distinct(models)[1], kind="stable")  # repeats share one fit
         batches = list(self.space.batches(models[order], depth))
-        parts = list(self.mapper(one, [columns for _, columns in batches], rng.spawn(len(batches))))
+        rngs = self.rng.spawn(len(batches))
+        parts = list(self.mapper(one, [columns for _, columns in batches], rngs))
         numbers = np.empty(len(models))
         for (rows, _), (part, _) in zip(batches, parts, strict=True):
             numbers[order[rows]] = part
@@ -77,11 +87,11 @@ class ImportanceCorrection:
         return numbers, sparse.csr_array((values, (row, column)), shape=shape)
 
 
-@dataclass(frozen=True)
-class RareSide:
-    """Draws from among the models that have a term, or lack it, where those are too improbable
-    to be met by chance. Their log ratios, as in `RatioSums`, have one row a chain, and
-    each draw of a chain counts as its entry in ``weights``."""
+class RareSide(NamedTuple):
+    """Draws given that a term is in or out, where that is too improbable to be met by chance.
+
+    The log ratios have one row a chain. Each draw of a chain counts as its entry in ``weights``.
+    """
 
     term: int
     inside: bool
@@ -101,26 +111,6 @@ class RatioSums:
     counts: FloatArray
     ratios: FloatArray
     coefficients: FloatArray
-
-    @classmethod
-    def of(
-        cls,
-        space: ModelSpace,
-        models: IntArray,
-        log_ratios: FloatArray,
-        coefficients: sparse.csr_array,
-    ) -> "RatioSums":
-        """The rows are equally many from each chain in turn."""
-        log_unit, count = float(log_ratios.max()), len(models)
-        marks = sparse.hstack([space.indicators(models), np.ones((count, 1))], format="csr")
-
-        def by_chain(weights: FloatArray, table: sparse.csr_array) -> FloatArray:
-            bounds = np.arange(CHAINS + 1) * (count // CHAINS)
-            return (sparse.csr_array((weights, np.arange(count), bounds)) @ table).toarray()
-
-        ratios = np.exp(log_ratios - log_unit)
-        sums = by_chain(np.ones(count), marks), by_chain(ratios, marks)
-        return cls(log_unit, *sums, by_chain(ratios, coefficients))
 
     def __add__(self, other: "RatioSums") -> "RatioSums":
         if other.log_unit > self.log_unit:

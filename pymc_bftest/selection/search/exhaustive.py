@@ -11,16 +11,15 @@ from pymc_bftest.errors import InputError
 from pymc_bftest.numerics.machine import TINY, chunks
 from pymc_bftest.numerics.weights import systematic_resample
 from pymc_bftest.progress import progress
-from pymc_bftest.selection.search.correction import ImportanceCorrection, RatioSums, jackknife
+from pymc_bftest.selection.search import rare_sides
+from pymc_bftest.selection.search.correction import jackknife
 from pymc_bftest.selection.search.kernels import walk_subsets
 from pymc_bftest.selection.search.posterior import (
     MOST_TOP_MODELS,
     ROUND_WORK,
     ModelPosterior,
-    StoppingRule,
-    TopModels,
+    Search,
 )
-from pymc_bftest.selection.search.rare_sides import SideDraws, weigh_rare_sides
 from pymc_bftest.selection.search.tempered_gibbs import CHAINS
 from pymc_bftest.selection.space import ModelSpace, from_masks
 
@@ -112,9 +111,7 @@ def _log_masses(masks: IntArray, scores: FloatArray, weights: FloatArray, p: int
     return logs
 
 
-def _tasks(
-    space: ModelSpace, decided: int = 0, required: int = 0
-) -> Iterator[tuple[int, int, int]]:
+def _tasks(space: ModelSpace, decided: int = 0, required: int = 0) -> Iterator[tuple[int, ...]]:
     """Split by the first terms. Yields required bits, barred bits and a bound on the models."""
     room = space.largest - required.bit_count()
     count = sum(math.comb(space.p - decided, size) for size in range(room + 1))
@@ -125,152 +122,137 @@ def _tasks(
         yield required, (1 << decided) - 1 & ~required, count
 
 
-def _walk_all(correction: ImportanceCorrection, rng: np.random.Generator, bar: bool) -> ModelSums:
-    """``means`` holds the candidate columns' averaged coefficients, then the averaged shrinkage."""
-    scorer, space = correction.marginal.scorer(), correction.space
-    starts = space.starts - space.starts[0]
-    q, levels = starts[-1], space.largest + 1
-    gram = scorer.squares.bordered(np.arange(space.starts[0], space.starts[-1]))
-    rule = scorer.make_rule(int(np.sort(space.widths)[::-1][: space.largest].sum()))
-    prior = (space.needs @ (1 << np.arange(space.p)), space.log_odds, space.log_prior[:levels])
-    total, seed = ModelSums(space.p, kept=2**14), int(rng.integers(2**63))
-
-    def visit(task: tuple[int, int, int]) -> ModelSums:
-        required, barred, bound = task
-        stack, sums = np.empty((levels, q + 1, q + 1)), np.zeros((levels, q + 3))
-        stack[0] = gram
-        path, masks, scores = np.empty(levels, np.intp), np.empty(bound, np.intp), np.empty(bound)
-        count, unit = walk_subsets(
-            stack, starts, *prior, rule, required, barred, path, sums, masks, scores
+class Enumeration(Search):
+    def run(self) -> ModelPosterior:
+        marginal, space = self.marginal, self.space
+        if marginal.exact:
+            sums = self._walk_all()
+        else:
+            sums, every = self._approximate_all()
+        models, scores, weights = sums.sample()
+        if marginal.exact:
+            coefficients = marginal.coefficients(sums.means[:-1], sums.means[-1])
+        elif space.starts[-1] <= marginal.exact_up_to:
+            matter = weights > 1e-9 / len(weights)
+            coefficients = weights[matter] @ self.correction.weigh(models[matter], 1)[1]
+        else:
+            return self._corrected(sums, every)
+        return ModelPosterior(
+            log_odds=sums.log_in - sums.log_out,
+            log_odds_error=np.zeros(space.p),
+            error=np.zeros(space.p),
+            coefficients=coefficients,
+            sizes=special.softmax(sums.log_sizes),
+            models=models[weights > 0],
+            weights=weights[weights > 0],
+            top=self.top_models(models, scores),
+            log_total=sums.log_total,
+            method="enumerate",
+            account=f"All {sums.count:,} models were visited",
         )
-        part = total.part(masks[:count], scores[:count], np.random.default_rng([seed, required]))
-        if part.count:
-            part.means = sums[0, : q + 1] * np.exp(unit - part.log_total)
-        return part
 
-    tasks = list(_tasks(space))
-    with progress("Visiting every model", len(tasks), enabled=bar) as advance:
-        for part in correction.mapper(visit, tasks):
-            total.add(part)
-            advance(1)
-    return total
+    def _walk_all(self) -> ModelSums:
+        """``means`` has the candidate columns' averaged coefficients, then the shrinkage."""
+        scorer, space = self.marginal.scorer(), self.space
+        starts = space.starts - space.starts[0]
+        q, levels = starts[-1], space.largest + 1
+        gram = scorer.squares.bordered(np.arange(space.starts[0], space.starts[-1]))
+        rule = scorer.make_rule(int(np.sort(space.widths)[::-1][: space.largest].sum()))
+        prior = (space.needs @ (1 << np.arange(space.p)), space.log_odds, space.log_prior[:levels])
+        total, seed = ModelSums(space.p, kept=2**14), int(self.rng.integers(2**63))
 
+        def visit(task: tuple[int, ...]) -> ModelSums:
+            required, barred, bound = task
+            stack, sums = np.empty((levels, q + 1, q + 1)), np.zeros((levels, q + 3))
+            stack[0] = gram
+            masks, scores = np.empty(bound, np.intp), np.empty(bound)
+            work = np.empty(levels, np.intp), sums, masks, scores
+            count, unit = walk_subsets(stack, starts, *prior, rule, required, barred, *work)
+            rng = np.random.default_rng([seed, required])
+            part = total.part(masks[:count], scores[:count], rng)
+            if part.count:
+                part.means = sums[0, : q + 1] * np.exp(unit - part.log_total)
+            return part
 
-def _approximate_all(
-    correction: ImportanceCorrection, rng: np.random.Generator, bar: bool
-) -> tuple[ModelSums, FloatArray]:
-    """The sums under an approximate marginal, and the log posterior of each bit mask."""
-    space = correction.space
-    sums, scores = ModelSums(space.p, kept=2**16), np.full(2**space.p, -np.inf)
-    with progress("Visiting every model", 2**space.p, enabled=bar) as advance:
-        for part in chunks(2**space.p, 1, 2**13):
-            masks = np.arange(part.start, part.stop)
-            masks = masks[np.bitwise_count(masks) <= space.largest]
-            scores[masks] = correction.log_posterior(from_masks(masks, space.p))
-            sums.add(sums.part(masks, scores[masks], rng))
-            advance(part.stop - part.start)
-    return sums, scores
+        tasks = list(_tasks(space))
+        with progress("Visiting every model", len(tasks), enabled=self.progressbar) as advance:
+            for part in self.correction.mapper(visit, tasks):
+                total.add(part)
+                advance(1)
+        return total
 
+    def _approximate_all(self) -> tuple[ModelSums, FloatArray]:
+        """The sums under an approximate marginal, and the log posterior of each bit mask."""
+        space = self.space
+        sums, scores = ModelSums(space.p, kept=2**16), np.full(2**space.p, -np.inf)
+        with progress("Visiting every model", 2**space.p, enabled=self.progressbar) as advance:
+            for part in chunks(2**space.p, 1, 2**13):
+                masks = np.arange(part.start, part.stop)
+                masks = masks[np.bitwise_count(masks) <= space.largest]
+                scores[masks] = self.correction.log_posterior(from_masks(masks, space.p))
+                sums.add(sums.part(masks, scores[masks], self.rng))
+                advance(part.stop - part.start)
+        return sums, scores
 
-def visit_all(
-    correction: ImportanceCorrection, stopping: StoppingRule, rng: np.random.Generator
-) -> ModelPosterior:
-    marginal, space = correction.marginal, correction.space
-    if marginal.exact:
-        sums = _walk_all(correction, rng, stopping.progressbar)
-    else:
-        sums, every = _approximate_all(correction, rng, stopping.progressbar)
-    models, scores, weights = sums.sample()
-    if marginal.exact:
-        coefficients = marginal.coefficients(sums.means[:-1], sums.means[-1])
-    elif space.starts[-1] <= marginal.exact_up_to:
-        matter = weights > 1e-9 / len(weights)
-        coefficients = weights[matter] @ correction.weigh(models[matter], 1, rng)[1]
-    else:
-        return _corrected(sums, every, correction, stopping, rng)
-    return ModelPosterior(
-        log_odds=sums.log_in - sums.log_out,
-        log_odds_error=np.zeros(space.p),
-        error=np.zeros(space.p),
-        coefficients=coefficients,
-        sizes=special.softmax(sums.log_sizes),
-        models=models[weights > 0],
-        weights=weights[weights > 0],
-        top=TopModels.among(models, scores, correction, rng),
-        log_total=sums.log_total,
-        method="enumerate",
-        account=f"All {sums.count:,} models were visited",
-    )
+    def _corrected(self, sums: ModelSums, every: FloatArray) -> ModelPosterior:
+        """Weigh models drawn from the approximate posterior, until the error is small.
 
+        ``every`` has the approximate log posterior of each bit mask.
+        """
+        marginal, space, rng = self.marginal, self.space, self.rng
+        models, scores, weights = sums.sample()
+        draws = int(np.clip(1e5 / marginal.cost, 2, 16))
+        each = int(np.clip(ROUND_WORK / (CHAINS * draws * marginal.cost), 16, 256))
+        sampled, ratios = np.zeros((2, len(models)))
+        weighed, rare, work, cleared = None, None, 0.0, set()
 
-def _corrected(
-    sums: ModelSums,
-    every: FloatArray,
-    correction: ImportanceCorrection,
-    stopping: StoppingRule,
-    rng: np.random.Generator,
-) -> ModelPosterior:
-    """Weigh models drawn from the approximate posterior, until the error is small.
+        def on_side(term: int, inside: int, count: int) -> rare_sides.SideDraws:
+            side = every.reshape(-1, 2, 2**term)[:, inside].ravel()
+            if side.max() == -np.inf:
+                return None
+            weights = np.exp(side - side.max())
+            places = rng.permutation(systematic_resample(weights, CHAINS * count, rng))
+            masks = (places >> term << 1 | inside) << term | places % 2**term
+            return from_masks(masks, space.p), side[places], np.ones(CHAINS)
 
-    ``every`` has the approximate log posterior of each bit mask.
-    """
-    marginal, space = correction.marginal, correction.space
-    models, scores, weights = sums.sample()
-    log_marginals = scores - space.log_prior_of(models)
-    draws = int(np.clip(1e5 / marginal.cost, 2, 16))
-    each = int(np.clip(ROUND_WORK / (CHAINS * draws * marginal.cost), 16, 256))
-    sampled, ratios = np.zeros((2, len(models)))
-    ratio_sums, rare, work, cleared = None, None, 0.0, set()
-
-    def on_side(term: int, inside: int, count: int) -> SideDraws:
-        side = every.reshape(-1, 2, 2**term)[:, inside].ravel()
-        if side.max() == -np.inf:
-            return None
-        weights = np.exp(side - side.max())
-        places = rng.permutation(systematic_resample(weights, CHAINS * count, rng))
-        masks = (places >> term << 1 | inside) << term | places % 2**term
-        return from_masks(masks, space.p), side[places], np.ones(CHAINS)
-
-    with progress("Correcting the approximation", None, enabled=stopping.progressbar) as advance:
-        while True:
-            rows = np.concatenate([systematic_resample(weights, each, rng) for _ in range(CHAINS)])
-            logs, coefficients = correction.weigh(models[rows], draws, rng)
-            log_ratios = logs - log_marginals[rows]
-            more = RatioSums.of(space, models[rows], log_ratios, coefficients)
-            ratio_sums = more if ratio_sums is None else ratio_sums + more
-            np.add.at(sampled, rows, 1)
-            np.add.at(ratios, rows, np.exp(log_ratios))
-            if rare is None:
-                rare = weigh_rare_sides(ratio_sums, sums.log_in, on_side, correction, rng)
-            log_odds = sums.log_in - sums.log_out + ratio_sums.log_odds_shift(rare)
-            error = jackknife(special.expit(log_odds))
-            if log_ratios.max() >= ratio_sums.log_unit:
-                heaviest = rows[log_ratios.argmax()]
-            work += len(rows) * (draws + 5) * marginal.cost
-            worst = max(error.max(initial=0), ratio_sums.largest_share)
-            slow = work > min(SPARE_WORK, stopping.max_work / 10)
-            if slow and worst > stopping.target_error and heaviest not in cleared:
-                marginal.require_finite(space.model_columns(models[heaviest]))
-                cleared.add(heaviest)
-            spare = SPARE_ACCURACY if work < SPARE_WORK else 1.0
-            if stopping.ends(max(error.max() * spare, worst), work):
-                break
-            advance(1)
-    weights = weights * (ratios + np.exp(ratio_sums.log_mean)) / (sampled + 1)
-    weights /= weights.sum()
-    kept = weights > 1e-12
-    particles = int(sampled.sum()) * draws
-    return ModelPosterior(
-        log_odds=log_odds[0],
-        log_odds_error=jackknife(log_odds),
-        error=error,
-        coefficients=ratio_sums.mean_coefficients(space, special.expit(log_odds[0])),
-        sizes=np.bincount((models >= 0).sum(axis=1), weights, space.p + 1),
-        models=models[kept],
-        weights=weights[kept],
-        top=TopModels.among(models, scores, correction, rng),
-        log_total=sums.log_total + ratio_sums.log_mean,
-        method="enumerate",
-        account=f"All {sums.count:,} models were visited, and {particles:,} draws weighed",
-        checks=stopping.checks(error, ratio_sums),
-    )
+        with progress("Correcting the approximation", None, enabled=self.progressbar) as advance:
+            while True:
+                rows = np.ravel([systematic_resample(weights, each, rng) for _ in range(CHAINS)])
+                log_ratios, more = self.correction.ratios(models[rows], scores[rows], draws)
+                weighed = more if weighed is None else weighed + more
+                np.add.at(sampled, rows, 1)
+                np.add.at(ratios, rows, np.exp(log_ratios))
+                if rare is None:
+                    rare = rare_sides.weigh(weighed, sums.log_in, on_side, self.correction)
+                log_odds = sums.log_in - sums.log_out + weighed.log_odds_shift(rare)
+                error = jackknife(special.expit(log_odds))
+                if log_ratios.max() >= weighed.log_unit:
+                    heaviest = rows[log_ratios.argmax()]
+                work += len(rows) * (draws + 5) * marginal.cost
+                worst = max(error.max(initial=0), weighed.largest_share)
+                slow = work > min(SPARE_WORK, self.max_work / 10)
+                if slow and worst > self.target_error and heaviest not in cleared:
+                    marginal.require_finite(space.model_columns(models[heaviest]))
+                    cleared.add(heaviest)
+                spare = SPARE_ACCURACY if work < SPARE_WORK else 1.0
+                if self.ends(max(error.max() * spare, worst), work):
+                    break
+                advance(1)
+        weights = weights * (ratios + np.exp(weighed.log_mean)) / (sampled + 1)
+        weights /= weights.sum()
+        kept = weights > 1e-12
+        particles = int(sampled.sum()) * draws
+        return ModelPosterior(
+            log_odds=log_odds[0],
+            log_odds_error=jackknife(log_odds),
+            error=error,
+            coefficients=weighed.mean_coefficients(space, special.expit(log_odds[0])),
+            sizes=np.bincount((models >= 0).sum(axis=1), weights, space.p + 1),
+            models=models[kept],
+            weights=weights[kept],
+            top=self.top_models(models, scores),
+            log_total=sums.log_total + weighed.log_mean,
+            method="enumerate",
+            account=f"All {sums.count:,} models were visited, and {particles:,} draws weighed",
+            checks=self.checks(error, weighed),
+        )

@@ -6,7 +6,7 @@ that do best alone are tried with every other as well, and so are totals with th
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,7 @@ SORTINGS = 32
 MOST_SEPARATING = 32
 
 
-@dataclass(frozen=True)
-class Residuals:
+class Residuals(NamedTuple):
     """What a model leaves of the outcome and of each column, as Gram products.
 
     ``basis`` is orthonormal and spans the model, and ``parts`` are the columns' coordinates in it.
@@ -78,10 +77,9 @@ def joint_additions(
         pairs = np.vstack([pairs, parallel])
         gains = np.append(gains, _explained_by_pairs(squares.columns, left, parallel))
     chance = -np.expm1(-4 * np.log(q) / n)  # the largest r² among unrelated columns
-    groups = [
-        *pairs[np.argsort(-gains)[:MOST_SCORED]],
-        *_totals_and_parts(leads, nearest, closeness, chance),
-    ]
+    groups = list(pairs[np.argsort(-gains)[:MOST_SCORED]])
+    related = np.argsort(-closeness)[: np.count_nonzero(closeness > chance)]
+    groups += _totals_and_parts(leads[related], nearest[related])
     terms = (np.searchsorted(space.starts, g[left.scale[g] > 0], "right") - 1 for g in groups)
     grown = [space.with_parents(np.union1d(members, more)) for more in terms]
     models = stacked([members, *grown])
@@ -122,12 +120,8 @@ def _explained_by_pairs(columns: FloatArray, left: Residuals, pairs: IntArray) -
     return gains
 
 
-def _totals_and_parts(
-    leads: IntArray, nearest: IntArray, closeness: FloatArray, chance: float
-) -> list:
+def _totals_and_parts(leads: IntArray, nearest: IntArray) -> list[IntArray]:
     """Each column with those whose nearest it is, as a total is to each of its parts."""
-    order = np.argsort(-closeness)
-    leads, nearest = (each[order][closeness[order] > chance] for each in (leads, nearest))
     counts = np.bincount(nearest)
     hubs = np.flatnonzero(counts > 1)
     hubs = hubs[np.argsort(-counts[hubs], kind="stable")[: 5 * MOST_SCORED]]

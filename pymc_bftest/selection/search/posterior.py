@@ -1,11 +1,12 @@
-"""What a search returns, when it stops, and how it is then checked."""
+"""What the two searches share: their result, their stopping rule and their checks."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.results import Check, Record
+from pymc_bftest.results import Check, OnFailure, Record
 from pymc_bftest.results.storage import saved_as
 from pymc_bftest.selection.search.correction import ImportanceCorrection, RatioSums
 from pymc_bftest.selection.space import stacked
@@ -16,6 +17,22 @@ MOST_TOP_MODELS, MOST_MEASURED = 1000, 100
 WORK_PER_SECOND = 1e9
 #: The work of one round of importance sampling.
 ROUND_WORK = 5e7
+_WAY_OUT = (
+    "Raise max_seconds or target_error, or make the search easier with a sparser model_prior, "
+    "a narrower slab or fewer near-duplicate terms. If a term separates the outcome, use a Normal "
+    "slab."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Record, saved_as="Settings"):
+    method: str
+    target_error: float
+    max_seconds: float
+    on_failure: OnFailure
+    seed: int
+    progressbar: bool
+    cores: int | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,39 +48,6 @@ class TopModels(Record, saved_as="Leaders"):
     log_bf: FloatArray
     error: FloatArray
     correction: FloatArray
-
-    @classmethod
-    def among(
-        cls,
-        models: IntArray,
-        scores: FloatArray,
-        sampler: ImportanceCorrection,
-        rng: np.random.Generator,
-    ) -> "TopModels":
-        """From distinct models and their log posteriors, which may be approximate."""
-        marginal, space = sampler.marginal, sampler.space
-        best = np.argsort(-scores, kind="stable")[
-            : MOST_TOP_MODELS if marginal.exact else MOST_MEASURED
-        ]
-        best = best[scores[best] > -np.inf]
-        models, log_prior = models[best], space.log_prior_of(models[best])
-        null = marginal.approximate(np.arange(space.starts[0])[None])
-        approximate = np.append(scores[best] - log_prior, null)
-        value, error = approximate, np.zeros(len(approximate))
-        if not marginal.exact:
-            with_null = stacked([models, np.empty((1, 0), np.int32)])
-            value, error = sampler.measure(with_null, 3e7, rng)
-            first = np.append(np.arange(min(len(models), 10)), -1)
-            value[first], error[first] = sampler.measure(with_null[first], 1e8, rng)
-        order = np.argsort(-(value[:-1] + log_prior), kind="stable")
-        correction = value - approximate
-        return cls(
-            models=models[order],
-            log_posterior=(value[:-1] + log_prior)[order],
-            log_bf=value[order] - value[-1],
-            error=np.hypot(error[order], error[-1]),
-            correction=correction[order] - correction[-1],
-        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -101,20 +85,17 @@ class ModelPosterior(Record, saved_as="Found"):
     checks: tuple[Check, ...] = ()
 
 
-_WAY_OUT = (
-    "Raise max_seconds or target_error, or make the search easier with a sparser model_prior, "
-    "a narrower slab or fewer near-duplicate terms. If a term separates the outcome, use a Normal "
-    "slab."
-)
+class Search(ABC):
+    """Its limit is counted in work, not timed, so that a seed fixes the result."""
 
+    def __init__(self, correction: ImportanceCorrection, settings: Settings) -> None:
+        self.correction, self.rng = correction, correction.rng
+        self.marginal, self.space = correction.marginal, correction.space
+        self.target_error, self.progressbar = settings.target_error, settings.progressbar
+        self.max_work = settings.max_seconds * WORK_PER_SECOND
 
-@dataclass(frozen=True)
-class StoppingRule:
-    """Work is counted, not timed, so that a seed fixes the result."""
-
-    target_error: float
-    max_work: float
-    progressbar: bool
+    @abstractmethod
+    def run(self) -> ModelPosterior: ...
 
     def ends(self, error: float, work: float) -> bool:
         """Whether the target is met, or out of reach."""
@@ -129,3 +110,27 @@ class StoppingRule:
 
     def check(self, name: str, value: float) -> Check:
         return Check.at_most(name, value, self.target_error, _WAY_OUT)
+
+    def top_models(self, models: IntArray, scores: FloatArray) -> TopModels:
+        """From distinct models and their log posteriors, which may be approximate."""
+        exact, measure = self.marginal.exact, self.correction.measure
+        best = np.argsort(-scores, kind="stable")[: MOST_TOP_MODELS if exact else MOST_MEASURED]
+        best = best[scores[best] > -np.inf]
+        models, log_prior = models[best], self.space.log_prior_of(models[best])
+        null = self.marginal.approximate(np.arange(self.space.starts[0])[None])
+        approximate = np.append(scores[best] - log_prior, null)
+        value, error = approximate, np.zeros(len(approximate))
+        if not exact:
+            with_null = stacked([models, np.empty(0, np.intp)])
+            value, error = measure(with_null, 3e7)
+            first = np.append(np.arange(min(len(models), 10)), -1)
+            value[first], error[first] = measure(with_null[first], 1e8)
+        order = np.argsort(-(value[:-1] + log_prior), kind="stable")
+        correction = value - approximate
+        return TopModels(
+            models=models[order],
+            log_posterior=(value[:-1] + log_prior)[order],
+            log_bf=value[order] - value[-1],
+            error=np.hypot(error[order], error[-1]),
+            correction=correction[order] - correction[-1],
+        )

@@ -32,33 +32,25 @@ SELDOM = 0.02
 MODELS_SCORED = 10_000
 
 
-def weigh_rare_sides(
-    ratio_sums: RatioSums,
-    rank: FloatArray,
-    on_side: OnSide,
-    correction: ImportanceCorrection,
-    rng: np.random.Generator,
+def weigh(
+    ratio_sums: RatioSums, rank: FloatArray, on_side: OnSide, correction: ImportanceCorrection
 ) -> list[RareSide]:
     """For the terms that need it; if there are too many, for those of the highest ``rank``."""
     terms, sides = ratio_sums.seldom_met(LEAST_ESS)
     first = np.argsort(-rank[terms], kind="stable")[:MOST_SIDES]
     cost = max(len(first), 1) * CHAINS * (PARTICLES + 5) * correction.marginal.cost
     count = int(np.clip(ROUND_WORK / cost, 2, 256))
-    drawn = {
-        (int(term), bool(side)): found
-        for term, side in zip(terms[first], sides[first], strict=True)
-        if (found := on_side(term, side, count)) is not None
-    }
-    if not drawn:
-        return []
-    models = stacked([models for models, _, _ in drawn.values()])
-    logs = correction.weigh(models, PARTICLES, rng)[0] + correction.space.log_prior_of(models)
-    return [
-        RareSide(*side, (row - scores).reshape(CHAINS, count), weights)
-        for (side, (_, scores, weights)), row in zip(
-            drawn.items(), logs.reshape(len(drawn), -1), strict=True
-        )
-    ]
+    rare, models = [], []
+    for term, inside in zip(terms[first], sides[first], strict=True):
+        if drawn := on_side(term, inside, count):
+            models.append(drawn[0])
+            rare.append(RareSide(term, bool(inside), -drawn[1].reshape(CHAINS, count), drawn[2]))
+    if rare:  # one call for all the sides keeps the batches large
+        every = stacked(models)
+        logs = correction.weigh(every, PARTICLES)[0] + correction.space.log_prior_of(every)
+        for side, part in zip(rare, logs.reshape(-1, CHAINS, count), strict=True):
+            side.log_ratios[:] += part
+    return rare
 
 
 def flipped(models: IntArray, scanner: Scanner, rng: np.random.Generator) -> OnSide:

@@ -52,14 +52,13 @@ class Scanner:
             given = own - np.einsum("kit,kjt->ijt", shared, shared).T
             factor, gain = cholesky(given, np.diagonal(own, axis1=1, axis2=2))
             explained = (solve_lower(factor, left[block]) ** 2).sum(axis=1)
-            sizes = np.full(len(terms), k + width)
-            odds[terms] = scorer.score(sizes, np.fmax(rss - explained, 0), log_det + gain)
+            odds[terms] = scorer.score(k + width, np.fmax(rss - explained, 0), log_det + gain)
             if scorer.make_rule(0).order:  # leaves out the effect on the other coefficients
                 variance = np.exp(-gain / width)
                 mean = np.sqrt(explained / width * variance)
                 odds[terms] += width * scorer.moment_term(k, rss - explained, mean, variance)
             odds[terms[np.isnan(gain)]] = -np.inf
-        here = self.scorer.score(np.array([k]), np.array([rss]), np.array([log_det]))[0]
+        here = scorer.score(k, np.array([rss]), np.array([log_det]))[0]
         now, then = space.log_prior[len(members) :][:2]
         odds += space.log_odds + (then - now if now > -np.inf else 0.0) - here
         odds[members] = -np.inf

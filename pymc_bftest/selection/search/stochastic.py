@@ -1,6 +1,6 @@
 """The posterior from the sampler, run until its Monte Carlo error meets the target."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -14,9 +14,8 @@ from pymc_bftest.numerics.machine import TINY
 from pymc_bftest.numerics.weights import systematic_resample
 from pymc_bftest.progress import progress
 from pymc_bftest.results.inclusion import RULE_OF_THREE
-from pymc_bftest.selection.search import surrogate
+from pymc_bftest.selection.search import rare_sides, surrogate
 from pymc_bftest.selection.search.correction import (
-    ImportanceCorrection,
     RareSide,
     RatioSums,
     all_and_all_but_one,
@@ -25,14 +24,8 @@ from pymc_bftest.selection.search.correction import (
 from pymc_bftest.selection.search.posterior import (
     WORK_PER_SECOND,
     ModelPosterior,
-    StoppingRule,
+    Search,
     TopModels,
-)
-from pymc_bftest.selection.search.rare_sides import (
-    flipped,
-    unmeasured_error,
-    unreached_interactions,
-    weigh_rare_sides,
 )
 from pymc_bftest.selection.search.tempered_gibbs import CHAINS, ROUND_LENGTH, Stage, TemperedGibbs
 from pymc_bftest.selection.space import distinct, stacked
@@ -63,6 +56,10 @@ class Epoch:
     scores: FloatArray
     best_models: IntArray
 
+    @property
+    def time(self) -> float:
+        return CHAINS * self.rounds * ROUND_LENGTH
+
     def __add__(self, other: "Epoch") -> "Epoch":
         models = stacked([self.models, other.models])
         log_weights = np.append(self.log_weights, other.log_weights)
@@ -78,174 +75,151 @@ class Epoch:
         best = stacked([self.best_models, other.best_models])[-512:]
         return Epoch(*totals, ratios, models, log_weights, halves, scores, best)
 
-    def left_to_scans(self, sampler: TemperedGibbs) -> NDArray[np.bool_]:
-        """The terms so seldom in that the scans estimate them better than the chains do."""
-        share = self.sums[:, 0].sum(axis=0) / self.sums[:, :2, 0].sum()
-        return (np.maximum(share, sampler.scanned) < LEAST_SAMPLED_PROB) & (
-            sampler.proposal_prob < 1
-        )
 
-    def log_odds(self, sampler: TemperedGibbs, rare: Sequence[RareSide] = ()) -> FloatArray:
-        """Rows as in `all_and_all_but_one`."""
-        inside, outside = (all_and_all_but_one(self.sums[:, side]) for side in (0, 1))
-        time = inside[:, :1] + outside[:, :1]
-        inside = np.where(self.left_to_scans(sampler), sampler.scanned * time, inside)
-        log_odds = np.log(inside + TINY) - np.log(outside + TINY)
-        return log_odds + self.ratio_sums.log_odds_shift(rare) if self.ratio_sums else log_odds
+class Sampling(Search):
+    def run(self) -> ModelPosterior:
+        marginal, space = self.marginal, self.space
+        with progress("Sampling models", 1.0, enabled=self.progressbar) as advance:
+            if tuned := None if marginal.exact else surrogate.tune(self.correction):
+                self.sampler = tuned.sampler
+            else:
+                self.sampler = TemperedGibbs(
+                    marginal.scorer(), space, self.rng, self.correction.mapper
+                )
+                self.sampler.warm_up()
+            run, (log_odds, log_odds_error, error), jumps = self._sample(advance)
+        inclusion = special.expit(log_odds)
+        first, same = distinct(run.models)
+        shares = special.softmax(run.log_weights)
+        models, weights = run.models[first], np.bincount(same, shares)
+        # By score and not by frequency, which would bias the normalising constant.
+        candidates = [models[np.argsort(-run.scores[first])[:500]], run.best_models]
+        candidates += [tuned.probes[np.argsort(-tuned.log_posterior)[:100]]] if tuned else []
+        unranked = stacked(candidates)
+        unranked = unranked[distinct(unranked)[0]]
+        top = self.top_models(unranked, self.correction.log_posterior(unranked))
+        log_total = _log_total(top, run, shares)
 
-
-def sample(
-    correction: ImportanceCorrection, stopping: StoppingRule, rng: np.random.Generator
-) -> ModelPosterior:
-    marginal, space = correction.marginal, correction.space
-    with progress("Sampling models", 1.0, enabled=stopping.progressbar) as advance:
-        tuned = None if marginal.exact else surrogate.tune(correction, rng)
-        if tuned:
-            sampler = tuned.sampler
+        if tuned and (ratios := run.ratio_sums):
+            coefficients = ratios.mean_coefficients(space, inclusion)
+            missed = tuned.missed(ratios.log_mean, log_total, ratios.counts[:, -1].sum())
+            checks = self.checks(error, ratios)
+            checks += (self.check("probability of models missed", missed),)
         else:
-            sampler = TemperedGibbs(marginal.scorer(), space, rng, correction.mapper)
-            sampler.warm_up()
-        run, (log_odds, log_odds_error, error), jumps = _run(
-            sampler, correction, stopping, rng, advance
+            means, time_in = run.means.sum(axis=0), run.sums[:, 2].sum(axis=0)
+            slopes = means[:-1] * np.repeat(inclusion / np.maximum(time_in, 1e-100), space.widths)
+            coefficients = marginal.coefficients(slopes, means[-1] / run.time)
+            checks = self.checks(error)
+        return ModelPosterior(
+            log_odds=log_odds,
+            log_odds_error=log_odds_error,
+            error=error,
+            resolution=RESOLUTION,
+            coefficients=coefficients,
+            sizes=np.bincount((models >= 0).sum(axis=1), weights, space.p + 1),
+            models=models,
+            weights=weights,
+            top=top,
+            log_total=log_total,
+            method="sample",
+            account=f"{CHAINS} chains of tempered Gibbs sampling made {jumps:,} moves",
+            checks=checks,
         )
-    inclusion = special.expit(log_odds)
-    first, same = distinct(run.models)
-    shares = special.softmax(run.log_weights)
-    models, weights = run.models[first], np.bincount(same, shares)
-    # By score and not by frequency, which would bias the normalising constant.
-    candidates = [models[np.argsort(-run.scores[first])[:500]], run.best_models]
-    candidates += [tuned.probes[np.argsort(-tuned.log_posterior)[:100]]] if tuned else []
-    unranked = stacked(candidates)
-    unranked = unranked[distinct(unranked)[0]]
-    top = TopModels.among(unranked, correction.log_posterior(unranked), correction, rng)
-    log_total = _log_total(top, run, shares)
 
-    if tuned and (ratios := run.ratio_sums):
-        coefficients = ratios.mean_coefficients(space, inclusion)
-        missed = tuned.missed(ratios.log_mean, log_total, ratios.counts[:, -1].sum())
-        checks = stopping.checks(error, ratios)
-        checks += (stopping.check("probability of models missed", missed),)
-    else:
-        means, time_in = run.means.sum(axis=0), run.sums[:, 2].sum(axis=0)
-        slopes = means[:-1] * np.repeat(inclusion / np.maximum(time_in, 1e-100), space.widths)
-        coefficients = marginal.coefficients(
-            slopes, means[-1] / (CHAINS * run.rounds * ROUND_LENGTH)
-        )
-        checks = stopping.checks(error)
-    return ModelPosterior(
-        log_odds=log_odds,
-        log_odds_error=log_odds_error,
-        error=error,
-        resolution=RESOLUTION,
-        coefficients=coefficients,
-        sizes=np.bincount((models >= 0).sum(axis=1), weights, space.p + 1),
-        models=models,
-        weights=weights,
-        top=top,
-        log_total=log_total,
-        method="sample",
-        account=f"{CHAINS} chains of tempered Gibbs sampling made {jumps:,} moves",
-        checks=checks,
-    )
+    def _sample(self, advance: Callable[[float], None]) -> tuple[Epoch, Estimates, int]:
+        """Add stages until the budget ends. The first tenth of a long run is dropped as warm-up."""
+        # However small the errors look, rare models need this long to show.
+        least = int(np.clip(np.ceil(0.2 / self.target_error**2 / (CHAINS * ROUND_LENGTH)), 2, 200))
+        epochs: list[Epoch] = []
+        self.rare: list[RareSide] | None = None
+        rounds, done, jumps, work, shown = min(least, 4), 0, 0, 0.0, 0.0
+        while True:
+            stage = self.sampler.run(rounds)
+            epoch, weighing = self._epoch(stage)
+            spent = stage.work + weighing
+            done, jumps, work = done + rounds, jumps + stage.jumps, work + spent
+            fresh = not epochs or epochs[-1].rounds > done / 8
+            epochs.append(epoch if fresh else epochs.pop() + epoch)
+            while sum(part.rounds for part in epochs[1:]) >= 0.9 * done:
+                del epochs[0]
+            run = reduce(add, epochs)
+            if self.rare is None and run.ratio_sums and done >= least:
+                on_side = rare_sides.flipped(stage.models, self.sampler.scanner, self.rng)
+                rank = self._log_odds(run)[0]
+                self.rare = rare_sides.weigh(run.ratio_sums, rank, on_side, self.correction)
+            worst = float(jackknife(special.expit(self._log_odds(run))).max())
+            worst = max(worst, run.ratio_sums.largest_share if run.ratio_sums else 0.0)
+            if (done >= least or work > self.max_work) and self.ends(worst, work):
+                estimates = self._estimates(run, stage)
+                worst = max(worst, float(estimates[2].max()))
+                if self.ends(worst, work):
+                    return run, estimates, jumps
+                unsure = np.flatnonzero(estimates[2] > self.target_error)
+                self.sampler.prioritise(self.sampler.space.with_parents(unsure))
+            needed = max(done * (worst / self.target_error) ** 2 * 1.1, least)
+            advance(max(done / needed - shown, 0.0))
+            shown = max(shown, done / needed)
+            if fresh:
+                self.sampler.adapt(run.sums[:, 0].sum(axis=0) / run.time, swaps=True)
+            # A stage is at most a few seconds' work, so that Ctrl-C is prompt.
+            longest = max(3 * WORK_PER_SECOND * rounds / spent, 1)
+            rounds = int(np.ceil(min(max(needed - done, done / 8), 2 * done, longest)))
 
+    def _epoch(self, stage: Stage) -> tuple[Epoch, float]:
+        """The stage, importance weighted if it ran on a surrogate, and the work that took."""
+        marginal = self.marginal
+        stride = 2 if marginal.exact else 2 ** int(np.clip(np.log2(marginal.cost / 1e3), 0, 6))
+        models, scores = stage.models[::stride], stage.scores[::stride]
+        ratio_sums, log_weights, work = None, np.zeros(len(models)), 0.0
+        if not marginal.exact:
+            log_weights, ratio_sums = self.correction.ratios(models, scores, 4)
+            scores = scores + log_weights
+            work = 14 * len(models) * marginal.cost
+        halves = np.arange(len(models)) * 2 // len(models)
+        parts = (stage.sums, stage.means, ratio_sums, models, log_weights, halves, scores)
+        return Epoch(stage.rounds, *parts, stage.best_models), work
 
-def _estimates(
-    run: Epoch,
-    last: Stage,
-    rare: Sequence[RareSide],
-    sampler: TemperedGibbs,
-    rng: np.random.Generator,
-) -> Estimates:
-    """Each term's log odds, their standard error, and that of its probability."""
-    rows, space = run.log_odds(sampler, rare), sampler.space
-    log_odds, spread, error = rows[0].copy(), jackknife(rows), jackknife(special.expit(rows))
-    # The spread between the chains does not show what they all take from one source.
-    shared = sampler.scan_error() * run.left_to_scans(sampler)
-    terms, odds, errors = unreached_interactions(last.models, sampler.scanner, rng)
-    if run.ratio_sums:
-        odds = odds + run.ratio_sums.log_odds_shift(rare)[0, terms]
-    better = (errors < spread[terms]) | (odds > log_odds[terms] + 4 * spread[terms] + errors)
-    terms, odds, errors = terms[better], odds[better], errors[better]
-    if len(terms):
-        # The parents gain what the chains missed. No chain has confirmed it, so it is error too.
-        missed = special.expit(odds) - special.expit(log_odds[terms])
-        gained = np.logaddexp(log_odds, np.log(np.maximum(missed @ space.needs[terms], TINY)))
-        shared, log_odds = np.hypot(shared, gained - log_odds + max(missed.max(), 0)), gained
-        log_odds[terms], spread[terms], error[terms], shared[terms] = odds, 0.0, 0.0, errors
-    if run.ratio_sums:
-        shared = np.hypot(shared, unmeasured_error(run.ratio_sums, rare))
-    shared = np.hypot(shared, UNVISITED_ERROR * (log_odds < -RESOLUTION))
-    variance = special.expit(log_odds) * special.expit(-log_odds)
-    # Models that the run was to meet only a few times may not have been met.
-    visits = CHAINS * run.rounds * ROUND_LENGTH * variance + TINY
-    unmet = np.minimum(RULE_OF_THREE / visits, UNVISITED_ERROR)
-    unmet *= log_odds >= -RESOLUTION  # the rarer terms have their allowance already
-    return log_odds, np.hypot(np.hypot(spread, shared), unmet), np.hypot(error, variance * shared)
+    def _estimates(self, run: Epoch, last: Stage) -> Estimates:
+        """Each term's log odds, their standard error, and that of its probability."""
+        rows, space = self._log_odds(run), self.sampler.space
+        log_odds, spread, error = rows[0].copy(), jackknife(rows), jackknife(special.expit(rows))
+        # The spread between the chains does not show what they all take from one source.
+        shared = self.sampler.scan_error() * self._left_to_scans(run)
+        scanner, rare = self.sampler.scanner, self.rare or []
+        terms, odds, errors = rare_sides.unreached_interactions(last.models, scanner, self.rng)
+        if run.ratio_sums:
+            odds = odds + run.ratio_sums.log_odds_shift(rare)[0, terms]
+        better = (errors < spread[terms]) | (odds > log_odds[terms] + 4 * spread[terms] + errors)
+        terms, odds, errors = terms[better], odds[better], errors[better]
+        if len(terms):
+            # The parents gain what the chains missed. As no chain confirms it, it is error too.
+            missed = special.expit(odds) - special.expit(log_odds[terms])
+            gained = np.logaddexp(log_odds, np.log(np.maximum(missed @ space.needs[terms], TINY)))
+            shared, log_odds = np.hypot(shared, gained - log_odds + max(missed.max(), 0)), gained
+            log_odds[terms], spread[terms], error[terms], shared[terms] = odds, 0.0, 0.0, errors
+        if run.ratio_sums:
+            shared = np.hypot(shared, rare_sides.unmeasured_error(run.ratio_sums, rare))
+        shared = np.hypot(shared, UNVISITED_ERROR * (log_odds < -RESOLUTION))
+        variance = special.expit(log_odds) * special.expit(-log_odds)
+        # Models that the run was to meet only a few times may not have been met.
+        unmet = np.minimum(RULE_OF_THREE / (run.time * variance + TINY), UNVISITED_ERROR)
+        unmet *= log_odds >= -RESOLUTION  # the rarer terms have their allowance already
+        spread = np.hypot(np.hypot(spread, shared), unmet)
+        return log_odds, spread, np.hypot(error, variance * shared)
 
+    def _left_to_scans(self, run: Epoch) -> NDArray[np.bool_]:
+        """The terms so seldom in that the scans estimate them better than the chains do."""
+        share = run.sums[:, 0].sum(axis=0) / run.sums[:, :2, 0].sum()
+        seldom = np.maximum(share, self.sampler.scanned) < LEAST_SAMPLED_PROB
+        return seldom & (self.sampler.proposal_prob < 1)
 
-def _run(
-    sampler: TemperedGibbs,
-    correction: ImportanceCorrection,
-    stopping: StoppingRule,
-    rng: np.random.Generator,
-    advance: Callable[[float], None],
-) -> tuple[Epoch, Estimates, int]:
-    """Add stages until the budget ends. The first tenth of a long run is dropped as warm-up."""
-    # However small the errors look, rare models need this long to show.
-    least = int(np.clip(np.ceil(0.2 / stopping.target_error**2 / (CHAINS * ROUND_LENGTH)), 2, 200))
-    epochs: list[Epoch] = []
-    rare: list[RareSide] | None = None
-    rounds, done, jumps, work, shown = min(least, 4), 0, 0, 0.0, 0.0
-    while True:
-        stage = sampler.run(rounds)
-        epoch, weighing = _epoch(stage, correction, rng)
-        spent = stage.work + weighing
-        done, jumps, work = done + rounds, jumps + stage.jumps, work + spent
-        fresh = not epochs or epochs[-1].rounds > done / 8
-        epochs.append(epoch if fresh else epochs.pop() + epoch)
-        while sum(part.rounds for part in epochs[1:]) >= 0.9 * done:
-            del epochs[0]
-        run = reduce(add, epochs)
-        if rare is None and run.ratio_sums and done >= least:
-            on_side = flipped(stage.models, sampler.scanner, rng)
-            rank = run.log_odds(sampler)[0]
-            rare = weigh_rare_sides(run.ratio_sums, rank, on_side, correction, rng)
-        worst = float(jackknife(special.expit(run.log_odds(sampler, rare or []))).max())
-        worst = max(worst, run.ratio_sums.largest_share if run.ratio_sums else 0.0)
-        if (done >= least or work > stopping.max_work) and stopping.ends(worst, work):
-            estimates = _estimates(run, stage, rare or [], sampler, rng)
-            worst = max(worst, float(estimates[2].max()))
-            if stopping.ends(worst, work):
-                return run, estimates, jumps
-            unsure = np.flatnonzero(estimates[2] > stopping.target_error)
-            sampler.prioritise(sampler.space.with_parents(unsure))
-        needed = max(done * (worst / stopping.target_error) ** 2 * 1.1, least)
-        advance(max(done / needed - shown, 0.0))
-        shown = max(shown, done / needed)
-        if fresh:
-            sampler.adapt(run.sums[:, 0].mean(axis=0) / (run.rounds * ROUND_LENGTH), swaps=True)
-        # A stage is at most a few seconds' work, shared among the chains, so Ctrl-C is prompt.
-        longest = max(3 * WORK_PER_SECOND * rounds / spent, 1)
-        rounds = int(np.ceil(min(max(needed - done, done / 8), 2 * done, longest)))
-
-
-def _epoch(
-    stage: Stage, correction: ImportanceCorrection, rng: np.random.Generator
-) -> tuple[Epoch, float]:
-    """The stage, weighed if its problem only resembles the true one, and the work that took."""
-    marginal, space = correction.marginal, correction.space
-    stride = 2 if marginal.exact else 2 ** int(np.clip(np.log2(marginal.cost / 1e3), 0, 6))
-    models, scores = stage.models[::stride], stage.scores[::stride]
-    ratio_sums, log_weights, work = None, np.zeros(len(models)), 0.0
-    if not marginal.exact:
-        logs, coefficients = correction.weigh(models, 4, rng)
-        log_weights = logs + space.log_prior_of(models) - scores
-        scores = scores + log_weights
-        ratio_sums = RatioSums.of(space, models, log_weights, coefficients)
-        work = 14 * len(models) * marginal.cost
-    halves = np.arange(len(models)) * 2 // len(models)
-    parts = (stage.sums, stage.means, ratio_sums, models, log_weights, halves, scores)
-    return Epoch(stage.rounds, *parts, stage.best_models), work
+    def _log_odds(self, run: Epoch) -> FloatArray:
+        """Rows as in `all_and_all_but_one`."""
+        inside, outside = (all_and_all_but_one(run.sums[:, side]) for side in (0, 1))
+        time = inside[:, :1] + outside[:, :1]
+        inside = np.where(self._left_to_scans(run), self.sampler.scanned * time, inside)
+        shift = run.ratio_sums.log_odds_shift(self.rare or []) if run.ratio_sums else 0.0
+        return np.log(inside + TINY) - np.log(outside + TINY) + shift
 
 
 def _log_total(top: TopModels, run: Epoch, shares: FloatArray) -> float:
@@ -257,9 +231,7 @@ def _log_total(top: TopModels, run: Epoch, shares: FloatArray) -> float:
     count = len(top.models)
     same = distinct(stacked([top.models, run.models]))[1]
     halves = [run.halves == half for half in (0, 1)]
-    seen = [
-        np.bincount(same[count:], shares * half, same.max() + 1)[same[:count]] for half in halves
-    ]
+    seen = [np.bincount(same[count:], shares * half, len(same))[same[:count]] for half in halves]
     highest = top.log_posterior[0]
     mass = sum(np.exp(top.log_posterior[found > 0] - highest).sum() for found in seen)
     share = sum(seen[1 - i][seen[i] > 0].sum() / shares[halves[1 - i]].sum() for i in (0, 1))

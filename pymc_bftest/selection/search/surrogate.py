@@ -1,6 +1,7 @@
 """Tunes a least-squares surrogate until its posterior over models is close to the true one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -18,8 +19,7 @@ TARGET_RELATIVE_ESS = 0.6
 ADDITIONS_TRIED = 150
 
 
-@dataclass(frozen=True)
-class TunedSurrogate:
+class TunedSurrogate(NamedTuple):
     """A warm sampler, and models met on the way, with their approximate true log posterior."""
 
     sampler: TemperedGibbs
@@ -33,7 +33,7 @@ class TunedSurrogate:
         return float(special.expit(special.logsumexp(self.log_posterior[unseen]) - log_total))
 
 
-def tune(correction: ImportanceCorrection, rng: np.random.Generator) -> TunedSurrogate:
+def tune(correction: ImportanceCorrection) -> TunedSurrogate:
     """Start from an expansion that favours no model. Learn an offset for each term's log odds, and
     where offsets cannot close the gap, expand again at the best model found."""
     marginal, space = correction.marginal, correction.space
@@ -43,7 +43,7 @@ def tune(correction: ImportanceCorrection, rng: np.random.Generator) -> TunedSur
     near = np.array([-1])
     for _ in range(ATTEMPTS):
         tilted = replace(space, log_odds=space.log_odds + offsets)
-        sampler = TemperedGibbs(scorer, tilted, rng, correction.mapper)
+        sampler = TemperedGibbs(scorer, tilted, correction.rng, correction.mapper)
         sampler.warm_up()
         snapshots = sampler.run(2).models[::2]
         first, same = distinct(snapshots)

@@ -5,8 +5,8 @@ u[j]. Given the neighbourhood the posterior is unchanged, except that j's odds a
 So a round costs the same whatever the number of terms, and the chain is still exact.
 """
 
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -36,8 +36,7 @@ RELEVANT_GAP = 5.0
 MOST_JOINT_ADDITIONS = 10
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """Some rounds of every chain. Each array has one row a chain.
 
     ``sums`` are time integrals of each term's conditional probability of being in, of being out,
@@ -100,9 +99,7 @@ class TemperedGibbs:
     def _joint_additions(self, best: IntArray) -> list[IntArray]:
         """Those that improve on ``best``. The chains are also led to any that come close."""
         models, gains = joint_additions(self.scanner, best, self.hashing)
-        close = [m for m, gain in zip(models, gains, strict=True) if gain > -RELEVANT_GAP][
-            : CHAINS // 2
-        ]
+        close = models[: min(np.count_nonzero(gains > -RELEVANT_GAP), CHAINS // 2)]
         if not close:
             return []
         alone = next(self.scanner.log_odds([best]))
@@ -203,17 +200,10 @@ class TemperedGibbs:
         return np.sqrt(spread) / np.maximum(self.scanned, 1e-150)
 
     def run(self, rounds: int, horizon: float = ROUND_LENGTH) -> Stage:
-        parts = list(self.mapper(partial(self._run_chain, rounds, horizon), range(CHAINS)))
-        return Stage(
-            rounds,
-            np.array([part.sums for part in parts]),
-            np.array([part.means for part in parts]),
-            stacked([part.models for part in parts]),
-            np.concatenate([part.scores for part in parts]),
-            stacked([part.best_models for part in parts]),
-            sum(part.jumps for part in parts),
-            sum(part.work for part in parts),
-        )
+        parts = self.mapper(partial(self._run_chain, rounds, horizon), range(CHAINS))
+        _, sums, means, models, scores, best, jumps, work = zip(*parts, strict=True)
+        totals, snapshots = (np.array(sums), np.array(means)), (stacked(models), np.hstack(scores))
+        return Stage(rounds, *totals, *snapshots, stacked(best), sum(jumps), sum(work))
 
     def _run_chain(self, rounds: int, horizon: float, chain: int) -> Stage:
         space, rng = self.space, self.rngs[chain]
