@@ -52,7 +52,7 @@ class Inclusion(InclusionTable, saved_as="Inclusion"):
     """
 
     group: ClassVar[str] = "inclusion"
-    columns: ClassVar[str] = "prior_inclusion inclusion error log_bf log_bf_error bf bound ess"
+    summary_columns = "prior_inclusion inclusion error log_bf log_bf_error bf bound ess"
 
     ess: pd.Series
     slab: pd.DataFrame

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from pymc_bftest.arguments import whole_number
+from pymc_bftest.arguments import IntArray, whole_number
 from pymc_bftest.results.base import Result
 from pymc_bftest.results.numbers import counted
 
@@ -22,7 +22,7 @@ class InclusionTable(Result):
     """Each Series has one row a term. `Selection` and `Inclusion` describe them."""
 
     #: The Series that `summary` starts with.
-    columns: ClassVar[str]
+    summary_columns: ClassVar[str]
 
     inclusion: pd.Series
     error: pd.Series
@@ -45,11 +45,11 @@ class InclusionTable(Result):
     @property
     def median_model(self) -> list[Any]:
         """The terms whose inclusion probability is at least one half (Barbieri and Berger)."""
-        return self._with_parents(self.inclusion.index[self.inclusion >= 0.5].tolist())
+        return self._model_with(np.flatnonzero(self.inclusion >= 0.5))
 
     def summary(self) -> pd.DataFrame:
         """One row a term, with the attributes of these names, and what is known of its effect."""
-        table = pd.DataFrame({name: getattr(self, name) for name in self.columns.split()})
+        table = pd.DataFrame({name: getattr(self, name) for name in self.summary_columns.split()})
         return table.assign(**self._effects(), reliable=self.reliable)
 
     def top_models(self, count: int = 10) -> pd.DataFrame:
@@ -69,9 +69,9 @@ class InclusionTable(Result):
     def _effects(self) -> dict[str, Any]:
         """The columns of `summary` on the coefficients."""
 
-    def _with_parents(self, terms: list[Any]) -> list[Any]:
-        """Adds any terms that these may not be without."""
-        return terms
+    def _model_with(self, rows: IntArray) -> list[Any]:
+        """The terms of the smallest allowed model that has those in these rows."""
+        return self.inclusion.index[rows].tolist()
 
     def _leading_rows(self) -> tuple[pd.DataFrame, str]:
         """The rows of `summary` to print, with ``bound`` as a sign, and a note on the others."""

@@ -8,6 +8,7 @@ from scipy.spatial import distance
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.numerics.machine import TINY
+from pymc_bftest.selection.draws import CoefficientDraws
 from pymc_bftest.selection.problem import SelectionProblem
 from pymc_bftest.selection.search.posterior import ModelPosterior
 
@@ -16,15 +17,13 @@ LEAST_INCLUSION = 0.01
 MOST_TERMS_GROUPED = 500
 
 
-def beta_min(
-    problem: SelectionProblem, found: ModelPosterior, noise: FloatArray, model: IntArray
-) -> FloatArray:
+def beta_min(draws: CoefficientDraws, model: IntArray) -> FloatArray:
     """√(2 log p) standard errors for each column: alone, and beside the terms of ``model``."""
-    design, space = problem.design, problem.space
-    mean = design.glm.inverse_link(found.coefficients @ design.Z + design.row_offsets)
+    design, space = draws.problem.design, draws.problem.space
+    mean = design.glm.inverse_link(draws.means @ design.Z + design.row_offsets)
     weights = design.row_weights * design.glm.variance(mean)
     if design.family == "gaussian":
-        weights /= np.median(noise) ** 2
+        weights /= np.median(draws.noise) ** 2
     kept = space.model_columns(model)
     rows = (design.Z[kept] * weights) @ design.Z.T
     own = np.einsum("ij,ij,j->i", design.Z, design.Z, weights)

@@ -1,6 +1,5 @@
 """Draws of the coefficients from the average over models, and what is computed from them."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,24 +21,16 @@ from pymc_bftest.tabular import has_labels, labelled, require_same_rows
 MOST_VALUES = 200_000_000
 
 
-@dataclass(frozen=True)
 class CoefficientDraws:
     """Independent draws. ``standardised`` has one row a draw and is on the design's scale."""
 
-    problem: SelectionProblem
-    models: IntArray
-    standardised: sparse.csr_array
-    noise: FloatArray
-
-    @classmethod
-    def of(
-        cls, problem: SelectionProblem, found: ModelPosterior, count: int, rng: np.random.Generator
-    ) -> "CoefficientDraws":
-        models = found.models[rng.permutation(systematic_resample(found.weights, count, rng))]
-        noise, standardised = ImportanceCorrection(problem.marginal, problem.space, rng).draw(
-            models
-        )
-        return cls(problem, models, standardised, noise)
+    def __init__(
+        self, problem: SelectionProblem, found: ModelPosterior, count: int, rng: np.random.Generator
+    ) -> None:
+        self.problem, self.means = problem, found.coefficients
+        self.models = found.models[rng.permutation(systematic_resample(found.weights, count, rng))]
+        sampler = ImportanceCorrection(problem.marginal, problem.space, rng)
+        self.noise, self.standardised = sampler.draw(self.models)
 
     def in_units(self) -> sparse.csc_array:
         return sparse.csc_array(self.standardised @ to_units(self.problem.design))
@@ -88,7 +79,7 @@ class CoefficientDraws:
         return table
 
     def predict(
-        self, X: Any, means: FloatArray, prob: float, observed: bool, weights: Any, offset: Any
+        self, X: Any, prob: float, observed: bool, weights: Any, offset: Any
     ) -> pd.DataFrame:
         design, rng = self.problem.design, np.random.default_rng([self.problem.settings.seed, 2])
         Z, labels = (design.Z, pd.RangeIndex(design.n)) if X is None else design.new_rows(X)
@@ -114,7 +105,7 @@ class CoefficientDraws:
             ends = np.quantile(values, _tails(prob), axis=1, method="inverted_cdf")
             table[rows, 1:] = np.column_stack([values.std(axis=1), *ends])
         if design.family == "gaussian":  # linear, so the averaged coefficients give it exactly
-            table[:, 0] = means @ Z + offset
+            table[:, 0] = self.means @ Z + offset
         return pd.DataFrame(table, columns=["mean", "sd", "lower", "upper"], index=index)
 
     def _observations(

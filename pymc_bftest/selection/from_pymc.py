@@ -18,6 +18,7 @@ from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import Dist, constant, random_parents, read_dist
 from pymc_bftest.model.editing import ModelEditor
 from pymc_bftest.model.intake import as_pymc_model
+from pymc_bftest.model.ops import operation_name
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.model.structure.affine import affine_form
 from pymc_bftest.model_priors import Bernoulli, BetaBinomial
@@ -58,9 +59,7 @@ def read_model(given: Any, settings: Settings) -> SelectionProblem:
     matrix, offset = _matrix(model, variables, rvs, data.shape)
     means, sigmas, orders = np.hstack([_coefficient_prior(model, rv, rv in others) for rv in rvs])
     fixed = matrix.shape[1] - sum(variable.groups.size for variable in variables)
-    labels = [
-        label for rv in others for label in names.element_labels(model, rv.name, shape_of(rv))
-    ]
+    labels = [text for v in others for text in names.element_labels(model, v.name, shape_of(v))]
     terms = labels + names.group_labels(model, variables)
     labels += names.variable_labels(model, variables)
     term_of = np.append(np.arange(fixed), fixed + names.group_numbers(variables))
@@ -122,8 +121,7 @@ def read_model(given: Any, settings: Settings) -> SelectionProblem:
 def _operation(expression: Any) -> tuple[str, Sequence[Any]]:
     """The name of an elementwise operation and its inputs, looking through named copies."""
     while expression.owner is not None:
-        op, inputs = expression.owner.op, expression.owner.inputs
-        name = type(getattr(op, "scalar_op", op)).__name__
+        name, inputs = operation_name(expression.owner.op), expression.owner.inputs
         if name not in ("ViewOp", "Identity", "Cast"):
             return name, inputs
         expression = inputs[0]
@@ -196,16 +194,16 @@ def _numbers(dist: Dist) -> dict[str, FloatArray]:
 def _coefficient_prior(model: pm.Model, rv: Any, always_in: bool) -> FloatArray:
     """Rows of means, sigmas and orders."""
     dist = read_dist(rv)
-    if model.rvs_to_transforms[rv] is not None or dist.kind not in ("Normal", "Moment", "Flat"):
+    family = dist.family if model.rvs_to_transforms[rv] is None else None
+    if family is None or not (family.order or dist.kind in ("Normal", "Flat")):
         raise _refusal(f"The prior of {rv.name!r} is not a plain Normal or Moment")
-    if dist.kind == "Flat" and always_in:
-        return np.outer([0.0, np.inf, 0.0], np.ones(shape_of(rv)))
-    numbers = _numbers(dist)
-    if dist.kind == "Flat" or (numbers["mu"].any() and not always_in):
+    numbers, zeros = _numbers(dist), np.zeros(shape_of(rv)).ravel()
+    means, sigmas = numbers.get(family.location, zeros), numbers.get(family.scale, zeros + np.inf)
+    if not always_in and (family.improper or means.any()):
         raise _refusal(f"The slab {rv.name!r} is not a proper prior centred on 0")
-    if not (numbers["sigma"] > 0).all():
+    if not (sigmas > 0).all():
         raise InputError(f"The sigma of {rv.name!r} must be positive.")
-    return np.array([numbers["mu"], numbers["sigma"], numbers.get("order", 0 * numbers["mu"])])
+    return np.array([means, sigmas, numbers.get(family.order, zeros)])
 
 
 def _subset_prior(variables: Atoms, observed: Any) -> SubsetPrior:

@@ -71,7 +71,7 @@ class Selection(InclusionTable, saved_as="Selection"):
     """
 
     group: ClassVar[str] = "selection"
-    columns: ClassVar[str] = "inclusion error prior_inclusion log_bf log_bf_error bound"
+    summary_columns = "inclusion error prior_inclusion log_bf log_bf_error bound"
 
     intercept: float
     size: pd.DataFrame
@@ -208,8 +208,7 @@ class Selection(InclusionTable, saved_as="Selection"):
             For the new rows, if the fit had them.
         """
         one_of("kind", kind, ("mean", "observation"))
-        means, observed = self.posterior.coefficients, kind == "observation"
-        return self._draws.predict(X, means, prob, observed, weights, offset)
+        return self._draws.predict(X, prob, kind == "observation", weights, offset)
 
     def draws(
         self,
@@ -226,7 +225,7 @@ class Selection(InclusionTable, saved_as="Selection"):
         wanted = design.terms.to_numpy().argsort()
         wanted = wanted if terms is None else design.positions("terms", terms)
         rng = as_generator(self.problem.settings.seed if random_seed is None else random_seed)
-        tree = CoefficientDraws.of(self.problem, self.posterior, count, rng).as_tree(chains, wanted)
+        tree = CoefficientDraws(self.problem, self.posterior, count, rng).as_tree(chains, wanted)
         tree["posterior"].attrs["reliable"] = int(self.reliable)
         return tree
 
@@ -237,8 +236,7 @@ class Selection(InclusionTable, saved_as="Selection"):
         ``beta_min_adjusted`` the standard error is that beside the median model's terms, so it
         grows with collinearity. A low inclusion probability says nothing against smaller effects.
         """
-        median = self._candidates(self.median_model)
-        limits = detection.beta_min(self.problem, self.posterior, self._draws.noise, median)
+        limits = detection.beta_min(self._draws, self._candidates())
         names = ["beta_min", "beta_min_adjusted"]
         table = pd.DataFrame(limits[self.problem.design.shown_columns], self.coef.index, names)
         return table.assign(coef=self.coef.to_numpy())
@@ -261,8 +259,7 @@ class Selection(InclusionTable, saved_as="Selection"):
         """
         from pymc_bftest.selection.to_pymc import subset_model
 
-        chosen = self._candidates(self.median_model if terms is None else terms)
-        return subset_model(self.problem, chosen)
+        return subset_model(self.problem, self._candidates(terms))
 
     def rerun(self, *, slab: Any = None, model_prior: ModelPrior | None = None) -> "Selection":
         """The same data, settings and seed under another slab or model prior."""
@@ -287,18 +284,22 @@ class Selection(InclusionTable, saved_as="Selection"):
         slab = slab.with_scale(positive_number(slab.scale_name, value), self.problem.design)
         return self.of(replace(self.problem, slab=slab, source=None))
 
-    def _candidates(self, terms: Any) -> IntArray:
-        """The numbers, among the candidates, of those named terms that are not forced."""
-        numbers = self.problem.design.positions("terms", terms) - self.problem.design.forced
+    def _candidates(self, terms: Any = None) -> IntArray:
+        """The numbers among the candidates of the terms named, by default the median model's."""
+        design = self.problem.design
+        if terms is None:
+            return np.flatnonzero(design.terms.index[design.forced :].isin(self.median_model))
+        numbers = design.positions("terms", terms) - design.forced
         return numbers[numbers >= 0]
 
-    def _with_parents(self, terms: list[Any]) -> list[Any]:
-        return self._named(self.problem.space.with_parents(self._candidates(terms)))
+    def _model_with(self, rows: IntArray) -> list[Any]:
+        numbers = self.problem.design.shown_terms[rows] - self.problem.design.forced
+        return self._named(self.problem.space.with_parents(numbers[numbers >= 0]))
 
     @cached_property
     def _draws(self) -> CoefficientDraws:
         rng = np.random.default_rng([self.problem.settings.seed, 1])
-        return CoefficientDraws.of(self.problem, self.posterior, 4000, rng)
+        return CoefficientDraws(self.problem, self.posterior, 4000, rng)
 
     def _named(self, model: IntArray) -> list[Hashable]:
         design = self.problem.design

@@ -24,23 +24,15 @@ BATCH_ENTRIES = 400_000
 
 @dataclass(frozen=True)
 class ModelSpace:
-    """Subsets of the candidate terms.
+    """Subsets of the candidate terms."""
 
-    Attributes
-    ----------
-    starts : array
-        Term j has columns ``starts[j]:starts[j + 1]``. Those before ``starts[0]`` are always in.
-    heredity : array
-        Rows of (child, parent). Parents come before their children.
-    log_prior : array
-        The log prior of one model of each size from 0 to p, up to a constant.
-    log_odds : array
-        What each term adds to that.
-    """
-
+    #: Term j has columns ``starts[j]:starts[j + 1]``. Those before ``starts[0]`` are always in.
     starts: IntArray
+    #: Rows of (child, parent). Parents come before their children.
     heredity: IntArray
+    #: The log prior of one model of each size from 0 to p, up to a constant.
     log_prior: FloatArray
+    #: What each term adds to that.
     log_odds: FloatArray
 
     @property

@@ -154,3 +154,9 @@ def test_a_subsets_model_has_the_selections_bayes_factor(family, slab):
     assert abs(compared.log_bf - top["log_bf"]) < 0.02 + 4 * np.hypot(
         compared.error, top["log_bf_error"]
     )
+
+
+def test_the_median_model_of_columns_with_boolean_labels():
+    X, y = simulated(100, 2, effects=(1.0,))
+    found = bft.select(X.set_axis([True, False], axis=1), y)
+    assert found.median_model == [True] and len(found.detection_limits()) == 2

@@ -19,11 +19,10 @@ from pymc_bftest.distributions.reading import (
 from pymc_bftest.distributions.sampling.families import read_dist
 from pymc_bftest.distributions.sampling.functions import depends_on, free_inputs
 from pymc_bftest.distributions.sampling.gaussian import GaussianLikelihood
-from pymc_bftest.distributions.sampling.hyperparameters import HyperparameterMove
 from pymc_bftest.distributions.sampling.layout import CoefficientLayout
 from pymc_bftest.distributions.sampling.local import LocalLikelihood, TrueDensity
 from pymc_bftest.distributions.sampling.matrices import MAX_COUPLED
-from pymc_bftest.distributions.sampling.sampler import CoefficientSampler
+from pymc_bftest.distributions.sampling.sampler import CoefficientSampler, HyperparameterMove
 from pymc_bftest.distributions.sampling.wrappers import check_wrappers
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.editing import with_transforms

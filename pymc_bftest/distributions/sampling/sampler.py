@@ -1,18 +1,19 @@
 """One update of a set of coefficients, given the model's other variables."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pytensor.tensor import TensorVariable as Tensor
 from scipy import linalg
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.distributions.sampling import kernel, matrices
-from pymc_bftest.distributions.sampling.functions import State
+from pymc_bftest.distributions.sampling.functions import State, StateFunction, total
 from pymc_bftest.distributions.sampling.gaussian import GaussianLikelihood
-from pymc_bftest.distributions.sampling.hyperparameters import HyperparameterMove
 from pymc_bftest.distributions.sampling.kernel import QuadraticLikelihood
 from pymc_bftest.distributions.sampling.layout import CoefficientLayout
 from pymc_bftest.distributions.sampling.line import LOC, PRECISION
@@ -31,6 +32,40 @@ MAX_RUNS = 12
 TEMPERING_POWERS = (0.3, 0.03, 0.0)
 HMC_ACCEPTANCE = 0.8
 MAX_LEAPFROGS = 16
+#: Random-walk proposals for a hyperparameter, and their optimal acceptance rate in one dimension.
+WALK_STEPS, WALK_ACCEPTANCE = 4, 0.44
+
+
+class HyperparameterMove:
+    """Random-walk Metropolis on a slab's own parameters, with the excluded values integrated out.
+
+    Those values are draws from the slab. A thousand of them would pin its scale down, and NUTS,
+    which must hold them fixed, would then move it only a few percent at a time.
+    """
+
+    def __init__(
+        self, sizes: Mapping[str, int], terms: Sequence[Tensor], compile_kwargs: Mapping[str, Any]
+    ) -> None:
+        self._elements = [(name, i) for name, size in sizes.items() for i in range(size)]
+        self._log_density = StateFunction([total(terms)], compile_kwargs)
+        self.start_chain()
+
+    def start_chain(self) -> None:
+        self._log_steps = np.zeros(len(self._elements))
+
+    def __call__(self, state: State, rng: np.random.Generator, gain: float) -> State:
+        """``gain`` is how fast the step sizes adapt: 0 after tuning."""
+        current = float(self._log_density(state)[0])
+        for j, (name, i) in list(enumerate(self._elements)) * WALK_STEPS:
+            value = np.array(state[name])
+            value.flat[i] += math.exp(self._log_steps[j]) * rng.normal()
+            proposal = state | {name: value}
+            proposed = float(self._log_density(proposal)[0])
+            accept = -rng.exponential() < proposed - current
+            self._log_steps[j] += gain * (accept - WALK_ACCEPTANCE)
+            if accept:
+                state, current = proposal, proposed
+        return state
 
 
 @dataclass

@@ -39,31 +39,20 @@ MOST_FORCED_COLUMNS = 2000
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DesignMatrix(Record, saved_as="Design"):
-    """Columns in this order: the intercept, the forced terms, the candidates.
+    """Columns in this order: the intercept, the forced terms, the candidates."""
 
-    Attributes
-    ----------
-    Z : array
-        One row a column: (original - centre) / scale.
-    columns, terms : Series
-        By label, the position in the user's order. The intercept is in neither.
-    starts : array
-        Term j has the rows ``starts[j]:starts[j + 1]`` of ``Z``.
-    forced : int
-        How many of the terms are in every model.
-    heredity : array
-        Rows of (child, parent), counted among the candidates.
-    noise : KnownNoise or UnknownNoise, optional
-        The prior of σ, if it comes from a PyMC model.
-    """
-
+    #: One row a column: (original - centre) / scale.
     Z: FloatArray
     centre: FloatArray
     scale: FloatArray
+    #: By label, the position in the user's order. The intercept is in neither.
     columns: pd.Series
     terms: pd.Series
+    #: Term j has the rows ``starts[j]:starts[j + 1]`` of ``Z``.
     starts: IntArray
+    #: How many of the terms are in every model.
     forced: int
+    #: Rows of (child, parent), counted among the candidates.
     heredity: IntArray
     family: str
     outcome: str
@@ -73,6 +62,7 @@ class DesignMatrix(Record, saved_as="Design"):
     encoder: Table | Formula
     #: What a Gaussian outcome's weights were divided by.
     mean_weight: float = 1.0
+    #: The prior of σ, if it comes from a PyMC model.
     noise: KnownNoise | UnknownNoise | None = None
 
     @property

@@ -17,8 +17,6 @@ MOST_COLUMNS_HELD = 2000
 MOST_ENTRIES_KEPT = 1_000_000
 #: A smaller unexplained share is rounding error.
 LEAST_RSS = 1e-13
-
-
 #: Coefficients in each polynomial piece of a table.
 TABLE_ORDER = 10
 

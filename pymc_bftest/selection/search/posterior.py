@@ -52,33 +52,23 @@ class TopModels(Record, saved_as="Leaders"):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ModelPosterior(Record, saved_as="Found"):
-    """The posterior over the candidate terms, in the order and on the scale of the design.
+    """The posterior over the candidate terms, in the order and on the scale of the design."""
 
-    Attributes
-    ----------
-    log_odds, log_odds_error, error : array
-        Each term's log odds of inclusion, their standard error, and that of its probability.
-    resolution : float
-        Log odds beyond this are only known to be beyond it.
-    coefficients : array
-        Averaged over the models.
-    sizes : array
-        The probability of each number of candidate terms.
-    models, weights : array
-        A weighted sample that represents the posterior.
-    log_total : float
-        The normalising constant of ``top.log_posterior``.
-    """
-
+    #: Each term's log odds of inclusion, their standard error, and that of its probability.
     log_odds: FloatArray
     log_odds_error: FloatArray
     error: FloatArray
+    #: Log odds beyond this are only known to be beyond it.
     resolution: float = np.inf
+    #: Averaged over the models.
     coefficients: FloatArray
+    #: The probability of each number of candidate terms.
     sizes: FloatArray
+    #: With ``weights``, a sample that represents the posterior.
     models: IntArray
     weights: FloatArray
     top: TopModels = field(metadata=saved_as("leaders"))
+    #: The normalising constant of ``top.log_posterior``.
     log_total: float
     method: str
     account: str

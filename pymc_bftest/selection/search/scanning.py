@@ -65,7 +65,7 @@ class Scanner:
         return odds
 
     def greedy(self, steps: int = 40) -> IntArray:
-        """Forward selection that brings a term's parents in with it."""
+        """Forward selection with each term's parents. It finds interactions of improbable terms."""
         members = np.empty(0, dtype=np.intp)
         for _ in range(steps):
             odds = next(self.log_odds([members]))

@@ -15,12 +15,7 @@ from pymc_bftest.numerics.weights import systematic_resample
 from pymc_bftest.progress import progress
 from pymc_bftest.results.inclusion import RULE_OF_THREE
 from pymc_bftest.selection.search import rare_sides, surrogate
-from pymc_bftest.selection.search.correction import (
-    RareSide,
-    RatioSums,
-    all_and_all_but_one,
-    jackknife,
-)
+from pymc_bftest.selection.search.correction import RatioSums, all_and_all_but_one, jackknife
 from pymc_bftest.selection.search.posterior import (
     WORK_PER_SECOND,
     ModelPosterior,
@@ -80,13 +75,9 @@ class Sampling(Search):
     def run(self) -> ModelPosterior:
         marginal, space = self.marginal, self.space
         with progress("Sampling models", 1.0, enabled=self.progressbar) as advance:
-            if tuned := None if marginal.exact else surrogate.tune(self.correction):
-                self.sampler = tuned.sampler
-            else:
-                self.sampler = TemperedGibbs(
-                    marginal.scorer(), space, self.rng, self.correction.mapper
-                )
-                self.sampler.warm_up()
+            tuned = None if marginal.exact else surrogate.tune(self.correction)
+            parts = space, self.rng, self.correction.mapper
+            self.sampler = tuned.sampler if tuned else TemperedGibbs(marginal.scorer(), *parts)
             run, (log_odds, log_odds_error, error), jumps = self._sample(advance)
         inclusion = special.expit(log_odds)
         first, same = distinct(run.models)
@@ -131,7 +122,7 @@ class Sampling(Search):
         # However small the errors look, rare models need this long to show.
         least = int(np.clip(np.ceil(0.2 / self.target_error**2 / (CHAINS * ROUND_LENGTH)), 2, 200))
         epochs: list[Epoch] = []
-        self.rare: list[RareSide] | None = None
+        self.rare: list[rare_sides.RareSide] | None = None
         rounds, done, jumps, work, shown = min(least, 4), 0, 0, 0.0, 0.0
         while True:
             stage = self.sampler.run(rounds)

@@ -44,7 +44,6 @@ def tune(correction: ImportanceCorrection) -> TunedSurrogate:
     for _ in range(ATTEMPTS):
         tilted = replace(space, log_odds=space.log_odds + offsets)
         sampler = TemperedGibbs(scorer, tilted, correction.rng, correction.mapper)
-        sampler.warm_up()
         snapshots = sampler.run(2).models[::2]
         first, same = distinct(snapshots)
         seen = correction.log_posterior(snapshots[first])

@@ -55,7 +55,7 @@ class Stage(NamedTuple):
 
 
 class TemperedGibbs:
-    """The chains, and what is adapted between their rounds."""
+    """The chains, which warm up when they are made, and what is adapted between their rounds."""
 
     def __init__(
         self, scorer: SubsetScorer, space: ModelSpace, rng: np.random.Generator, mapper: Mapper
@@ -71,8 +71,9 @@ class TemperedGibbs:
         #: How well each term could replace a member of the models scanned.
         self.substitutes = np.zeros(space.p)
         self.prioritised = np.zeros(space.p, dtype=bool)
+        self._warm_up()
 
-    def warm_up(self) -> None:
+    def _warm_up(self) -> None:
         """Burn in from several starts, then from models that one-term moves would not reach."""
         self._start()
         inclusion, best = self._burn_in(np.zeros(self.space.p))
@@ -99,7 +100,7 @@ class TemperedGibbs:
     def _joint_additions(self, best: IntArray) -> list[IntArray]:
         """Those that improve on ``best``. The chains are also led to any that come close."""
         models, gains = joint_additions(self.scanner, best, self.hashing)
-        close = models[: min(np.count_nonzero(gains > -RELEVANT_GAP), CHAINS // 2)]
+        close = models[: min(int(sum(gains > -RELEVANT_GAP)), CHAINS // 2)]
         if not close:
             return []
         alone = next(self.scanner.log_odds([best]))
