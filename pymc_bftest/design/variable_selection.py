@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from pymc_bftest.arguments import FloatArray, as_floats, one_of, whole_number
+from pymc_bftest.arguments import FloatArray, as_floats, known_keywords, one_of, whole_number
 from pymc_bftest.design.rates import Theory
-from pymc_bftest.design.studies import Declared, OneAtATime, Study, at_size, is_prior, small_batches
+from pymc_bftest.design.studies import Declared, OneAtATime, Study, at_size, is_prior
 from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.results import Hypothesis
 from pymc_bftest.selection import select
 from pymc_bftest.selection.api import default_model_prior
 from pymc_bftest.selection.data.design_matrix import FAMILIES
-from pymc_bftest.selection.marginals.slabs import (
-    slab_or_default,
-)
+from pymc_bftest.selection.marginals.slabs import slab_or_default
 from pymc_bftest.selection.problem import SubsetPrior, size_limit
 from pymc_bftest.tabular import labelled
 
@@ -76,8 +74,7 @@ class VariableSelection(Declared):
         **select_kwargs: Any,
     ) -> None:
         one_of("family", family, FAMILIES)
-        for name in select_kwargs.keys() - KEYWORDS:
-            raise InputError(f"{name!r} is not a keyword here. It takes {', '.join(KEYWORDS)}.")
+        known_keywords(select_kwargs, KEYWORDS)
         if (p is None) == (X is None) or (X is not None and correlation):
             raise InputError("Give either p, with any correlation, or pilot predictors as X.")
         if not -1 < as_floats("correlation", correlation).item() < 1:
@@ -149,9 +146,6 @@ class _SelectionStudy(OneAtATime, Study):
             name="alternative", statement="The first predictor is in.", priors=priors
         )
         self.null = Hypothesis(name="null", statement="The first predictor is out.")
-
-    def batch_size(self, n_sims: int) -> int:
-        return small_batches(n_sims)
 
     def simulate(self, rng: np.random.Generator, n: int) -> tuple[FloatArray, Any]:
         design, coefficients = self._design, self._coefficients[n]

@@ -10,7 +10,7 @@ from pymc_bftest.results.inclusion import PRINTED_MODELS, InclusionTable, joined
 from pymc_bftest.results.numbers import counted
 from pymc_bftest.results.rendering import Block, Heading
 
-PRINTED_TERMS = 12
+TERMS_A_MODEL = 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -84,7 +84,7 @@ class Inclusion(InclusionTable, saved_as="Inclusion"):
             pd.DataFrame(cells),
             note,
             Heading("Most probable models"),
-            models.assign(terms=[joined_terms(terms, PRINTED_TERMS) for terms in models["terms"]]),
+            models.assign(terms=[joined_terms(terms, TERMS_A_MODEL) for terms in models["terms"]]),
             f"From {counted(self.n_chains, 'chain')} of {counted(self.n_draws, 'draw')}.",
         ]
 

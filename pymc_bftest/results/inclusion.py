@@ -14,7 +14,7 @@ from pymc_bftest.results.numbers import counted
 
 #: An event that N independent draws all missed has probability below 3 / N, with 95% confidence.
 RULE_OF_THREE = 3
-PRINTED_ROWS, PRINTED_MODELS = 25, 5
+PRINTED_TERMS, PRINTED_MODELS = 25, 5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -75,8 +75,8 @@ class InclusionTable(Result):
 
     def _leading_rows(self) -> tuple[pd.DataFrame, str]:
         """The rows of `summary` to print, with ``bound`` as a sign, and a note on the others."""
-        table, hidden = self.summary(), len(self.inclusion) - PRINTED_ROWS
-        table = table.nlargest(PRINTED_ROWS, "inclusion") if hidden > 0 else table
+        table, hidden = self.summary(), len(self.inclusion) - PRINTED_TERMS
+        table = table.nlargest(PRINTED_TERMS, "inclusion") if hidden > 0 else table
         signs = table["bound"].map({"lower": "> ", "upper": "< ", "": ""})
         note = f"summary() also has {counted(hidden, 'less probable term')}." if hidden > 0 else ""
         return table.assign(bound=signs), note

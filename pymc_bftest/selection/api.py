@@ -20,7 +20,7 @@ from pymc_bftest.selection.data.design_matrix import FAMILIES, DesignMatrix, bui
 from pymc_bftest.selection.data.encoding import Table
 from pymc_bftest.selection.data.formula import Formula
 from pymc_bftest.selection.marginals.slabs import Independent, read_slab, slab_or_default
-from pymc_bftest.selection.problem import METHODS, SelectionProblem, SubsetPrior
+from pymc_bftest.selection.problem import SEARCHES, SelectionProblem, SubsetPrior
 from pymc_bftest.selection.result import Selection
 from pymc_bftest.selection.search.posterior import Settings
 from pymc_bftest.tabular import as_table, existing, labelled, refuse_totals, require_same_rows
@@ -104,7 +104,7 @@ def select(
     >>> sel.median_model, float(sel.prior_inclusion["a"].round(3))
     (['a'], 0.5)
     """
-    one_of("method", method, METHODS)
+    one_of("method", method, SEARCHES)
     one_of("on_failure", on_failure, ON_FAILURE)
     settings = Settings(
         method=method,

@@ -18,7 +18,7 @@ from pymc_bftest.selection.search.correction import ImportanceCorrection
 from pymc_bftest.selection.search.posterior import ModelPosterior
 from pymc_bftest.tabular import has_labels, labelled, require_same_rows
 
-MOST_VALUES = 200_000_000
+MOST_DRAWN = 200_000_000
 
 
 class CoefficientDraws:
@@ -39,10 +39,10 @@ class CoefficientDraws:
         """``terms`` are positions in the design."""
         design, count = self.problem.design, len(self.models)
         columns = runs(design.starts[terms], np.diff(design.starts)[terms])
-        if count * len(columns) > MOST_VALUES:
+        if count * len(columns) > MOST_DRAWN:
             raise LimitError(
                 f"{count:,} draws of {len(columns):,} coefficients are over the limit of "
-                f"{MOST_VALUES:,} numbers. Name those you need, as in terms=sel.median_model."
+                f"{MOST_DRAWN:,} numbers. Name those you need, as in terms=sel.median_model."
             )
         values, marks = self.in_units(), self.problem.space.indicators(self.models)
         marks = sparse.hstack([np.ones((count, design.forced)), marks], format="csc")

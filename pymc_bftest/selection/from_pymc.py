@@ -1,6 +1,6 @@
 """Reads a PyMC regression with `SpikeAndSlab` coefficients, priors and units as they are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -182,13 +182,12 @@ def _refusal(cause: str) -> UnsupportedModelError:
     )
 
 
-def _numbers(dist: Dist) -> dict[str, FloatArray]:
-    """The parameters, one for each element."""
-    values = {name: constant(value) for name, value in dist.values.items()}
-    if any(value is None for value in values.values()):
-        raise _refusal(f"The prior of {dist.rv.name!r} has a random parameter")
-    shape = shape_of(dist.rv)
-    return {k: np.broadcast_to(np.asarray(v, float), shape).ravel() for k, v in values.items()}
+def _numbers(rv: Any, parameters: Iterable[Any]) -> FloatArray:
+    """A row for each of these parameters of ``rv``, with a column for each element."""
+    values = list(map(constant, parameters))
+    if any(value is None for value in values):
+        raise _refusal(f"The prior of {rv.name!r} has a random parameter")
+    return np.array([np.broadcast_to(value, shape_of(rv)).ravel() for value in values], float)
 
 
 def _coefficient_prior(model: pm.Model, rv: Any, always_in: bool) -> FloatArray:
@@ -197,13 +196,16 @@ def _coefficient_prior(model: pm.Model, rv: Any, always_in: bool) -> FloatArray:
     family = dist.family if model.rvs_to_transforms[rv] is None else None
     if family is None or not (family.order or dist.kind in ("Normal", "Flat")):
         raise _refusal(f"The prior of {rv.name!r} is not a plain Normal or Moment")
-    numbers, zeros = _numbers(dist), np.zeros(shape_of(rv)).ravel()
-    means, sigmas = numbers.get(family.location, zeros), numbers.get(family.scale, zeros + np.inf)
-    if not always_in and (family.improper or means.any()):
+    if family.improper:
+        numbers = np.outer([0.0, np.inf, 0.0], np.ones(shape_of(rv)))
+    else:
+        order = dist.values.get(family.order, pm.math.constant(0))
+        numbers = _numbers(rv, [dist.location, dist.scale, order])
+    if not always_in and (family.improper or numbers[0].any()):
         raise _refusal(f"The slab {rv.name!r} is not a proper prior centred on 0")
-    if not (sigmas > 0).all():
+    if not (numbers[1] > 0).all():
         raise InputError(f"The sigma of {rv.name!r} must be positive.")
-    return np.array([means, sigmas, numbers.get(family.order, zeros)])
+    return numbers
 
 
 def _subset_prior(variables: Atoms, observed: Any) -> SubsetPrior:
@@ -233,7 +235,7 @@ def _shared_probability(variables: Atoms, observed: Any, p: int) -> SubsetPrior:
     dist, trial = read_dist(shared), np.array([0.2, 0.7])
     used = random_parents(read_dist(observed).values.values(), [v.variable for v in variables])
     if not more and not shared.ndim and shared not in used and dist.kind in ("Beta", "Uniform"):
-        a, b = (float(value[0]) for value in _numbers(dist).values())
+        a, b = _numbers(shared, dist.values.values())[:, 0].tolist()
         values = BatchedFunction([shared], probs)(trial)
         same = all(np.allclose(each.T, trial, rtol=1e-12) for each in values)
         if same and (dist.kind == "Beta" or (a, b) == (0, 1)):

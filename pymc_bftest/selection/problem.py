@@ -26,7 +26,7 @@ from pymc_bftest.selection.search.stochastic import Sampling
 from pymc_bftest.selection.space import ModelSpace
 from pymc_bftest.tabular import listed
 
-METHODS = ("auto", "enumerate", "sample")
+SEARCHES = ("auto", "enumerate", "sample")
 #: "auto" visits every model if that takes this much work or less.
 ENUMERATION_WORK = 2.5e9
 MOST_MODELS = 2**34

@@ -22,7 +22,12 @@ from pymc_bftest.arguments import (
 from pymc_bftest.errors import InputError
 from pymc_bftest.model_priors import ModelPrior
 from pymc_bftest.results import enforce
-from pymc_bftest.results.inclusion import PRINTED_MODELS, PRINTED_ROWS, InclusionTable, joined_terms
+from pymc_bftest.results.inclusion import (
+    PRINTED_MODELS,
+    PRINTED_TERMS,
+    InclusionTable,
+    joined_terms,
+)
 from pymc_bftest.results.numbers import counted
 from pymc_bftest.results.rendering import Block, Heading
 from pymc_bftest.results.storage import saved_as
@@ -343,9 +348,9 @@ class Selection(InclusionTable, saved_as="Selection"):
             largest = np.abs(self.posterior.top.correction[:10]).max()
             method += f" On the ten leading models the correction was at most {largest:.2g} nats."
         limits, groups = self.detection_limits(), self.signal_groups().head(10)
-        if len(limits) > PRINTED_ROWS:
+        if len(limits) > PRINTED_TERMS:
             strength = np.abs(limits["coef"] / limits["beta_min"]).to_numpy()
-            limits = limits.iloc[np.argsort(-strength)[:PRINTED_ROWS]]
+            limits = limits.iloc[np.argsort(-strength)[:PRINTED_TERMS]]
         return [
             Heading("Leading models"),
             top.assign(terms=top["terms"].map(joined_terms)),

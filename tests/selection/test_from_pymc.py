@@ -108,12 +108,12 @@ def test_groups_saving_and_carrying_on(tmp_path):
 @pytest.mark.parametrize("kind", ["Bernoulli", "Binomial", "Poisson"])
 def test_counts_without_an_intercept(kind):
     x, sizes = X[:, 0], 1 + np.arange(40) % 3
-    laws = {
+    dists = {
         "Bernoulli": lambda b: stats.bernoulli(special.expit(b * x)),
         "Binomial": lambda b: stats.binom(sizes, special.expit(b * x)),
         "Poisson": lambda b: stats.poisson(sizes * np.exp(b * x)),
     }
-    y = laws[kind](0.25).rvs(random_state=1)
+    y = dists[kind](0.25).rvs(random_state=1)
     with pm.Model() as model:
         eta = x * bft.SpikeAndSlab("b", slab=bft.Moment.dist(0, 0.3), inclusion_prob=0.5)
         if kind == "Poisson":
@@ -123,7 +123,9 @@ def test_counts_without_an_intercept(kind):
         else:
             pm.Bernoulli("y", logit_p=eta, observed=y)
     grid = np.linspace(-3, 3, 1201)
-    ratios = np.exp(laws[kind](grid[:, None]).logpmf(y).sum(axis=1) - laws[kind](0).logpmf(y).sum())
+    ratios = np.exp(
+        dists[kind](grid[:, None]).logpmf(y).sum(axis=1) - dists[kind](0).logpmf(y).sum()
+    )
     bf = ratios @ ((grid / 0.3) ** 2 * stats.norm.pdf(grid, 0, 0.3)) * 0.005
     assert_within_error(bft.select(model, random_seed=1), bf / (1 + bf))
 

@@ -33,7 +33,7 @@ FAMILIES = {
     "logistic": GlmFamily(special.logit, special.expit, lambda mean: mean * (1 - mean)),
     "poisson": GlmFamily(np.log, np.exp, np.positive),
 }
-MOST_COLUMNS = 1_000_000
+MOST_PREDICTORS = 1_000_000
 MOST_FORCED_COLUMNS = 2000
 
 
@@ -190,9 +190,9 @@ def build_design(
 ) -> tuple[DesignMatrix, list[str]]:
     """The design, and notes on how the data were read."""
     (n, q), p = columns.matrix.shape, len(columns.terms)
-    if q > MOST_COLUMNS:
+    if q > MOST_PREDICTORS:
         raise LimitError(
-            f"There are {q:,} columns; the limit is {MOST_COLUMNS:,}. Screen them first."
+            f"There are {q:,} columns; the limit is {MOST_PREDICTORS:,}. Screen them first."
         )
     if n < 3:
         raise InputError(f"Selection needs at least 3 observations, not {n}.")

@@ -77,7 +77,7 @@ def _score_all(rule: ScoreRule, k: int, rss: FloatArray, log_det: FloatArray, ou
         out[i] = score_fit(rule, k, rss[i], log_det[i])[0]
 
 
-class Projection(NamedTuple):
+class ColumnProjection(NamedTuple):
     """Every column and the outcome, in a model's orthonormal basis, which ``whitening`` makes."""
 
     whitening: FloatArray
@@ -149,12 +149,14 @@ class LeastSquares:
         white = solve_lower(factor, self.moments[models])
         return factor, white, 1 - (white**2).sum(axis=1), log_det - self.fixed_fit.log_det
 
-    def regress(self, which: IntArray, rows: FloatArray | None = None) -> Projection:
+    def regress(self, which: IntArray, rows: FloatArray | None = None) -> ColumnProjection:
         """On these columns, whose ``rows`` of the Gram matrix may be at hand already."""
         rows = self.rows(which) if rows is None else rows
         root = np.linalg.cholesky(rows[:, which])
         whitening, log_det = np.linalg.inv(root), 2 * float(np.log(np.diag(root)).sum())
-        return Projection(whitening, whitening @ rows, whitening @ self.moments[which], log_det)
+        return ColumnProjection(
+            whitening, whitening @ rows, whitening @ self.moments[which], log_det
+        )
 
     def bordered(self, which: IntArray) -> FloatArray:
         """The Gram matrix of these columns and the outcome, given the fixed columns."""

@@ -20,7 +20,7 @@ from pymc_bftest.selection.marginals.least_squares import LEAST_RSS, TABLE_ORDER
 from pymc_bftest.selection.marginals.slabs import GMixture
 
 #: The largest error allowed in a log Bayes factor.
-TOLERANCE = 2e-8
+LOG_BF_ERROR = 2e-8
 SIZES_AT_ONCE = 8
 MOST_PIECES = 1024
 
@@ -33,7 +33,7 @@ _TO_POWERS = np.linalg.inv(np.vander(_NODES)).T
 class ConjugateMixture(Conjugate):
     """The hyper-g and JZS slabs. Their table grows as a search reaches larger models."""
 
-    method = f"integration over g, to {TOLERANCE:g} in log Bayes factor"
+    method = f"integration over g, to {LOG_BF_ERROR:g} in log Bayes factor"
 
     def __init__(self, design: DesignMatrix, slab: GMixture) -> None:
         super().__init__(design, slab)
@@ -109,14 +109,14 @@ def _rows(slab: GMixture, n: int, sizes: range, stretch: float, span: float) -> 
     while pending := [k for k in sizes if k not in rows]:
         if pieces > MOST_PIECES:
             raise DiagnosticError(
-                f"The {slab.describe(n)} could not be integrated to {TOLERANCE:g} with {n} "
+                f"The {slab.describe(n)} could not be integrated to {LOG_BF_ERROR:g} with {n} "
                 f"observations and {pending[0]} columns. Use bft.GPrior(), which needs no integral."
             )
         place = (np.arange(pieces)[:, None] + (_POINTS + 1) / 2) * span / pieces
         values = _integrate(slab, n, np.array(pending)[:, None, None], np.expm1(place) / stretch)
         powers = values[..., :-1] @ _TO_POWERS
         error = np.abs(powers.sum(axis=-1) - values[..., -1]).max(axis=(1, 2))
-        allowed = TOLERANCE + 1e-14 * n
+        allowed = LOG_BF_ERROR + 1e-14 * n
         rows |= {k: row for k, row, e in zip(pending, powers, error, strict=True) if e <= allowed}
         pieces *= 2
     return [rows[k] for k in sizes]

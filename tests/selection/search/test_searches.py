@@ -137,7 +137,7 @@ def test_many_terms_with_limits_on_size(prior, count):
     assert_within_error(sampled, exact.inclusion.to_numpy())
     assert sampled.best_model == exact.best_model
     top = [found.top_models(1)["probability"].item() for found in (sampled, exact)]
-    # The leaders hold over half the mass, and their share is measured on 6,000 correlated models.
+    # The top models hold over half the mass, a share that is measured on 6,000 correlated models.
     assert top[0] == pytest.approx(top[1], rel=0.05)
 
 
