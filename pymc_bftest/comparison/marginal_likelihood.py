@@ -12,17 +12,18 @@ import numpy as np
 from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number, recorded_seed
 from pymc_bftest.audit.prepare import Declarations, prepare
 from pymc_bftest.errors import BFTestError, DiagnosticError, InputError, UnsupportedModelError
-from pymc_bftest.estimators.estimate import DEFAULT_ERROR, Estimate, Goal
-from pymc_bftest.integration.mcmc import CAREFUL_RUN, sample_posterior
-from pymc_bftest.integration.routes import Routes
-from pymc_bftest.model.draws import Draws
+from pymc_bftest.estimators.estimate import Estimate, Source
+from pymc_bftest.integration.integrator import Integrator
+from pymc_bftest.integration.mcmc import Mcmc
+from pymc_bftest.integration.routes import BRIDGE, LONGER_RUN
 from pymc_bftest.model.intake import is_model
+from pymc_bftest.numerics.budget import DEFAULT_ERROR, Budget
 from pymc_bftest.progress import progress
 from pymc_bftest.results import Check, Evidence, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE
 
 METHODS = ("auto", "analytic", "laplace", "bridge")
-LARGEST_ERROR = 0.3
+LARGEST_EVIDENCE_ERROR = 0.3
 
 
 def evidence(
@@ -55,7 +56,7 @@ def evidence(
         ``"analytic"`` is for linear Gaussian models. ``"laplace"`` reports a measured bound as its
         error. ``"bridge"`` works on all the continuous parameters, from the draws.
     target_error : float, optional
-        Work until the standard error is this small, or refuse. By default, work stops at 0.0002
+        Work until the error is this small, or refuse. By default, work stops at 0.0002
         or when a budget of about half a second is spent.
     effort : float, default 1
         Multiplies the budgets. They count work, not time, so a seed fixes the answer.
@@ -154,24 +155,28 @@ class EvidenceJob:
 
     def run(self) -> Evidence:
         """The result, with any failed checks in it."""
-        options, prepared = self._options, self.prepared
+        options, prepared, rng = self._options, self.prepared, self._rng
         from_priors = math.hypot(*(correction.error for correction in prepared.corrections))
+        mcmc = Mcmc(prepared.sampled, rng, options.progressbar, options.sample_kwargs)
         with progress("Evidence", None, enabled=options.progressbar) as advance:
-            goal = Goal(
-                target_error=self._own_share(from_priors), effort=options.effort, advance=advance
-            )
-            routes = Routes(prepared.density, prepared.draws, self._sample, self._rng, goal)
-            # Far tails overflow, and the checks see to that.
-            with np.errstate(all="ignore"), _refusing_on_failure():
-                estimate = routes.run(options.method)
+            target_error = self._own_share(from_priors)
+            budget = Budget(target_error=target_error, effort=options.effort, advance=advance)
+            integrator = Integrator(prepared.density, rng, budget, draws=prepared.draws, mcmc=mcmc)
+            with _refusing_on_failure():
+                integral = integrator.integrate(options.method)
+        estimate = integral.estimate.with_error(Source.PRIOR_MASS, from_priors)
         if math.isnan(estimate.log_value) or estimate.log_value == math.inf:
             raise DiagnosticError(
                 f"The model's log density is {estimate.log_value}. Check the data and the "
                 "parameters of each distribution with model.debug()."
             )
-        estimate = estimate.widened(from_priors)
         log_evidence = estimate.log_value + sum(c.log_factor for c in prepared.corrections)
-        log_fit = None if routes.mode is None else self._log_likelihood(routes.mode)
+        log_fit = None if integral.mode is None else self._log_likelihood(integral.mode)
+        notes = prepared.notes
+        if prepared.draws and integral.route == LONGER_RUN:
+            notes += (
+                f"The draws given were set aside for a longer run. {integral.routes[BRIDGE]}",
+            )
         return Evidence(
             log_evidence=float(log_evidence),
             error=float(estimate.error),
@@ -179,7 +184,11 @@ class EvidenceJob:
             method=estimate.method,
             description=f"{estimate.description}.",
             checks=(*estimate.checks, *self._error_checks(estimate)),
-            notes=(*prepared.notes, *routes.notes),
+            notes=notes,
+            error_sources={
+                str(name): float(error) for name, error in estimate.errors.items() if error
+            },
+            routes=integral.routes,
             n_parameters=prepared.density.dim,
             priors=prepared.priors,
             likelihood=prepared.likelihood,
@@ -198,7 +207,8 @@ class EvidenceJob:
                 "random_seed": recorded_seed(self._seed),
             },
             model=self._arguments[0] or prepared.model,
-            idata=self._idata,
+            idata=self._idata if mcmc.idata is None else mcmc.idata,
+            integral=integral,
         )
 
     def rerun(self, rng: np.random.Generator) -> Evidence:
@@ -218,18 +228,6 @@ class EvidenceJob:
             return None
         return 0.97 * math.sqrt(max(target**2 - from_priors**2, target**2 / 4))
 
-    def _sample(self, careful: bool) -> Draws:
-        idata = sample_posterior(
-            self.prepared.model,
-            self._rng,
-            self._options.progressbar,
-            **{**(CAREFUL_RUN if careful else {}), **self._options.sample_kwargs},
-        )
-        draws = self.prepared.with_draws(idata).draws
-        assert draws is not None
-        self._idata = idata if self._idata is None or careful else self._idata
-        return draws
-
     def _log_likelihood(self, point: np.ndarray) -> float:
         density = self.prepared.density
         terms = {name: density.terms[name] for name in self.prepared.likelihood}
@@ -237,12 +235,12 @@ class EvidenceJob:
 
     def _error_checks(self, estimate: Estimate) -> list[Check]:
         target = self._options.target_error
-        limit = min(target or LARGEST_ERROR, LARGEST_ERROR)
+        limit = min(target or LARGEST_EVIDENCE_ERROR, LARGEST_EVIDENCE_ERROR)
         if estimate.error <= limit:
             return []
         if estimate.method == "laplace":
             advice = 'The posterior is too far from normal for Laplace. Use method="auto".'
-        elif target is not None and estimate.error < LARGEST_ERROR:
+        elif target is not None and estimate.error < LARGEST_EVIDENCE_ERROR:
             advice = (
                 f"That needs about {(estimate.error / limit) ** 2:,.0f} times this work. Raise "
                 "effort, sample more draws, or accept a larger target_error."

@@ -8,47 +8,52 @@ steps is left to importance sampling.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.estimate import REPAIR_FACTOR, ROUGH_ERROR, Estimate, Goal
-from pymc_bftest.estimators.modes import Modes
-from pymc_bftest.estimators.sobol_weights import power_of_two
+from pymc_bftest.estimators.estimate import Declined, Estimate, Source
+from pymc_bftest.estimators.importance.adaptation import adapt
+from pymc_bftest.estimators.importance.sobol import weighted_sample
+from pymc_bftest.estimators.integrand import Integrand
+from pymc_bftest.estimators.modes.search import Modes
+from pymc_bftest.estimators.proposals import profile_proposal
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.budget import ROUGH_ERROR, Budget, Share
+from pymc_bftest.numerics.machine import TINY
+from pymc_bftest.numerics.quadrature_rules import sinh_stretch, sinh_unstretch
+from pymc_bftest.numerics.weights import WeightedSample, power_of_two
 
-MOST_DIMENSIONS = 4
+MAX_DIM_QUADRATURE = 4
 #: The spacing, in standard deviations, starts here and shrinks by the next factor.
 FIRST_STEP = 1.3
 REFINEMENT = 0.72
 MOST_GRIDS = 12
 #: For each multiple of the budget.
 MOST_NODES = 130_000
-#: The grid is close to even within this many standard deviations.
-EVEN_RANGE = 3.0
 #: Nodes this many nats below the tolerance end the grid's growth.
 MARGIN = 4.0
-#: The shifted grids get this share of the budget. After more grids than a smooth density needs, a
-#: kink is likely, and with it a chance agreement, so they get the next.
-SHIFTED_SHARE, SHIFTED_SHARE_IF_SLOW = 1 / 30, 1 / 3
+#: After more grids than this a kink is likely, and with it a chance agreement between grids, so
+#: the shifted grids get more work.
 USUAL_GRIDS = 5
-#: They have this many nodes in all, or four grids' if that is more.
+#: The shifted grids have this many nodes in all, or four grids' if that is more.
 MOST_SHIFTED = 2**14
 _BITS = 15
 
 
-def quadrature(
-    target: Target, modes: Modes, rng: np.random.Generator, goal: Goal
-) -> Estimate | None:
-    """None if the grids do not settle, or if shifting the last one changes its answer."""
+def quadrature(integrand: Integrand) -> Estimate | Declined:
+    target, budget = integrand.target, integrand.budget
     if target.stepped:
-        return None
-    if len(modes) != 1 or len(modes.free) != target.dim or target.dim > MOST_DIMENSIONS:
-        return None
-    tolerance = goal.error / 10
-    grids = _Grids(target, modes, depth=MARGIN + target.dim - math.log(tolerance), goal=goal)
+        return Declined("The density has a step, which a grid can miss.")
+    if target.dim > MAX_DIM_QUADRATURE:
+        return Declined(f"{target.dim:,} parameters are too many for a grid.")
+    if len(modes := integrand.modes) != 1 or len(modes.free) != target.dim:
+        return Declined("The posterior does not have one regular mode.")
+    tolerance = budget.error / 10
+    grids = _Grids(target, modes, depth=MARGIN + target.dim - math.log(tolerance), budget=budget)
     values: list[float] = []
     error = math.inf
     while len(values) < MOST_GRIDS and error > tolerance:
@@ -57,22 +62,31 @@ def quadrature(
             break
         values.append(value)
         error = _error(values) if len(values) >= 3 else math.inf
-        grids.allow(REPAIR_FACTOR / 3 if error > ROUGH_ERROR / 5 else 3)
+        grids.allow(Share.REPAIR / 3 if error > ROUGH_ERROR / 5 else 3)
     if error > tolerance:  # convergence was slow, so later grids would have added more
         error *= 3
-    if not error <= (goal.target_error or ROUGH_ERROR):
-        return None
-    share = SHIFTED_SHARE_IF_SLOW if len(values) > USUAL_GRIDS else SHIFTED_SHARE
-    gaps = grids.shifted_integrals(share, rng) - values[-1]
+    if not error <= (budget.target_error or ROUGH_ERROR):
+        return Declined("The grids did not converge within the budget.")
+    share = Share.ESTIMATE / 3 if len(values) > USUAL_GRIDS else Share.PILOT
+    gaps = grids.shifted_integrals(share, integrand.rng) - values[-1]
     if not np.abs(gaps).max() <= 3 * max(error, tolerance):
-        return None
+        return Declined("Shifting the last grid changed its answer.")
+    error = math.hypot(max(error, math.sqrt(np.mean(gaps**2))), tolerance / 20)
     return Estimate(
         log_value=values[-1],
-        error=math.hypot(max(error, math.sqrt(np.mean(gaps**2))), tolerance / 20),
+        errors={Source.QUADRATURE: error},
         method="quadrature",
         description=f"Quadrature on {grids.size:,} nodes",
         checks=modes.checks,
+        draw=partial(_weighted_sample, integrand),
     )
+
+
+def _weighted_sample(integrand: Integrand, size: int, rng: np.random.Generator) -> WeightedSample:
+    """A grid is too coarse to be reweighted, so a proposal is fitted at the mode."""
+    target, peaks = integrand.target, integrand.modes.peaks
+    start = profile_proposal(target, peaks.points[0], peaks.roots[0])
+    return weighted_sample(target, adapt(target, [start], rng, integrand.budget)[0], size, rng)
 
 
 def _error(values: list[float]) -> float:
@@ -81,25 +95,25 @@ def _error(values: list[float]) -> float:
     It counts for little if it was small or had itself fallen fast: exponential convergence.
     """
     *earlier, before, last = np.abs(np.diff(values))
-    slowness = min(300 * before, before / (earlier[-1] + 1e-300) if earlier else 1)
+    slowness = min(300 * before, before / (earlier[-1] + TINY) if earlier else 1)
     return float(max(last, before * np.clip(slowness, 0.02, 0.3)))
 
 
 class _Grids:
-    def __init__(self, target: Target, modes: Modes, depth: float, goal: Goal) -> None:
-        self._target, self._modes, self._depth, self._goal = target, modes, depth, goal
+    def __init__(self, target: Target, modes: Modes, depth: float, budget: Budget) -> None:
+        self._target, self._modes, self._depth, self._budget = target, modes, depth, budget
         self._spent = 0
         self.allow(3)
-        unconverged_points = modes.standardised(0, modes.unconverged_points) / EVEN_RANGE
+        high = modes.standardised(0, modes.unconverged_points)
         #: Where the last grid found mass, and every other point that is known to be high.
-        self._seeds = np.vstack([np.zeros(target.dim), EVEN_RANGE * np.arcsinh(unconverged_points)])
+        self._seeds = np.vstack([np.zeros(target.dim), sinh_unstretch(high)])
         #: The last grid's nodes that hold mass, in whole steps, and its step.
         self._nodes, self._step = np.empty((0, target.dim), np.int64), 0.0
         self.size = 0
 
-    def allow(self, budgets: float) -> None:
-        """Set the limit on all the grids' work, as a multiple of the goal's budget."""
-        self._limit = min(budgets * self._goal.work / self._target.cost, budgets * MOST_NODES)
+    def allow(self, share: float) -> None:
+        """Set the limit on all the grids' nodes, by their share of the budget."""
+        self._limit = self._budget.count(self._target.cost, share, most=share * MOST_NODES)
 
     def integral(self, step: float) -> float | None:
         """None if the budget runs out or the density is undefined somewhere that matters."""
@@ -132,7 +146,7 @@ class _Grids:
 
         Each copy is sheared too, so that its nodes do not line up along the axes.
         """
-        dim, affordable = self._target.dim, share * self._goal.work / self._target.cost
+        dim, affordable = self._target.dim, self._budget.count(self._target.cost, share)
         count = power_of_two(min(affordable, max(MOST_SHIFTED, 4 * self.size)) / self.size)
         shears = np.tril(rng.random((count, dim, dim)), -1)
         shears[1::2] = shears[1::2].mT
@@ -147,10 +161,10 @@ class _Grids:
     def _heights(self, t: FloatArray) -> FloatArray:
         if not len(t):
             return np.empty(0)
-        peaks = self._modes.peaks
-        points = peaks.points[0] + EVEN_RANGE * np.sinh(t / EVEN_RANGE) @ peaks.roots[0].T
-        self._goal.advance(len(t) * self._target.cost)
-        return self._target.log_density(points) + np.log(np.cosh(t / EVEN_RANGE)).sum(axis=1)
+        peaks, (nodes, log_jacobian) = self._modes.peaks, sinh_stretch(t)
+        points = peaks.points[0] + nodes @ peaks.roots[0].T
+        self._budget.advance(len(t) * self._target.cost)
+        return self._target.log_density(points) + log_jacobian.sum(axis=1)
 
 
 def _keys(nodes: IntArray) -> IntArray:

@@ -1,8 +1,8 @@
-"""Lays many modes on top of one another, so that one proposal serves them all.
+"""Warp-U (Wang, Jones and Meng, 2022): maps many modes onto one, so that one proposal serves all.
 
 The space is cut into one region for each mode. An extra coordinate picks the mode, in proportion to
 its mass, and the others are standardised by that mode's location and shape. The result is close to
-a standard normal, and has the same integral as the original. This is the idea of Warp-U.
+a standard normal, and has the same integral as the original.
 """
 
 from collections.abc import Iterator
@@ -11,16 +11,17 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.modes import Modes
-from pymc_bftest.estimators.newton import Labeller
+from pymc_bftest.estimators.modes.newton import Labeller
+from pymc_bftest.estimators.modes.search import Modes
 from pymc_bftest.estimators.proposals.layers import standard_normal
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS
 
-#: The masses are only Laplace's, so light modes are visited more often than they seem to merit.
+#: The masses are only Laplace's, so visits go by this power of them, which favours light modes.
 FLATTENING = 0.85
 #: The share of visits that is spread evenly over modes in the same cell.
 EVEN_SHARE = 0.1
-#: Regions are drawn by Student t densities with these degrees of freedom.
+#: Regions are bounded by comparing Student t densities with these degrees of freedom.
 BORDER_DF = 30
 
 
@@ -49,63 +50,66 @@ class WarpU:
             stepped=original.stepped,
         )
 
-    def fold(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
-        """Where ``points`` lie in the folded space; NaN for those in no mode's region."""
+    def forward(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
+        """Where ``points`` lie in the warped space; NaN for those in no mode's region."""
         regions = self._regions(points)
-        folded = np.full((len(points), self.target.dim), np.nan)
+        warped = np.full((len(points), self.target.dim), np.nan)
         for index, rows in _groups(regions):
             if index >= 0:
-                folded[rows, :-1] = self._modes.standardised(index, points[rows])
+                warped[rows, :-1] = self._modes.standardised(index, points[rows])
         within = rng.uniform(1e-6, 1 - 1e-6, len(points)) * self._shares[regions]
-        folded[:, -1] = special.ndtri(np.append(0, self._edges)[regions] + within)
-        return folded
+        warped[:, -1] = special.ndtri(np.append(0, self._edges)[regions] + within)
+        return warped
 
-    def share_unvisited(self, folded: FloatArray) -> float:
+    def backward(self, warped: FloatArray) -> FloatArray:
+        return self._unwarp(warped)[0]
+
+    def share_unvisited(self, warped: FloatArray) -> float:
         """By Laplace's method, the mass of the modes that none of the points belongs to."""
-        return float(
-            1 - special.softmax(self._modes.log_masses)[np.unique(self._unfold(folded)[1])].sum()
-        )
+        visited = np.unique(self._unwarp(warped)[1])
+        return float(1 - special.softmax(self._modes.log_masses)[visited].sum())
 
-    def _unfold(self, folded: FloatArray) -> tuple[FloatArray, IntArray]:
-        chosen = np.searchsorted(self._edges, special.ndtr(folded[:, -1]))
-        return self._modes.peaks.points[chosen] + self._times_roots(chosen, folded[:, :-1]), chosen
+    def _unwarp(self, warped: FloatArray) -> tuple[FloatArray, IntArray]:
+        chosen = np.searchsorted(self._edges, special.ndtr(warped[:, -1]))
+        return self._modes.peaks.points[chosen] + self._times_roots(chosen, warped[:, :-1]), chosen
 
     def _times_roots(
         self, chosen: IntArray, vectors: FloatArray, *, transposed: bool = False
     ) -> FloatArray:
         roots = self._modes.peaks.roots.mT if transposed else self._modes.peaks.roots
-        if len(chosen) * roots[0].size < 2**22:
+        if len(chosen) * roots[0].size < MAX_BATCH_ELEMENTS:
             return np.einsum("nij,nj->ni", roots[chosen], vectors)
         result = np.empty((len(chosen), roots.shape[1]))
         for index, rows in _groups(chosen):
             result[rows] = vectors[rows] @ roots[index].T
         return result
 
-    def _log_density(self, folded: FloatArray) -> FloatArray:
-        points, chosen = self._unfold(folded)
+    def _log_density(self, warped: FloatArray) -> FloatArray:
+        points, chosen = self._unwarp(warped)
         inside = self._regions(points) == chosen
         values = np.full(len(points), -np.inf)
         values[inside] = self._original.log_density(points[inside])
-        return values + self._offsets[chosen] + standard_normal(folded[:, -1:].T)
+        return values + self._offsets[chosen] + standard_normal(warped[:, -1:].T)
 
-    def _gradient(self, folded: FloatArray) -> FloatArray:
+    def _gradient(self, warped: FloatArray) -> FloatArray:
         assert self._original.gradient
-        points, chosen = self._unfold(folded)
+        points, chosen = self._unwarp(warped)
         slopes = self._times_roots(chosen, self._original.gradient(points), transposed=True)
-        return np.column_stack([slopes, -folded[:, -1]])
+        return np.column_stack([slopes, -warped[:, -1]])
 
     def _regions(self, points: FloatArray) -> IntArray:
+        """The mode whose region holds each point; -1 in a cell with no mode."""
         labels = self._label(points)
         places = np.searchsorted(self._sorted_labels, labels).clip(max=len(self._cells) - 1)
         regions = np.where(self._sorted_labels[places] == labels, self._first_in_cell[places], -1)
         for cell, members in self._crowded.items():
             rows = np.flatnonzero(labels == cell)
             regions[rows] = np.array(members)[
-                np.argmax([self._claim(i, points[rows]) for i in members], axis=0)
+                np.argmax([self._log_t_density(i, points[rows]) for i in members], axis=0)
             ]
         return regions
 
-    def _claim(self, index: int, points: FloatArray) -> FloatArray:
+    def _log_t_density(self, index: int, points: FloatArray) -> FloatArray:
         distances = np.square(self._modes.standardised(index, points)).sum(axis=1)
         power = (BORDER_DF + len(self._modes.free)) / 2
         return self._modes.peaks.heights[index] - power * np.log1p(distances / BORDER_DF)

@@ -1,1 +1,1 @@
-"""Integrates a model's density."""
+"""Integrates a model's density. Every feature that needs an integral calls `Integrator`."""

@@ -1,5 +1,7 @@
 """MCMC runs that the library starts for itself."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,37 @@ import xarray as xr
 from pymc_bftest.arguments import whole_number
 from pymc_bftest.errors import DiagnosticError, InputError
 from pymc_bftest.model.bambi import names_to_store
+from pymc_bftest.model.compat import was_interrupted
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.draws import Draws, moved_draws, read_draws
 
 #: For a second try, after a run has failed its checks.
 CAREFUL_RUN = {"draws": 2500, "tune": 2000, "target_accept": 0.95}
-
-
 #: Arguments of ``pm.sample`` at the only values that leave draws which we can use.
 _FIXED = {"return_inferencedata": True, "var_names": None, "trace": None, "model": None}
+
+
+class Mcmc:
+    """Samples the model of ``density`` when draws are needed. ``idata`` is the latest run's."""
+
+    def __init__(
+        self,
+        density: ModelDensity,
+        rng: np.random.Generator,
+        progressbar: bool,
+        sample_kwargs: Mapping[str, Any],
+    ) -> None:
+        self._density, self._kwargs = density, sample_kwargs
+        self._sample = partial(sample_posterior, density.model, rng, progressbar)
+        self._runs: dict[bool, Draws] = {}
+        self.idata: xr.DataTree | None = None
+
+    def draws(self, target: ModelDensity, careful: bool) -> Draws:
+        """In the columns of ``target``. Each of the two kinds of run is made only once."""
+        if careful not in self._runs:
+            self.idata = self._sample(**{**(CAREFUL_RUN if careful else {}), **self._kwargs})
+            self._runs[careful] = read_draws(self._density, self.idata)
+        return moved_draws(self._runs[careful], self._density, target)
 
 
 def sample_posterior(
@@ -37,7 +63,7 @@ def sample_posterior(
     try:
         idata = pm.sample(model=model, var_names=names_to_store(model), **settings)
     except ValueError as error:
-        if "Not enough samples" in str(error):
+        if was_interrupted(error):
             raise KeyboardInterrupt from None
         raise
     except RuntimeError as error:  # PyMC's SamplingError, and nutpie's

@@ -1,10 +1,9 @@
-"""How atoms and nonlocal zeros cut a model's space into cells, each with a mode of its own.
+"""The partition of a model's space by atoms and nonlocal zeros into cells, each with its own mode.
 
 A cell is one inclusion pattern with one sign for each included nonlocal element.
 """
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.batched import constant_values
 from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.partitions import atoms_of, zeros_of
 from pymc_bftest.results.numbers import quoted
 
 
@@ -23,17 +23,17 @@ class Partition:
     def __init__(self, density: ModelDensity) -> None:
         self._density = density
         self._blocks = blocks = {block.rv: block for block in density.blocks}
-        self._atoms, self._zeros = _our_priors(density)
+        self._atoms, self._zeros = atoms_of(density.model), zeros_of(density.model)
         columns = np.arange(density.dim)
         self.indicator_columns = _joined(
             [columns[blocks[a.indicator].columns] for a in self._atoms]
         )
         self._signed_columns = _joined([columns[blocks[v.rv].columns] for v in self._zeros])
         #: For each slab column, the column of its indicator; -1 for the others.
-        self._switch_of = np.full(density.dim, -1)
+        self._indicator_of = np.full(density.dim, -1)
         for atom in self._atoms:
             indicator = blocks[atom.indicator].columns.start
-            self._switch_of[blocks[atom.slab].columns] = indicator + atom.groups.ravel()
+            self._indicator_of[blocks[atom.slab].columns] = indicator + atom.groups.ravel()
         if self._zeros:
             self._offsets = density.function([v.rv - v.centre for v in self._zeros])
         n_bits = len(self.indicator_columns) + len(self._signed_columns)
@@ -49,7 +49,7 @@ class Partition:
 
     @property
     def needed(self) -> list[str]:
-        """The variables that the labels depend on, which no reduction may integrate out."""
+        """The variables that the cells' labels depend on, which no reduction may integrate out."""
         centres = [variable.centre for variable in self._zeros]
         own = [atom.indicator for atom in self._atoms] + [variable.rv for variable in self._zeros]
         return self._density.parents_of([*centres, *own])
@@ -63,8 +63,9 @@ class Partition:
     def advice(self) -> str:
         names = quoted(self.names)
         return (
-            f"Each inclusion pattern and each sign of {names} has its own. Test fewer of them at a "
-            "time, or use bft.inclusion or bft.select, which need no evidence."
+            f"Each combination of included terms and signs of {names} is a separate posterior "
+            "mode. Test fewer of them at a time, or use bft.inclusion or bft.select, which need no "
+            "evidence."
         )
 
     def refuse_other_discrete(self) -> None:
@@ -77,6 +78,7 @@ class Partition:
             )
 
     def label(self, points: FloatArray) -> IntArray:
+        """A hash of each point's cell."""
         signs = (self._signed_offsets(points) > 0) & self.included(points)[:, self._signed_columns]
         return np.hstack([points[:, self.indicator_columns] > 0.5, signs]) @ self._hash
 
@@ -115,10 +117,11 @@ class Partition:
         points[:, self.indicator_columns] = patterns
         return points
 
-    def stand_ins(self, kept: IntArray) -> ModelDensity | None:
-        """A term that swaps the prior of each excluded slab element for a standard normal.
+    def pseudo_priors(self, kept: IntArray) -> ModelDensity | None:
+        """A term that gives each excluded slab element a standard normal pseudo-prior.
 
-        An excluded element touches nothing, so the integral stays; its prior's modes and tails go.
+        Nothing depends on an excluded element, so the integral is unchanged (Carlin and Chib,
+        1995), and the slab's own modes and heavy tails are removed.
         """
         terms = {}
         for atom in self._atoms:
@@ -133,7 +136,7 @@ class Partition:
     def moment_powers(self, columns: IntArray) -> tuple[FloatArray, FloatArray] | None:
         """Each column's centre and order, if these are exactly the columns with moment priors."""
         plain = all(
-            v.family == "moment" and self._density.model.rvs_to_transforms[v.rv] is None
+            v.order is not None and self._density.model.rvs_to_transforms[v.rv] is None
             for v in self._zeros
         )
         if not self._zeros or not plain or not np.array_equal(columns, self._signed_columns):
@@ -149,27 +152,17 @@ class Partition:
         centres, orders = np.hstack(parts)
         return centres, orders
 
-    def with_stand_in_draws(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
+    def with_pseudo_prior_draws(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
         return np.where(self.included(points), points, rng.standard_normal(points.shape))
 
     def included(self, points: FloatArray) -> np.ndarray:
         """False for the slab elements that each point excludes."""
-        return (self._switch_of < 0) | (points[:, self._switch_of] > 0.5)
+        return (self._indicator_of < 0) | (points[:, self._indicator_of] > 0.5)
 
     def _signed_offsets(self, points: FloatArray) -> FloatArray:
         if not self._zeros or not len(points):
             return np.empty((len(points), len(self._signed_columns)))
         return np.hstack([offset.reshape(len(points), -1) for offset in self._offsets(points)])
-
-
-def _our_priors(density: ModelDensity) -> tuple[list[Any], list[Any]]:
-    # No model holds them unless they were imported, and importing them, with numba, takes 0.2 s.
-    if "pymc_bftest.distributions" not in sys.modules:
-        return [], []
-    from pymc_bftest.distributions import reading
-
-    zeros = [v for v in reading.nonlocal_variables(density.model) if v.two_sided]
-    return reading.spike_and_slab_variables(density.model), zeros
 
 
 def _joined(columns: list[IntArray]) -> IntArray:

@@ -1,366 +1,263 @@
-"""Which estimator integrates which form of the model, and what is tried when one fails."""
+"""The ordered table of routes. A route gives an estimate, or says why it does not apply."""
 
-import math
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from pymc_bftest.arguments import FloatArray
-from pymc_bftest.errors import (
-    BFTestError,
-    DiagnosticError,
-    DrawsError,
-    LimitError,
-    UnsupportedModelError,
-)
-from pymc_bftest.estimators import quadrature
-from pymc_bftest.estimators.estimate import ROUGH_ERROR, Estimate, Goal
-from pymc_bftest.estimators.integrate import integrate, integrate_with_draws
-from pymc_bftest.estimators.laplace import laplace
-from pymc_bftest.estimators.modes import find_modes
+from pymc_bftest.errors import LimitError
+from pymc_bftest.estimators.estimate import Declined, Estimate
+from pymc_bftest.estimators.importance.samplers import importance_from_modes, importance_from_prior
+from pymc_bftest.estimators.importance.spikes import ScansThroughMode
+from pymc_bftest.estimators.importance.t_mixture import importance_from_t_mixture
+from pymc_bftest.estimators.integrand import Integrand
+from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
+from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE, quadrature
 from pymc_bftest.integration import patterns
-from pymc_bftest.integration.partition import Partition
-from pymc_bftest.integration.problem import ReducedModel
-from pymc_bftest.integration.uncentring import uncentred, with_learned_scale
-from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.draws import Draws, moved_draws
-from pymc_bftest.model.prior_draws import prior_points
-from pymc_bftest.model.referee import DensityReplacedError
-from pymc_bftest.model.structure.discontinuities import Discontinuities, find_discontinuities
-from pymc_bftest.model.structure.gaussian import GaussianReduction, collapse_gaussian
-from pymc_bftest.model.structure.groups import integrate_groups, sum_discrete
-from pymc_bftest.model.structure.reduction import Reduction
-from pymc_bftest.numerics.chains import Chains
-from pymc_bftest.results.checks import failures
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.integration.closed_forms import closed_form, moment_closed_form
+from pymc_bftest.integration.reduced_model import ReducedModel, Region
+from pymc_bftest.integration.reductions import FEW_LEFT, MAX_DIM_GROUP_LEVEL
+from pymc_bftest.integration.symmetries.domains import Symmetries
+from pymc_bftest.model.draws import Draws
+from pymc_bftest.numerics.budget import ROUGH_ERROR, Budget
 
-#: Without draws, "auto" tries importance sampling up to this many parameters before it samples.
-MOST_WITHOUT_DRAWS = 40
-#: With draws, it still does so up to this many, or up to the next after a reduction.
-FEW = 3
-FEW_AFTER_REDUCTION = 16
-#: Past this many remaining parameters, quadrature for each group is tried only after a plain
-#: bridge.
-FEW_GROUP_LEVEL = 8
-#: With this much work for each point, it is so as soon as too many remain for a grid.
-DEAR_POINT = 1e6
-#: "auto" looks no further once an attempt passes its checks with this error.
+#: The most parameters for which the routes that need no draws come before MCMC, and before draws
+#: that are at hand. After a reduction, the second limit is `FEW_LEFT`.
+MAX_DIM_BEFORE_MCMC, MAX_DIM_BEFORE_DRAWS = 40, 3
+MAX_DIM_BRIDGE = 20_000
+#: With this much work for a point, a reduction is expensive as soon as a grid cannot finish it.
+EXPENSIVE_EVALUATION = 1e6
+#: No further route is tried once one has passed its checks with this error.
 ACCEPTABLE_ERROR = 0.05
-#: Limits on the number of parameters that are integrated numerically.
-MOST_FOR_BRIDGE = 20_000
-MOST_FOR_LAPLACE = 2_000
 
-#: Runs MCMC on the model; a longer and more careful run if given True.
-type Sampler = Callable[[bool], Draws]
+type Outcome = Estimate | Declined
 
 
-class Routes:
-    """One method for each value of ``method``. ``notes`` gathers what a reader should be told."""
+@dataclass
+class Task:
+    """What every route is given.
 
-    def __init__(
-        self,
-        density: ModelDensity,
-        draws: Draws | None,
-        sample: Sampler,
-        rng: np.random.Generator,
-        goal: Goal,
-    ) -> None:
-        self._density, self._draws, self._sample = density, draws, sample
-        self._rng, self._goal = rng, goal
-        self._cells = Partition(density)
-        self._cells.refuse_other_discrete()
-        self.notes: list[str] = []
-        #: Laplace's highest mode.
-        self.mode: FloatArray | None = None
+    Attributes
+    ----------
+    method : str
+        That of `evidence`, or "region".
+    mcmc : callable or None
+        Samples the model, once: for longer and more carefully if given True.
+    estimates : dict
+        Those of earlier routes, by name.
+    too_many_modes : bool
+        Whether an earlier route's search for modes reached its limit.
+    """
 
-    def run(self, method: str) -> Estimate:
-        """Work done on a density that the referee then replaces is done again."""
-        while True:
-            with suppress(DensityReplacedError):
-                return getattr(self, method)()
-
-    def analytic(self) -> Estimate:
-        if not self._density.dim:
-            return self._exact(self._problem(None))
-        try:
-            reduction = self._gaussian_reduction()
-            obstacle = reduction.obstacle
-        except UnsupportedModelError as refusal:
-            reduction, obstacle = None, str(refusal)
-        problem = self._problem(reduction)
-        if reduction and not problem.n_free:
-            return self._exact(problem)
-        if estimate := self._with_moments(problem):
-            return estimate
-        if self._cells and problem.n_free:
-            obstacle = (
-                f"Under the priors of {quoted(self._cells.names)}, a closed form needs normal or "
-                f"moment priors and known noise; here {quoted(sorted(set(problem.names)))} remain."
-            )
-        raise UnsupportedModelError(f'{obstacle} Use method="auto".')
-
-    def laplace(self) -> Estimate:
-        if not self._density.dim:
-            return self.analytic()
-        if self._other_discrete or not self._density.twice_differentiable:
-            cause = (
-                f"{quoted(self._other_discrete)} is discrete"
-                if self._other_discrete
-                else "the model has none"
-            )
-            raise UnsupportedModelError(
-                f"Laplace's approximation needs exact second derivatives, and {cause}. Use "
-                'method="auto".'
-            )
-        problem = self._problem(None)
-        _limit(problem, MOST_FOR_LAPLACE, "Laplace's approximation")
-        patterns.require_enumerable(problem, self._goal)
-        target, hints = problem.target, problem.hints
-
-        def at_the_modes() -> Estimate:
-            modes = find_modes(target, self._likely(problem), problem.starts, hints, self._goal)
-            estimate = laplace(
-                target, problem.hessian, modes, problem.starts, hints, self._rng, self._goal
-            )
-            self.mode = modes.peaks.points[0]
-            return estimate
-
-        return self._refereed(problem, at_the_modes)
-
-    def bridge(self) -> Estimate:
-        if other := self._uncentred(None):
-            return other.run("bridge")
-        problem = self._problem(self._discrete_sum())
-        if not problem.n_free:
-            return self._exact(problem)
-        return self._first_good(self._bridges(problem, resample=self._draws is None))
-
-    def auto(self) -> Estimate:
-        problem = self._problem(self._best_reduction() if self._density.dim else None)
-        if other := self._uncentred(problem):
-            return other.run("auto")
-        if not problem.n_free and patterns.enumerable(problem, self._goal):
-            return self._exact(problem)
-        if estimate := self._with_moments(problem):
-            return estimate
-        if self._draws is None or self._cells:
-            most = MOST_WITHOUT_DRAWS
-        else:
-            most = FEW if problem.reduction is None else FEW_AFTER_REDUCTION
-        direct = problem.n_free <= most and patterns.enumerable(problem, self._goal)
-        if self._is_dear(problem):
-            return self._first_good(self._bridges(self._problem(None), problem, resample=True))
-        attempts = [partial(self._without_draws, problem)] if direct else []
-        return self._first_good([*attempts, *self._bridges(problem, resample=True)])
-
-    def _uncentred(self, problem: ReducedModel | None) -> "Routes | None":
-        """Routes on the same model, if a slab or nonlocal variable that is left has a funnel."""
-        left = [rv for rv in self._cells.continuous if problem is None or rv.name in problem.names]
-        if not (funnels := with_learned_scale(self._density, left)):
-            return None
-        density = uncentred(self._density, funnels)
-
-        def moved(draws: Draws) -> Draws:
-            return moved_draws(draws, self._density, density)
-
-        draws = self._draws and moved(self._draws)
-        other = Routes(
-            density, draws, lambda careful: moved(self._sample(careful)), self._rng, self._goal
-        )
-        other.notes = self.notes
-        return other
-
-    def _is_dear(self, problem: ReducedModel) -> bool:
-        """Whether the reduction costs so much, for what it leaves, that it comes second."""
-        if problem.reduction is None or not problem.reduction.error or self._other_discrete:
-            return False
-        most = FEW_GROUP_LEVEL if problem.target.cost < DEAR_POINT else quadrature.MOST_DIMENSIONS
-        return problem.n_free > most and not self._cells
-
-    def _bridges(self, *problems: ReducedModel, resample: bool) -> list[Callable[[], Estimate]]:
-        """Attempts on the user's draws or a plain run, and then perhaps on a careful run."""
-
-        def on(draws: Callable[[], Draws]) -> Estimate:
-            _limit(problems[-1], MOST_FOR_BRIDGE, "Bridge sampling")
-            *cheap, last = [p for p in problems if p.n_free <= MOST_FOR_BRIDGE]
-            chosen = draws()
-            for problem in cheap:
-                with suppress(DiagnosticError):
-                    estimate = self._with_draws(problem, chosen)
-                    if estimate.passed and estimate.error <= (
-                        self._goal.target_error or 2 * ROUGH_ERROR
-                    ):
-                        return estimate
-            return self._with_draws(last, chosen)
-
-        first = partial(on, lambda: self._draws or self._sample(False))
-        return [first, partial(on, partial(self._sample, True))] if resample else [first]
-
-    def _first_good(self, attempts: list[Callable[[], Estimate]]) -> Estimate:
-        results: list[Estimate] = []
-        for attempt in attempts:
-            try:
-                results.append(attempt())
-            except (DiagnosticError, LimitError) as refusal:
-                if attempt is attempts[-1] and not results:
-                    raise
-                if isinstance(refusal, LimitError) and self._cells:
-                    raise  # no sampler reduces the number of cells
-                continue
-            for earlier in results[:-1]:
-                if earlier.method == "importance":
-                    results[-1] = results[-1].checked_against(earlier)
-            if results[-1].passed and results[-1].error <= ACCEPTABLE_ERROR:
-                break
-        best = min(reversed(results), key=lambda e: e.error if e.passed else math.inf)
-        if self._draws is not None and best.passed:
-            given = next((e for e in results if e.method == "bridge"), best)
-            if not given.passed:
-                self.notes.append(
-                    f"The draws given were set aside for a longer run. {failures(given.checks)}"
-                )
-        return best
-
-    def _refereed(self, problem: ReducedModel, attempt: Callable[[], Estimate]) -> Estimate:
-        """The attempt's answer or refusal stands only if the density was PyMC's where it looked."""
-        try:
-            estimate = attempt()
-        except (DiagnosticError, DrawsError, LimitError) as refusal:
-            if checks := problem.refereed(self._rng.spawn(1)[0]).checks:
-                raise DiagnosticError(checks[0].advice) from refusal
-            raise
-        verdict = problem.refereed(self._rng.spawn(1)[0])
-        if estimate.passed and verdict.checks:  # no other route would fare better
-            raise UnsupportedModelError(verdict.checks[0].advice)
-        return estimate.widened(verdict.rounding).checked(*verdict.checks)
-
-    def _exact(self, problem: ReducedModel) -> Estimate:
-        patterns.require_enumerable(problem, self._goal)
-
-        def exactly() -> Estimate:
-            if len(problem.fixed):
-                how = f"Sum over {2 ** len(problem.fixed):,} inclusion patterns"
-                return problem.exactly(patterns.exact_sum(problem), how)
-            nothing_free = "The likelihood itself, as nothing is free"
-            value = float(problem.target.log_density(np.empty((1, 0)))[0])
-            return problem.exactly(value, "Closed form" if problem.reduction else nothing_free)
-
-        return self._refereed(problem, exactly)
-
-    def _with_moments(self, problem: ReducedModel) -> Estimate | None:
-        if not self._cells:
-            return None
-        from pymc_bftest.integration.moment_form import moment_closed_form  # it imports numba
-
-        if (value := moment_closed_form(problem, self._rng)) is None:
-            return None
-        return self._refereed(
-            problem, partial(problem.exactly, value, "Closed form for moment priors")
-        )
-
-    def _without_draws(self, problem: ReducedModel) -> Estimate:
-        chains = None if self._draws is None else problem.chains(self._draws, self._rng)
-        attempt = partial(
-            integrate,
-            problem.target,
-            problem.starts,
-            self._rng,
-            self._goal,
-            hints=problem.hints,
-            chains=chains,
-        )
-        return problem.completed(self._refereed(problem, attempt))
-
-    def _with_draws(self, problem: ReducedModel, draws: Draws) -> Estimate:
-        chains = problem.chains(draws, self._rng)
-        chains.require_length()
-        return problem.completed(self._refereed(problem, partial(self._bridged, problem, chains)))
-
-    def _bridged(self, problem: ReducedModel, chains: Chains) -> Estimate:
-        if not patterns.enumerable(problem, self._goal):
-            return patterns.from_visited(problem, chains, self._rng, self._goal)
-        target, chains, hints, words = problem.with_one_labelling(chains)
-        estimate = integrate_with_draws(
-            target, chains, problem.starts, self._rng, self._goal, hints=hints
-        )
-        return replace(estimate, description=estimate.description + words)
-
-    def _gaussian_reduction(self) -> GaussianReduction:
-        return collapse_gaussian(self._density, keep=[*self._cells.needed, *self._steps.names])
-
-    def _best_reduction(self) -> Reduction | None:
-        """The one that leaves the fewest parameters, if it is worth the gradients that it costs."""
-        found: list[Reduction] = []
-        if not self._other_discrete:
-            with suppress(Exception):  # a reduction only saves time, so no failure of one is final
-                found.append(self._gaussian_reduction())
-        if not found or len(found[0].kept) > FEW_GROUP_LEVEL + len(self._cells.indicator_columns):
-            points, posterior = self._typical_points
-            tolerance = min(self._goal.target_error or 1, 2 * ROUGH_ERROR) / 4
-            groups, keep = None, self._steps.names
-            with suppress(Exception):
-                groups = integrate_groups(
-                    self._density, points, posterior=posterior, tolerance=tolerance, keep=keep
-                )
-            if groups and set(self._cells.needed) <= set(self._density.names_of(groups.kept)):
-                found.append(groups)
-        if self._other_discrete:  # the groups include them, or are None
-            return found[0] if found else self._discrete_sum()
-        best = min(found, key=lambda reduction: len(reduction.kept), default=None)
-        worthwhile = max(
-            FEW_AFTER_REDUCTION + len(self._cells.indicator_columns), 0.7 * self._density.dim
-        )
-        return best if best and len(best.kept) <= worthwhile else None
-
-    def _discrete_sum(self) -> Reduction | None:
-        if not self._other_discrete:
-            return None
-        points, posterior = self._typical_points
-        try:
-            return sum_discrete(self._density, points, posterior=posterior)
-        except BFTestError:
-            raise
-        except Exception:
-            if self._density.fall_back(list(self._density.terms)):
-                raise DensityReplacedError from None
-            raise
-
-    def _problem(self, reduction: Reduction | None) -> ReducedModel:
-        return ReducedModel(self._density, self._cells, lambda: self._prior, reduction, self._steps)
-
-    @cached_property
-    def _steps(self) -> Discontinuities:
-        return find_discontinuities(self._density, lambda: self._prior)
-
-    def _likely(self, problem: ReducedModel) -> FloatArray:
-        if self._draws is None:
-            return problem.starts[:0]
-        return problem.chains(self._draws, self._rng).points[:, -1]
-
-    @cached_property
-    def _other_discrete(self) -> list[str]:
-        atoms = self._cells.indicator_columns
-        return [b.name for b in self._density.blocks if b.discrete and b.columns.start not in atoms]
-
-    @cached_property
-    def _prior(self) -> FloatArray:
-        return prior_points(self._density, 512 if self._density.dim <= 200 else 32, self._rng)
+    method: str
+    model: ReducedModel
+    budget: Budget
+    mcmc: Callable[[bool], Draws] | None
+    region: Region | None
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    too_many_modes: bool = False
 
     @property
-    def _typical_points(self) -> tuple[FloatArray, bool]:
-        if self._draws is None:
-            return self._prior, False
-        return self._draws.points.reshape(-1, self._density.dim), True
+    def draws(self) -> Draws | None:
+        return self.model.structure.draws
+
+    @cached_property
+    def symmetries(self) -> Symmetries:
+        return Symmetries(self.model)
+
+    @cached_property
+    def integrand(self) -> Integrand:
+        return self.integrand_with(self.draws)
+
+    @cached_property
+    def scans(self) -> ScansThroughMode:
+        return ScansThroughMode(self.integrand)
+
+    def integrand_with(self, draws: Draws | None) -> Integrand:
+        model, chains = self.model, self.model.chains(draws) if draws else None
+        rng, hints = model.structure.rng, self.symmetries.hints
+        return Integrand(model.target, model.starts, rng, self.budget, hints, chains)
 
 
-def _limit(problem: ReducedModel, most: int, method: str) -> None:
-    if problem.n_free > most:
-        largest = max(problem.density.blocks, key=lambda block: block.size)
+@dataclass(frozen=True)
+class Route:
+    """One row of `ROUTES`.
+
+    Attributes
+    ----------
+    methods : tuple of str
+        The values of `Task.method` under which it is tried.
+    enough : callable
+        Gives the error at which no later route is tried.
+    reduced : bool
+        Whether it works on the model after its reduction, or on all the parameters.
+    """
+
+    name: str
+    run: Callable[[Task], Outcome]
+    methods: tuple[str, ...] = ("auto", "laplace")
+    enough: Callable[[Budget], float] = lambda budget: ACCEPTABLE_ERROR
+    reduced: bool = True
+
+
+def _closed_form(task: Task) -> Outcome:
+    if task.method == "analytic" and not task.model.n_free:
+        patterns.require_enumerable(task.model, task.budget)
+    return (not task.model.n_free and _too_many_patterns(task)) or closed_form(task.model)
+
+
+def _line_scans(task: Task) -> Outcome:
+    if declined := _needs_draws(task) or _cannot_scan(task):
+        return declined
+    irregular = len(task.integrand.hints.irregular) and task.model.n_free <= LOW_DIMENSION
+    if task.scans.show_hidden_mass or irregular:
+        return task.scans.importance()
+    return Declined("They show no spike or gap.")
+
+
+def _quadrature(task: Task) -> Outcome:
+    return _needs_draws(task) or _has_hidden_mass(task) or quadrature(task.integrand)
+
+
+def _from_modes(task: Task) -> Outcome:
+    # After a grid, which converges slowly at a kink, this only tries for a smaller error.
+    repair = not task.estimates.get(QUADRATURE)
+    declined = _needs_draws(task) or _has_hidden_mass(task)
+    return declined or importance_from_modes(task.integrand, repair=repair)
+
+
+def _from_prior(task: Task) -> Outcome:
+    if declined := _needs_draws(task) or _cannot_scan(task) or _has_hidden_mass(task):
+        return declined
+    if task.model.n_free > LOW_DIMENSION or task.model.partition:
+        return Declined("Prior draws do not cover so many parameters or cells.")
+    return importance_from_prior(task.integrand)
+
+
+def _line_scans_as_fallback(task: Task) -> Outcome:
+    if declined := _needs_draws(task) or _cannot_scan(task) or _has_hidden_mass(task):
+        return declined
+    # In few dimensions, irregular columns were scanned first. In many, only they are worth it.
+    if bool(len(task.integrand.hints.irregular)) == (task.model.n_free <= LOW_DIMENSION):
+        return Declined("They would add nothing to the routes above.")
+    return task.scans.importance()
+
+
+def _within_region(task: Task) -> Outcome:
+    model, region = task.model, task.region
+    assert region
+    tested = model.density.columns_of(model.structure.keep)
+    if len(model.fixed) or not np.isin(tested, model.kept).all():
+        return Declined("It cannot move discrete variables.")
+    integrand = Integrand(
+        model.target, model.project(region.around), model.structure.rng, task.budget
+    )
+    focus = np.flatnonzero(np.isin(model.kept, tested))
+    try:
+        return importance_from_t_mixture(integrand, model.project(region.seeds), focus)
+    except np.linalg.LinAlgError:
+        return Declined("The points in the region lie on a surface.")
+
+
+def _bridge_unreduced(task: Task) -> Outcome:
+    return _bridge(task) if task.model.n_free <= MAX_DIM_BRIDGE else Declined("It is too large.")
+
+
+def _bridge(task: Task, longer: bool = False) -> Outcome:
+    model = task.model
+    require_dimension(model, MAX_DIM_BRIDGE, "Bridge sampling")
+    if task.draws and not longer:
+        draws = task.draws
+    elif task.mcmc and not (task.draws and task.method == "bridge"):
+        draws = task.mcmc(longer)
+    else:
+        return Declined("No draws may be made here.")
+    integrand = task.integrand_with(draws)
+    assert integrand.chains
+    integrand.chains.require_length()
+    if patterns.enumerable(model, task.budget):
+        return task.symmetries.bridge(integrand)
+    return patterns.from_visited(model, integrand)
+
+
+QUADRATURE, BRIDGE, LONGER_RUN = "quadrature", "bridge sampling", "bridge sampling of a longer run"
+ROUTES = (
+    Route("closed form", _closed_form, ("auto", "analytic", "bridge")),
+    Route(
+        "closed form for moment priors",
+        lambda task: moment_closed_form(task.model),
+        ("auto", "analytic"),
+    ),
+    Route("importance sampling from line scans", _line_scans),
+    Route(QUADRATURE, _quadrature, enough=lambda budget: 4 * budget.error),
+    Route("importance sampling from the modes", _from_modes),
+    Route("importance sampling from the prior", _from_prior),
+    Route("importance sampling from line scans, as a fallback", _line_scans_as_fallback),
+    Route("importance sampling within a region", _within_region, ("region",)),
+    Route(
+        "bridge sampling without the reduction",
+        _bridge_unreduced,
+        ("auto",),
+        enough=lambda budget: budget.target_error or 2 * ROUGH_ERROR,
+        reduced=False,
+    ),
+    Route(BRIDGE, _bridge, ("auto", "bridge")),
+    Route(LONGER_RUN, lambda task: _bridge(task, longer=True), ("auto", "bridge")),
+)
+
+
+def reduction_is_expensive(task: Task) -> bool:
+    """Whether it costs so much, for what it leaves, that a bridge without it comes first."""
+    model = task.model
+    if not (model.reduction and model.reduction.error) or model.structure.discrete:
+        return False
+    cheap = model.target.cost < EXPENSIVE_EVALUATION
+    most = MAX_DIM_GROUP_LEVEL if cheap else MAX_DIM_QUADRATURE
+    return model.n_free > most and not model.partition and bool(task.draws or task.mcmc)
+
+
+def require_dimension(model: ReducedModel, most: int, method: str) -> None:
+    if model.n_free > most:
+        largest = max(model.density.blocks, key=lambda block: block.size)
         raise LimitError(
-            f"{method} takes up to {most:,} parameters, and this model leaves {problem.n_free:,}, "
+            f"{method} takes up to {most:,} parameters, and this model leaves {model.n_free:,}, "
             f"most of them in '{largest.name}'. Use method=\"auto\", which integrates out Gaussian "
             "and grouped effects, or marginalise them in the model."
         )
+
+
+def _too_many_patterns(task: Task) -> Declined | None:
+    if patterns.enumerable(task.model, task.budget):
+        return None
+    return Declined(f"There are 2^{len(task.model.fixed)} inclusion patterns, too many to sum.")
+
+
+def _needs_draws(task: Task) -> Declined | None:
+    """Why the routes that work without draws are passed over, if they are."""
+    model = task.model
+    if task.too_many_modes:
+        return Declined("The search for modes reached its limit.")
+    if reduction_is_expensive(task):
+        return Declined("The reduction makes each point expensive.")
+    if task.method == "auto" and (task.draws or task.mcmc):
+        most = MAX_DIM_BEFORE_MCMC
+        if task.draws and not model.partition:
+            most = FEW_LEFT if model.reduction else MAX_DIM_BEFORE_DRAWS
+        if model.n_free > most:
+            return Declined(f"With {model.n_free:,} parameters, bridge sampling does better.")
+    return _too_many_patterns(task)
+
+
+def _cannot_scan(task: Task) -> Declined | None:
+    if len(task.model.fixed):
+        return Declined("It cannot move between inclusion patterns.")
+    if not all(check.passed for check in task.integrand.modes.checks):
+        return Declined("The search for modes was still finding new ones.")
+    return None
+
+
+def _has_hidden_mass(task: Task) -> Declined | None:
+    if not _cannot_scan(task) and task.scans.show_hidden_mass:
+        return Declined("Line scans show mass in a spike or beyond a gap.")
+    return None

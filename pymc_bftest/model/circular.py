@@ -6,12 +6,14 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
-from scipy import optimize
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.estimators.modes.newton import ascend
+from pymc_bftest.estimators.modes.starts import highest, interquartile_ranges
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.editing import with_transforms
 from pymc_bftest.model.prior_draws import prior_points
+from pymc_bftest.numerics.machine import chunks
 
 
 class OneTurn(Transform):
@@ -51,14 +53,11 @@ def unwrap_angles(
 
 def likely_point(density: ModelDensity, rng: np.random.Generator) -> FloatArray:
     """A point of high density, of shape (1, dim), to place the cuts by when there are no draws."""
-    starts = prior_points(density, 256, rng)
-    best = starts[np.nan_to_num(density.log_density(starts), nan=-np.inf).argmax()]
-    if density.differentiable:
-        best = optimize.minimize(
-            lambda x: -density.log_density(x[None])[0],
-            best,
-            jac=lambda x: -density.gradient(x[None])[0],
-            method="L-BFGS-B",
-            options={"maxiter": 100},
-        ).x
-    return best[None]
+    starts, target = prior_points(density, 256, rng), density.target
+    point, widths = highest(target, starts)[None], interquartile_ranges(starts) / 10
+    free = np.flatnonzero(~density.discrete) if target.gradient else np.arange(0)
+    # A Newton step costs the cube of its dimension, so a large model goes in blocks.
+    for block in chunks(len(free), 1, 50):
+        root = (np.arange(density.dim)[:, None] == free[block]) * widths[:, None]
+        point = ascend(target, point, root).points
+    return point

@@ -10,16 +10,16 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.numerics.machine import CHUNK_ELEMENTS, chunks
 from pymc_bftest.results.checks import Check
 from pymc_bftest.results.numbers import counted
 
 LARGEST_R_HAT = 1.05
-#: R-hat above this widens the error.
+#: An R-hat above this adds an allowance to the error.
 SETTLED_R_HAT = 1.01
-LEAST_ESS = 50
+LEAST_MCMC_ESS = 50
 LEAST_DRAWS = 200
 LARGEST_DIVERGENT_SHARE = 0.02
-CHUNK_ELEMENTS = 2**16
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,10 @@ class Chains:
             self, points=self.points[:, ::step], divergences=math.ceil(self.divergences / step)
         )
 
+    def spaced(self, most: int) -> FloatArray:
+        """Evenly spaced draws from all the chains, as rows."""
+        return self.flat[:: math.ceil(self.size / most)]
+
     def moved_to(self, flat: FloatArray, names: Sequence[str]) -> "Chains":
         """The same draws in other coordinates."""
         return replace(self, points=flat.reshape(*self.points.shape[:2], -1), names=names)
@@ -51,14 +55,19 @@ class Chains:
     @cached_property
     def r_hats(self) -> FloatArray:
         """Each coordinate's `rank_r_hat`."""
-        step = max(1, CHUNK_ELEMENTS // self.size)
-        parts = (self.points[..., i : i + step] for i in range(0, self.points.shape[2], step))
+        parts = (
+            self.points[..., i] for i in chunks(self.points.shape[2], self.size, CHUNK_ELEMENTS)
+        )
         return np.concatenate([np.empty(0), *(rank_r_hat(np.moveaxis(p, 2, 0)) for p in parts)])
 
     @cached_property
     def ess(self) -> float:
         """The smallest effective sample size among the coordinates with the largest R-hat."""
         return min(autocorrelation_ess(self.points[..., i]) for i in np.argsort(-self.r_hats)[:3])
+
+    @property
+    def converged(self) -> bool:
+        return all(check.passed for check in self.checks())
 
     def require_length(self) -> None:
         chains, draws, _ = self.points.shape
@@ -76,7 +85,7 @@ class Chains:
         )
         checks = [
             Check.at_most("R-hat", self.r_hats.max(), LARGEST_R_HAT, longer),
-            Check.at_least("effective sample size", self.ess, LEAST_ESS, longer),
+            Check.at_least("effective sample size", self.ess, LEAST_MCMC_ESS, longer),
         ]
         if self.divergences:
             advice = (
@@ -86,6 +95,12 @@ class Chains:
             limit = int(LARGEST_DIVERGENT_SHARE * self.size)
             checks.append(Check.at_most("divergences", self.divergences, limit, advice))
         return checks
+
+    def checks_of_moving(self) -> list[Check]:
+        """Without the discrete coordinates that nearly never change, whose R-hat means nothing."""
+        moving = np.flatnonzero((self.flat % 1).any(axis=0) | (self.flat.var(axis=0) > 0.05))
+        names = [self.names[i] for i in moving.tolist()]
+        return self.moved_to(self.flat[:, moving], names).checks() if names else []
 
 
 def rank_r_hat(draws: FloatArray) -> FloatArray:

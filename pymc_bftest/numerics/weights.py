@@ -94,3 +94,15 @@ def systematic_resample(weights: FloatArray, count: int, rng: np.random.Generato
     """``count`` row numbers, each as often as its weight calls for, to within one."""
     totals = np.cumsum(weights)
     return np.searchsorted(totals, (np.arange(count) + rng.random()) / count * totals[-1], "right")
+
+
+def relative_standard_error(replicate_means: FloatArray) -> float:
+    """Of the log of their mean, with a margin for the uncertainty of their own spread."""
+    count = len(replicate_means)
+    spread = replicate_means.std(ddof=1) / replicate_means.mean()
+    return float((1 + 2 / count) * spread / math.sqrt(count))
+
+
+def power_of_two(at_most: float) -> int:
+    """Sobol points are balanced only in such numbers."""
+    return 2 ** int(math.log2(max(at_most, 1)))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.results.base import Result
-from pymc_bftest.results.numbers import counted, to_error, with_error
+from pymc_bftest.results.numbers import counted, error_breakdown, to_error, with_error
 from pymc_bftest.results.rendering import Block, Heading
 from pymc_bftest.results.storage import NOT_PICKLED, NOT_SAVED, Record
 
@@ -86,7 +86,12 @@ class Evidence(Result, saved_as="Evidence"):
     log_evidence : float
         In nats.
     error : float
-        One standard error, in nats, or a bound if ``error_is_bound``.
+        In nats: one standard error combined with any allowances for bias, or a bound if
+        ``error_is_bound``.
+    error_sources : dict
+        The parts of ``error``, by name. They add in squares, or linearly in a bound.
+    routes : dict
+        Each way of integrating that was considered, in order, with what came of it.
     method : str
         The estimator that was used. ``description`` says how.
     n_parameters : int
@@ -126,19 +131,29 @@ class Evidence(Result, saved_as="Evidence"):
     likelihood: dict[str, str]
     observations: Observations
     error_is_bound: bool = False
+    error_sources: dict[str, float] = field(default_factory=dict)
+    routes: dict[str, str] = field(default_factory=dict)
     corrections: tuple[Correction, ...] = ()
     shared_improper: tuple[str, ...] = ()
     log_fit: float | None = None
     log_occam: float | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     log_ratios: dict[str, FloatArray] = field(default_factory=dict)
-    #: The model and its draws, for model averaging. A restored result has neither.
+    #: The model, its draws and its `Integral`, for averaging and sensitivity. None once restored.
     model: Any = field(default=None, metadata=NOT_PICKLED)
     idata: Any = field(default=None, metadata=NOT_SAVED)
+    integral: Any = field(default=None, metadata=NOT_PICKLED)
+
+    @property
+    def standard_error(self) -> float:
+        """The Monte Carlo part of ``error``. It is NaN in a result saved by version 0.1.0."""
+        return self.error_sources.get(
+            "Monte Carlo", 0.0 if self.routes or not self.error else np.nan
+        )
 
     @property
     def bound(self) -> float:
-        """``error`` as a bound: three standard errors, unless it is one already."""
+        """``error`` as a bound: three errors, unless it is one already."""
         return self.error if self.error_is_bound else 3 * self.error
 
     def summary(self) -> pd.DataFrame:
@@ -159,6 +174,8 @@ class Evidence(Result, saved_as="Evidence"):
     def _overview(self) -> list[Block]:
         estimate = with_error(self.log_evidence, self.error, bound=self.error_is_bound)
         blocks: list[Block] = [Heading(f"Log marginal likelihood: {estimate}"), self.description]
+        if len(self.error_sources) > 1:
+            blocks.append(f"Sources of error: {error_breakdown(self.error_sources)}.")
         if self.log_fit is not None and self.log_occam is not None:
             fit, occam = (to_error(x, self.error) for x in (self.log_fit, np.abs(self.log_occam)))
             sign = "less an Occam penalty" if self.log_occam <= 0 else "plus a volume term"
@@ -166,7 +183,9 @@ class Evidence(Result, saved_as="Evidence"):
         return [*blocks, [str(correction) for correction in self.corrections]]
 
     def _particulars(self) -> list[Block]:
-        return [Heading("Model"), *self.specification()]
+        routes = [f"{name}. {outcome}" for name, outcome in self.routes.items()]
+        tried: list[Block] = [Heading("Routes"), [line[0].upper() + line[1:] for line in routes]]
+        return [Heading("Model"), *self.specification(), *(tried if routes else [])]
 
     def account(self) -> list[Block]:
         """The estimate, its method and its corrections, for a report on several models."""

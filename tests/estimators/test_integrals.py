@@ -12,16 +12,19 @@ from scipy import special, stats
 
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.bridge import bridge
-from pymc_bftest.estimators.estimate import Goal
-from pymc_bftest.estimators.integrate import integrate, integrate_with_draws
+from pymc_bftest.estimators.bridge_modes import bridge_all_modes
+from pymc_bftest.estimators.importance.samplers import importance_from_modes
+from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.proposals import Sample
 from pymc_bftest.estimators.proposals.conditional import fit_conditional_affine
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
 from pymc_bftest.estimators.proposals.tails import fit_marginal_transform, fit_tail_transform
+from pymc_bftest.estimators.quadrature import quadrature
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.budget import Budget
 from pymc_bftest.numerics.chains import Chains, autocorrelation_ess
 
-QUICK = Goal(effort=0.02)
+QUICK = Budget(effort=0.02)
 
 
 def log_gammas(dim, shape=3.0, *, gradient=True):
@@ -34,7 +37,7 @@ def log_gammas(dim, shape=3.0, *, gradient=True):
     )
 
 
-def audited_chains(points):
+def chains_of(points):
     return Chains(points, ["x"] * points.shape[2])
 
 
@@ -42,7 +45,7 @@ def autocorrelated_log_gammas(rng, dim, correlation):
     noise = rng.normal(size=(500, 4, dim))
     for i in range(1, len(noise)):
         noise[i] = correlation * noise[i - 1] + np.sqrt(1 - correlation**2) * noise[i]
-    return audited_chains(np.log(special.gammaincinv(3.0, special.ndtr(noise.swapaxes(0, 1)))))
+    return chains_of(np.log(special.gammaincinv(3.0, special.ndtr(noise.swapaxes(0, 1)))))
 
 
 def assert_calibrated(estimates, truth):
@@ -71,9 +74,9 @@ def test_bridge_error_holds_when_the_draws_carry_much_of_it():
 
     def estimate(rng):
         directions = stats.uniform_direction(dim).rvs((4, 500), random_state=rng)
-        chains = audited_chains(directions * rng.normal(radius, width, (4, 500, 1)))
+        chains = chains_of(directions * rng.normal(radius, width, (4, 500, 1)))
         target = Target(dim=dim, log_density=log_density, cost=100)
-        return bridge(target, chains, rng, Goal(effort=0.1, repair=False))
+        return bridge(target, chains, rng, Budget(effort=0.1, repair=False))
 
     estimates = [estimate(rng) for rng in np.random.default_rng(2).spawn(40)]
     assert max(e.checks[0].value for e in estimates) < 0.5
@@ -101,10 +104,12 @@ def test_r_hat_is_arvizs(length):
     assert expected[1] > 1.1
 
 
-def test_a_dear_and_nearly_normal_density_needs_few_points():
+def test_an_expensive_and_nearly_normal_density_needs_few_points():
     target = replace(log_gammas(8, 1e4), cost=1e6)
     estimates = [
-        integrate(target, 9 + rng.normal(size=(20, 8)), rng, Goal(effort=0.5))
+        importance_from_modes(
+            Integrand(target, 9 + rng.normal(size=(20, 8)), rng, Budget(effort=0.5))
+        )
         for rng in np.random.default_rng(10).spawn(20)
     ]
     assert max(e.error for e in estimates) < 0.004
@@ -113,7 +118,7 @@ def test_a_dear_and_nearly_normal_density_needs_few_points():
 
 def test_importance_error_is_its_actual_error():
     estimates = [
-        integrate(log_gammas(6), rng.normal(size=(20, 6)), rng, QUICK)
+        importance_from_modes(Integrand(log_gammas(6), rng.normal(size=(20, 6)), rng, QUICK))
         for rng in np.random.default_rng(3).spawn(40)
     ]
     assert {e.method for e in estimates} == {"importance"}
@@ -132,7 +137,7 @@ def test_quadrature_at_any_scale_and_height(dim, shape, log_scale, shift):
     scales = np.exp(log_scale * np.array([1.0, -1.0, 0.0])[:dim])
     target = Target(dim=dim, log_density=lambda x: base.log_density(x / scales) + shift, cost=30)
     with np.errstate(over="ignore"):
-        estimate = integrate(target, scales * rng.normal(size=(30, dim)), rng)
+        estimate = quadrature(Integrand(target, scales * rng.normal(size=(30, dim)), rng))
     truth = dim * special.gammaln(shape) + np.log(scales).sum() + shift
     assert estimate.method == "quadrature"
     assert abs(estimate.log_value - truth) < 3 * estimate.error < 1e-3
@@ -151,15 +156,17 @@ def two_bumps(dim=5):
 @pytest.mark.parametrize("visited", [(0, 0, 0, 1), (0, 0, 0, 0), (1, 1, 1, 1)])
 def test_modes_count_however_the_chains_fell(visited):
     (target, bumps), rng = two_bumps(), np.random.default_rng(4)
-    chains = audited_chains(np.array([bumps[i].rvs(500, random_state=rng) for i in visited]))
-    estimate = integrate_with_draws(target, chains, 4 * rng.normal(size=(100, 5)), rng)
+    chains = chains_of(np.array([bumps[i].rvs(500, random_state=rng) for i in visited]))
+    estimate = bridge_all_modes(
+        Integrand(target, 4 * rng.normal(size=(100, 5)), rng, chains=chains)
+    )
     assert estimate.passed
     assert abs(estimate.log_value) < 4 * estimate.error < 0.004
 
 
 def test_zero_density_is_no_fault_but_nan_is_reported():
     rng = np.random.default_rng(5)
-    chains = audited_chains(np.abs(rng.normal(size=(4, 500, 1))))
+    chains = chains_of(np.abs(rng.normal(size=(4, 500, 1))))
 
     def half_normal(outside):
         def log_density(x):
@@ -181,7 +188,9 @@ def test_a_cliff_is_integrated_right_up_to_its_edge(edge):
 
     target = Target(dim=5, log_density=log_density, cost=500)
     for rng in np.random.default_rng(9).spawn(4):
-        estimate = integrate(target, edge + rng.exponential(size=(50, 5)), rng, Goal(effort=0.1))
+        estimate = importance_from_modes(
+            Integrand(target, edge + rng.exponential(size=(50, 5)), rng, Budget(effort=0.1))
+        )
         assert abs(estimate.log_value - 5 * stats.norm.logsf(edge)) < 4 * estimate.error < 0.04
 
 
@@ -190,7 +199,7 @@ def test_memory_is_flat_in_the_number_of_proposals():
         rng = np.random.default_rng(6)
         chains = autocorrelated_log_gammas(rng, 8, 0.0)
         tracemalloc.start()
-        estimate = bridge(log_gammas(8), chains, rng, Goal(default_error=1e-9, effort=effort))
+        estimate = bridge(log_gammas(8), chains, rng, Budget(default_error=1e-9, effort=effort))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak, int(estimate.description.split()[-2].replace(",", ""))
@@ -232,5 +241,5 @@ def test_a_funnel_with_many_leaves_is_followed():
         return np.column_stack([(pull * x[:, 1:]).sum(axis=1) - leaves - x[:, 0], -pull])
 
     target = Target(dim=leaves + 1, log_density=log_density, gradient=gradient, cost=500)
-    estimate = bridge(target, audited_chains(points), rng, Goal(effort=0.3, repair=False))
+    estimate = bridge(target, chains_of(points), rng, Budget(effort=0.3, repair=False))
     assert abs(estimate.log_value - target.dim * np.log(2 * np.pi) / 2) < 4 * estimate.error < 0.1

@@ -17,7 +17,7 @@ from pymc_bftest.design.simulation.observed import Data
 from pymc_bftest.design.simulation.replicates import ReplicatedLikelihood
 from pymc_bftest.distributions.reading import as_nonlocal
 from pymc_bftest.errors import UnsupportedModelError
-from pymc_bftest.estimators.newton import ascend
+from pymc_bftest.estimators.modes.newton import ascend
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.prior_draws import prior_points
 

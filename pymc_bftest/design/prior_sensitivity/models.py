@@ -1,40 +1,35 @@
 """The sensitivity of Bayes factors that came from PyMC models."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from scipy import special
 
-from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.audit.prepare import audited_draws
 from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
 from pymc_bftest.design.prior_sensitivity.reweighting import Fit, Point, Track
-from pymc_bftest.errors import DiagnosticError, InputError, LimitError
-from pymc_bftest.estimators.estimate import DEFAULT_ERROR, Goal
-from pymc_bftest.estimators.modes import ModeHints, find_modes
-from pymc_bftest.estimators.population import (
-    MOST_DIMENSIONS,
-    Population,
-    affordable_size,
-    populate,
-    populate_near,
-)
-from pymc_bftest.hypotheses.regions.api import RegionSource, audited_chains, convergence
+from pymc_bftest.errors import DiagnosticError, InputError
+from pymc_bftest.hypotheses.regions.api import RegionSource
 from pymc_bftest.hypotheses.regions.counts import Odds
-from pymc_bftest.hypotheses.regions.odds import WORK, Regions
-from pymc_bftest.integration.mcmc import sample_posterior
+from pymc_bftest.hypotheses.regions.odds import Regions
+from pymc_bftest.integration.integrator import LEAST_SAMPLE
+from pymc_bftest.integration.mcmc import Mcmc
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.hyperparameters import Hyperparameter
 from pymc_bftest.model.intake import as_pymc_model
 from pymc_bftest.model.null_model import Equations, null_model
 from pymc_bftest.model.prior_draws import prior_points
+from pymc_bftest.model.reparameterise import moved_points
+from pymc_bftest.numerics.budget import DEFAULT_ERROR
+from pymc_bftest.numerics.chains import Chains
+from pymc_bftest.numerics.weights import WeightedSample
 from pymc_bftest.progress import progress
 from pymc_bftest.results import BayesFactor, Evidence
-
-SAMPLE_SIZE, COSTLY_SAMPLE_SIZE = 2**15, 2**12
 
 
 @dataclass(frozen=True)
@@ -131,11 +126,6 @@ class _ModelTrack(Track):
         self._run.hyperparameter.set(self._copy, value)
         return self._copy
 
-    def _from(self, source: ModelDensity, sample: Population) -> Population:
-        """A copy of a model can hold its variables in another order."""
-        order = np.concatenate([source.columns_of([block.name]) for block in self._density.blocks])
-        return replace(sample, points=sample.points[:, order])
-
 
 class _EvidenceTrack(_ModelTrack):
     def __init__(
@@ -158,7 +148,7 @@ class _EvidenceTrack(_ModelTrack):
             shared_improper=evidence.shared_improper,
             progressbar=False,
         )
-        self.first = self._fit(run.hyperparameter.reference, evidence, "computed", ())
+        self.first = self._fit(run.hyperparameter.reference, evidence, "computed")
 
     def follow(
         self, values: FloatArray, largest_error: float, advance: Callable[[float], None]
@@ -171,71 +161,35 @@ class _EvidenceTrack(_ModelTrack):
     def refit(self, value: float, previous: Fit) -> Fit:
         model = (self._derive or self._at)(value)
         evidence = EvidenceJob(model, None, self._options, self._run.rng).run()
-        return self._fit(value, evidence, "refitted", previous.samples)
+        return self._fit(value, evidence, "refitted")
 
-    def _fit(
-        self, value: float, evidence: Evidence, method: str, near: Sequence[Population]
-    ) -> Fit:
+    def _fit(self, value: float, evidence: Evidence, method: str) -> Fit:
         checks = evidence.checks if method == "refitted" else ()
         point = Point(evidence.log_evidence, evidence.error, method, checks)
-        return Fit(value, point, lambda: self._samples(value, evidence, near))
+        return Fit(value, point, lambda: self._samples(value, evidence))
 
-    def _samples(
-        self, value: float, evidence: Evidence, near: Sequence[Population]
-    ) -> tuple[Population, ...]:
+    def _samples(self, value: float, evidence: Evidence) -> tuple[WeightedSample, ...]:
+        """Weighted points if they can be had, as they reach farther than draws; else draws."""
         # A correction that follows the prior is not in the weights. An exact refit beats them.
         shifting = any(c.error or c.variable in self._moving for c in evidence.corrections)
         if shifting or self._derive or evidence.method == "analytic":
             return ()
-        density, rng = ModelDensity(self._at(value)), self._run.rng
-        draws, settled = self._draws(evidence)
-        fallback = (draws,) if draws and settled else ()
-        size = min(affordable_size(density.dim, density.target.cost, WORK), SAMPLE_SIZE)
-        suitable = density.dim <= MOST_DIMENSIONS and not any(b.discrete for b in density.blocks)
-        if not suitable or (fallback and not size):
-            return fallback
-        # Weighted points are more even than draws, reach farther, and need no MCMC.
-        guide = draws or next(iter(near), None)
-        seeds = guide.resampled(4000, rng) if guide else _about_the_modes(density, rng)
-        if not len(seeds):
-            return fallback
-        if size:
-            sample = populate(density.log_density, seeds, seeds, self._focus, size, rng)
-        else:
-            sample = populate_near(density.log_density, seeds, COSTLY_SAMPLE_SIZE, rng)
-        return (sample,) if sample and _gives(sample, evidence) else fallback
+        density, integral = ModelDensity(self._at(value)), evidence.integral
+        draws = self._converged_draws(evidence, density)
+        expensive = draws and integral.affordable_size < LEAST_SAMPLE
+        sample = None if expensive else integral.weighted_sample(density, self._run.rng)
+        return tuple(filter(None, [sample or draws]))
 
-    def _draws(self, evidence: Evidence) -> tuple[Population | None, bool]:
-        """Any that the fit has, and whether they have converged."""
+    def _converged_draws(self, evidence: Evidence, density: ModelDensity) -> WeightedSample | None:
         if evidence.idata is None:
-            return None, False
+            return None
         source = ModelDensity(as_pymc_model(evidence.model))
-        chains = audited_chains(source, evidence.idata, self._run.rng)
-        draws = Population(chains.flat, np.zeros(chains.size), len(chains.points))
-        return self._from(source, draws), all(check.passed for check in convergence(chains))
-
-    @property
-    def _focus(self) -> IntArray:
-        moving = self._density.columns_of(self._moving)
-        return moving if len(moving) else np.arange(self._density.dim)
-
-
-def _gives(sample: Population, evidence: Evidence) -> bool:
-    log_mass = evidence.log_evidence - sum(c.log_factor for c in evidence.corrections)
-    return abs(sample.log_mass - log_mass) <= 4 * math.hypot(sample.error, evidence.error)
-
-
-def _about_the_modes(density: ModelDensity, rng: np.random.Generator) -> FloatArray:
-    starts = prior_points(density, 256, rng)
-    try:
-        modes = find_modes(density.target, starts[:0], starts, ModeHints(), Goal())
-    except LimitError:
-        return starts[:0]
-    if not len(modes):
-        return starts[:0]
-    chosen = rng.choice(len(modes), 1000, p=special.softmax(modes.log_masses))
-    noise = rng.standard_normal((len(chosen), density.dim, 1))
-    return modes.peaks.points[chosen] + (modes.peaks.roots[chosen] @ noise)[..., 0]
+        draws = audited_draws(source, evidence.idata, self._run.rng)
+        chains = Chains(draws.points, source.owners, draws.divergences)
+        if not all(check.passed for check in chains.checks_of_moving()):
+            return None
+        points = moved_points(chains.flat, source, density)
+        return WeightedSample(points, np.zeros(chains.size), len(chains.points))
 
 
 class _RegionTrack(_ModelTrack):
@@ -244,7 +198,7 @@ class _RegionTrack(_ModelTrack):
     def __init__(self, source: RegionSource, copy: pm.Model, run: Run) -> None:
         super().__init__(copy, run)
         self._regions = source.regions
-        samples = tuple(self._from(source.regions.density, s) for s in source.posterior.samples())
+        samples = source.posterior.samples(self._density)
         point = replace(_point(source.posterior, "computed"), checks=())
         self.first = Fit(run.hyperparameter.reference, point, lambda: samples)
 
@@ -252,11 +206,9 @@ class _RegionTrack(_ModelTrack):
         regions, rng = self._regions_at(value), self._run.rng
         odds = regions.posterior_odds_near(previous.samples) if previous.samples else None
         if odds is None:
-            idata = sample_posterior(self._copy, rng)
-            chains = audited_chains(regions.density, idata, rng)
-            odds = regions.posterior_odds(chains, lambda _: None)
-            odds = replace(odds, checks=(*odds.checks, *convergence(chains)))
-        return Fit(value, _point(odds, "refitted"), odds.samples)
+            draws = Mcmc(regions.density, rng, False, {}).draws(regions.density, careful=False)
+            odds = regions.posterior_odds(draws, lambda _: None)
+        return Fit(value, _point(odds, "refitted"), partial(odds.samples, regions.density))
 
     def prior_odds(self, value: float, advance: Callable[[float], None]) -> Point:
         regions, rng = self._regions_at(value), self._run.rng

@@ -10,14 +10,10 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.estimators.population import Population, has_light_tail
 from pymc_bftest.numerics.chains import autocorrelation_ess
-from pymc_bftest.numerics.weights import kish_ess
+from pymc_bftest.numerics.weights import WeightedSample, has_reliable_error
 from pymc_bftest.results import Check
 
-#: Up to this Pareto k the weights have a variance, so their standard error means what it says.
-LARGEST_K = 0.5
-LEAST_EFFECTIVE = 200
 #: Once the mass that a sample sees has fallen by this many nats, unseen mass may matter.
 LARGEST_UNCHECKED_FALL = 1.0
 
@@ -38,10 +34,10 @@ class Fit:
 
     value: float
     point: Point
-    find_samples: Callable[[], tuple[Population, ...]]
+    find_samples: Callable[[], tuple[WeightedSample, ...]]
 
     @cached_property
-    def samples(self) -> tuple[Population, ...]:
+    def samples(self) -> tuple[WeightedSample, ...]:
         """Empty if there is nothing to reweight."""
         return self.find_samples()
 
@@ -115,12 +111,12 @@ class Track(ABC):
         return points
 
 
-def _log_mean(sample: Population, before: FloatArray, after: FloatArray) -> tuple[float, float]:
+def _log_mean(sample: WeightedSample, before: FloatArray, after: FloatArray) -> tuple[float, float]:
     """The log of the weighted mean of exp(after - before), and its error: inf if in doubt."""
     old = special.log_softmax(sample.log_weights)
     with np.errstate(invalid="ignore"):
         new = np.where(old > -np.inf, old + after - before, -np.inf)
-    if not has_light_tail(new, LARGEST_K) or kish_ess(new) < LEAST_EFFECTIVE:
+    if not has_reliable_error(new):
         return math.nan, math.inf
     log_mean = float(special.logsumexp(new))
     influence = np.exp(new - log_mean) - np.exp(old)

@@ -5,25 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from pymc_bftest.arguments import RandomSeed, as_generator, one_of, positive_number, recorded_seed
 from pymc_bftest.audit.declarations import Declarations
 from pymc_bftest.audit.prepare import audited_draws
 from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.estimators.estimate import combined_errors
 from pymc_bftest.hypotheses.expressions import Written
 from pymc_bftest.hypotheses.regions.counts import CONFIDENCE, Odds
 from pymc_bftest.hypotheses.regions.odds import Regions
 from pymc_bftest.integration.mcmc import sample_posterior
-from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.intake import as_pymc_model, is_model
-from pymc_bftest.numerics.chains import Chains
 from pymc_bftest.progress import progress
 from pymc_bftest.results import BayesFactor, Check, Hypothesis, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE
 
-LARGEST_ERROR = 0.5
+LARGEST_REGION_ERROR = 0.5
 
 
 @dataclass(frozen=True)
@@ -98,12 +95,13 @@ def region_test(
     regions = Regions(model, (alternative, null), declared, rng)
     if idata is None:
         idata = sample_posterior(model, rng, progressbar, **(sample_kwargs or {}))
-    chains = audited_chains(regions.density, idata, rng)
+    draws = audited_draws(regions.density, idata, rng)
     with progress("Regions", None, enabled=progressbar) as advance:
-        prior = regions.prior_odds(chains.flat, advance)
-        posterior = regions.posterior_odds(chains, advance)
+        prior = regions.prior_odds(draws.points.reshape(-1, regions.density.dim), advance)
+        posterior = regions.posterior_odds(draws, advance)
     error = math.hypot(posterior.error, prior.error)
-    checks = (*convergence(chains), *posterior.checks, *prior.checks, *_error_check(error))
+    precise = Check.at_most("error", error, LARGEST_REGION_ERROR, "Sample more draws.")
+    checks = (*posterior.checks, *prior.checks, precise)
     bound = _bound(posterior, prior)
     enforce(checks, on_failure)
     sides = [
@@ -116,6 +114,7 @@ def region_test(
     return BayesFactor(
         log_bf=posterior.log_odds - prior.log_odds,
         error=error,
+        error_sources=combined_errors(posterior.errors, prior.errors),
         bound=bound,
         alternative=sides[0],
         null=sides[1],
@@ -132,26 +131,6 @@ def region_test(
         notes=tuple(notes),
         source=RegionSource(regions, posterior),
     )
-
-
-def audited_chains(density: ModelDensity, idata: Any, rng: np.random.Generator) -> Chains:
-    draws = audited_draws(density, idata, rng)
-    chains = Chains(draws.points, density.owners, draws.divergences)
-    chains.require_length()
-    return chains
-
-
-def convergence(chains: Chains) -> list[Check]:
-    # A discrete variable that nearly never changes has no R-hat worth the name.
-    flat = chains.flat
-    moving = np.flatnonzero((flat % 1).any(axis=0) | (flat.var(axis=0) > 0.05))
-    if not len(moving):
-        return []
-    return chains.moved_to(flat[:, moving], [chains.names[i] for i in moving.tolist()]).checks()
-
-
-def _error_check(error: float) -> list[Check]:
-    return [Check.at_most("error", error, LARGEST_ERROR, "Sample more draws.")]
 
 
 def _bound(posterior: Odds, prior: Odds) -> str | None:

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.estimators.population import Population
+from pymc_bftest.estimators.estimate import Source
+from pymc_bftest.model.density import ModelDensity
+from pymc_bftest.model.reparameterise import moved_points
 from pymc_bftest.numerics.chains import Chains, autocorrelation_ess
-from pymc_bftest.numerics.weights import kish_ess
+from pymc_bftest.numerics.weights import WeightedSample, kish_ess
 from pymc_bftest.results import Check
 
 CONFIDENCE = 0.99
@@ -25,17 +27,21 @@ type Membership = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Odds:
-    """``samples`` gives weighted points of the posterior in each region, if there are any."""
+    """``samples`` gives any weighted points of each region, in the columns of a given density."""
 
     log_odds: float
-    error: float
+    errors: dict[Source, float]
     how: str
     bound: str | None = None
     checks: tuple[Check, ...] = ()
-    samples: Callable[[], tuple[Population, ...]] = tuple
+    samples: Callable[[ModelDensity], tuple[WeightedSample, ...]] = lambda density: ()
+
+    @property
+    def error(self) -> float:
+        return math.hypot(*self.errors.values())
 
 
-def from_chains(inside: Membership, chains: Chains) -> Odds | None:
+def from_chains(inside: Membership, chains: Chains, density: ModelDensity) -> Odds | None:
     n_chains, how = len(chains.points), f"from {chains.size:,} draws"
     shares = inside.mean(axis=1)
     own = [autocorrelation_ess(row.reshape(n_chains, -1).astype(float)) for row in inside]
@@ -44,9 +50,13 @@ def from_chains(inside: Membership, chains: Chains) -> Odds | None:
         return _bounded(shares, min(*own, chains.ess), how)
     influence = inside[0] / shares[0] - inside[1] / shares[1]
     variance = influence.var() / autocorrelation_ess(influence.reshape(n_chains, -1))
-    samples = tuple(Population(chains.flat, np.where(row, 0, -np.inf), n_chains) for row in inside)
-    error = math.sqrt(variance + min(own) ** -2)
-    return Odds(math.log(shares[0] / shares[1]), error, how, samples=lambda: samples)
+    errors = {Source.MONTE_CARLO: math.sqrt(variance + min(own) ** -2)}
+
+    def samples(target: ModelDensity) -> tuple[WeightedSample, ...]:
+        points = moved_points(chains.flat, density, target)
+        return tuple(WeightedSample(points, np.where(row, 0, -np.inf), n_chains) for row in inside)
+
+    return Odds(math.log(shares[0] / shares[1]), errors, how, samples=samples)
 
 
 def from_replicates(inside: Membership, log_weights: list[Any]) -> Odds | None:
@@ -63,7 +73,7 @@ def from_replicates(inside: Membership, log_weights: list[Any]) -> Odds | None:
         return _bounded(shares, size, how)
     influence = parts[0] / shares[0] - parts[1] / shares[1]
     error = math.hypot(1.1 * influence.std(ddof=1) * math.sqrt(len(logs)), 1 / hits)
-    return Odds(math.log(shares[0] / shares[1]), error, how)
+    return Odds(math.log(shares[0] / shares[1]), {Source.MONTE_CARLO: error}, how)
 
 
 def _bounded(shares: FloatArray, size: float, how: str) -> Odds | None:
@@ -72,10 +82,7 @@ def _bounded(shares: FloatArray, size: float, how: str) -> Odds | None:
     if common * size < LEAST_HITS:
         return None
     most = special.betaincinv(rare * size + 1, max((1 - rare) * size, 1), CONFIDENCE)
-    log_odds, error = (
-        math.log(most / common),
-        math.sqrt(max(1 - common, 1 / size) / (common * size)),
-    )
+    errors = {Source.MONTE_CARLO: math.sqrt(max(1 - common, 1 / size) / (common * size))}
     if shares[0] < shares[1]:
-        return Odds(log_odds, error, how, "upper")
-    return Odds(-log_odds, error, how, "lower")
+        return Odds(math.log(most / common), errors, how, "upper")
+    return Odds(math.log(common / most), errors, how, "lower")

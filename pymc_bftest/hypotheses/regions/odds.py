@@ -6,7 +6,6 @@ each region is also integrated on its own, which is as accurate far in a tail as
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,47 +13,37 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.audit.declarations import Declarations
 from pymc_bftest.audit.model_audit import Audit
 from pymc_bftest.audit.restricted_prior import RestrictedPrior
 from pymc_bftest.audit.statements import likelihood_of, priors_of
-from pymc_bftest.errors import DiagnosticError, InputError
-from pymc_bftest.estimators.population import (
-    MOST_DIMENSIONS,
-    Population,
-    affordable_size,
-    populate,
-)
-from pymc_bftest.estimators.sobol_weights import power_of_two
-from pymc_bftest.estimators.target import Target
-from pymc_bftest.estimators.visits import EvaluationLog
+from pymc_bftest.audit.weighted_mass import PRIOR_REPLICATES
+from pymc_bftest.errors import BFTestError, DiagnosticError, InputError
+from pymc_bftest.estimators.estimate import combined_errors
 from pymc_bftest.hypotheses.expressions import N_PROBES, Expression, Written
 from pymc_bftest.hypotheses.regions.counts import Membership, Odds, from_chains, from_replicates
+from pymc_bftest.integration.integrator import Integrator
+from pymc_bftest.integration.reduced_model import Region
+from pymc_bftest.integration.reductions import FEW_LEFT
 from pymc_bftest.model.data.observations import read_observations
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import read_dist
+from pymc_bftest.model.draws import Draws
+from pymc_bftest.model.editing import prior_only
 from pymc_bftest.model.prior_draws import prior_points
 from pymc_bftest.model.quantities import Quantities, Values
-from pymc_bftest.model.referee import DensityReplacedError, affordable_points, referee
-from pymc_bftest.model.structure.discontinuities import find_discontinuities
-from pymc_bftest.model.structure.gaussian import collapse_gaussian
-from pymc_bftest.model.structure.groups import integrate_groups
-from pymc_bftest.model.structure.reduction import Reduction, unreduced
+from pymc_bftest.numerics.budget import Budget
 from pymc_bftest.numerics.chains import Chains
+from pymc_bftest.numerics.machine import BATCH_ELEMENTS, MAX_BATCH_ELEMENTS, chunks
+from pymc_bftest.numerics.weights import WeightedSample, power_of_two
 from pymc_bftest.results import Check
 
-#: Prior counts with this error are left alone, in a few parameters and in many.
-FINE_ERROR, FAIR_ERROR = 0.003, 0.03
-#: Counts with a larger error are worth the larger budget.
-ROUGH_ERROR = 0.1
-WORK, REPAIR_WORK = 2e9, 4e10
-REPLICATES = 16
+#: The error to aim for in each region's mass.
+REGION_ERROR = 0.001
+#: Counts with a larger error are worth the budget for a repair.
+ROUGH_COUNT_ERROR = 0.1
 ENOUGH_SEEDS = 300
-#: Beyond this many parameters, those that can be are integrated out first.
-FEW_PARAMETERS = 12
-#: The most values that one batch of draws may hold.
-BATCH_VALUES = 2**19
 
 type Advance = Callable[[float], None]
 
@@ -94,54 +83,48 @@ class Regions:
         otherwise = f"not ({first})" if self.written[1] is None else "the model as written"
         return first, second[0] if second else otherwise
 
-    def posterior_odds(self, chains: Chains, advance: Advance) -> Odds:
+    def posterior_odds(self, draws: Draws, advance: Advance) -> Odds:
         """Call `prior_odds` first: the points that it finds lead to a region with few draws."""
+        chains = Chains(draws.points, self.density.owners, draws.divergences)
+        chains.require_length()
         inside = self._contain_points(chains.flat)
-        seeds = [
-            chains.flat[row] if row.sum() >= ENOUGH_SEEDS else np.vstack([chains.flat[row], found])
-            for row, found in zip(inside, self._seen_in_prior, strict=True)
-        ]
-        counted = from_chains(inside, chains)
-        while True:
-            with suppress(DensityReplacedError):
-                marginal = self._marginal(chains.flat if _is_rough(counted) else None)
-                return self._refined(counted, marginal, chains.flat, seeds, advance)
+        own = [chains.flat[row] for row in inside]
+        seeds = list(map(_enough_seeds, own, self._seen_in_prior))
+        counted = from_chains(inside, chains, self.density)
+        integrated = self._integrated(
+            self.density, chains.flat, seeds, _budget(counted, advance), draws
+        )
+        odds = self._better(counted, integrated)
+        return replace(odds, checks=(*chains.checks_of_moving(), *odds.checks))
 
-    def posterior_odds_near(self, samples: tuple[Population, ...]) -> Odds | None:
+    def posterior_odds_near(self, samples: tuple[WeightedSample, ...]) -> Odds | None:
         """Without draws, starting from the regions' samples under a similar prior."""
         seeds = [sample.resampled(2000, self._rng) for sample in samples]
-        while True:
-            with suppress(DensityReplacedError):
-                marginal = self._marginal(None)
-                return self._integrated(marginal, np.vstack(seeds), seeds, WORK, lambda _: None)
+        budget = Budget(default_error=REGION_ERROR, repair=False)
+        return self._integrated(self.density, np.vstack(seeds), seeds, budget)
 
     def prior_odds(self, posterior: FloatArray, advance: Advance) -> Odds:
         """Points of the ``posterior`` can lead to a region that the prior rarely visits."""
         prior, rng = self._prior, self._rng
-        size = np.clip(BATCH_VALUES / (len(prior.columns) + self._width), 256, 2**14)
+        size = np.clip(BATCH_ELEMENTS / (len(prior.columns) + self._width), 256, 2**14)
         inside, log_weights = [], []
-        for _ in range(REPLICATES):
+        for _ in range(PRIOR_REPLICATES):
             values, weights = prior.draw(power_of_two(size), rng)
             inside.append(self._contain(values))
             log_weights.append(weights)
             self._remember(values, inside[-1], posterior)
             advance(size)
         counted = from_replicates(np.stack(inside, axis=1), log_weights)
-        enough = FINE_ERROR if len(prior.columns) <= FEW_PARAMETERS else FAIR_ERROR
+        # Integration would gain little on such counts, and less in many parameters.
+        enough = REGION_ERROR * (3 if len(prior.columns) <= FEW_LEFT else 30)
         if counted and not counted.bound and counted.error <= enough:
             return counted
-        seeds = [
-            found if len(found) >= ENOUGH_SEEDS else np.vstack([found, posterior[row]])
-            for row, found in zip(self._contain_points(posterior), self._seen_in_prior, strict=True)
-        ]
-        draws = prior_points(self.density, N_PROBES, rng)
-        target = Target(
-            dim=len(prior.columns),
-            log_density=lambda part: prior.density.log_density(self._embed(prior.columns, part)),
-            cost=prior.density.target.cost,
-        )
-        marginal = Reduction(kept=prior.columns, target=target, description="")
-        return self._refined(counted, marginal, draws, seeds, advance)
+        model = prior_only(self.density.model, [block.rv for block in prior.blocks], [])
+        density = ModelDensity(model).with_terms(prior.density.terms)
+        others = [posterior[row] for row in self._contain_points(posterior)]
+        seeds = [each[:, prior.columns] for each in map(_enough_seeds, self._seen_in_prior, others)]
+        around, budget = prior_points(density, N_PROBES, rng), _budget(counted, advance)
+        return self._better(counted, self._integrated(density, around, seeds, budget))
 
     def _remember(self, values: Values, inside: Membership, posterior: FloatArray) -> None:
         """Keep prior draws from each region, with the other variables taken from the posterior."""
@@ -153,34 +136,41 @@ class Regions:
                 points = points[np.isfinite(points).all(axis=1)]
                 self._seen_in_prior[side] = np.vstack([self._seen_in_prior[side], points])
 
-    def _marginal(self, draws: FloatArray | None) -> Reduction:
-        """The posterior of the tested variables and as few others as possible.
-
-        Integrating over groups is dear, and is tried only if ``draws`` are given.
-        """
-        density = self.density
-        found = [unreduced(density)]
-        if density.dim <= FEW_PARAMETERS:
-            return found[0]
-        stepped = find_discontinuities(density, lambda: self._points).names
-        with suppress(Exception):  # a reduction only saves time, so no failure of one is final
-            found.append(collapse_gaussian(density, keep=[*self.tested, *stepped]))
-        if draws is not None and len(found[-1].kept) > MOST_DIMENSIONS:
-            with suppress(Exception):
-                groups = integrate_groups(density, draws, keep=stepped)
-                found += [groups] if groups and np.isin(self._focus, groups.kept).all() else []
-        return min(found, key=lambda reduction: len(reduction.kept))
-
-    def _refined(
+    def _integrated(
         self,
-        counted: Odds | None,
-        marginal: Reduction,
-        draws: FloatArray,
+        density: ModelDensity,
+        around: FloatArray,
         seeds: list[FloatArray],
-        advance: Advance,
-    ) -> Odds:
-        work = REPAIR_WORK if _is_rough(counted) else WORK
-        integrated = self._integrated(marginal, draws, seeds, work, advance)
+        budget: Budget,
+        draws: Draws | None = None,
+    ) -> Odds | None:
+        """None unless both regions can be integrated, and pass their checks."""
+        integrator = Integrator(density, self._rng, budget, draws=draws, keep=self.tested)
+        integrals = []
+        for side, own in enumerate(seeds):
+            region = Region(partial(self._contain_in, side), self._width, own, around)
+            try:
+                integrals.append(integrator.integrate(region=region))
+            except BFTestError:
+                return None
+            if not integrals[-1].estimate.passed:
+                return None
+        first, second = (integral.estimate for integral in integrals)
+        reduction = integrals[0].model.reduction
+
+        def samples(target: ModelDensity) -> tuple[WeightedSample, ...]:
+            found = [integral.weighted_sample(target, self._rng) for integral in integrals]
+            return tuple(filter(None, found)) if all(found) else ()
+
+        return Odds(
+            first.log_value - second.log_value,
+            combined_errors(first.errors, second.errors),
+            "by importance sampling" + (f", with {reduction.description}" if reduction else ""),
+            samples=samples,
+        )
+
+    def _better(self, counted: Odds | None, integrated: Odds | None) -> Odds:
+        """The more precise, with a check that the two agree."""
         if integrated and counted and not counted.bound:
             gap = abs(integrated.log_odds - counted.log_odds)
             gap /= math.hypot(integrated.error, counted.error)
@@ -197,71 +187,12 @@ class Regions:
             "measured: too few draws lie in either region. Check the conditions, or widen them."
         )
 
-    def _integrated(
-        self,
-        marginal: Reduction,
-        draws: FloatArray,
-        seeds: list[FloatArray],
-        work: float,
-        advance: Advance,
-    ) -> Odds | None:
-        kept, density = marginal.kept, self.density
-        cost = marginal.target.cost + self._width + 3 * density.dim
-        size = affordable_size(len(kept), cost, work / 2)
-        if not size or any(b.discrete and b.columns.start in kept for b in density.blocks):
-            return None
+    def _contain_points(self, points: FloatArray) -> Membership:
+        batches = chunks(len(points), self.density.dim + self._width, MAX_BATCH_ELEMENTS)
+        return np.hstack([self._contain(self.density.constrain(points[rows])) for rows in batches])
 
-        def log_density(side: int, target: Target, part: FloatArray) -> FloatArray:
-            values, inside = np.full(len(part), -np.inf), self._contain_points(part, kept)[side]
-            if inside.any():
-                values[inside] = target.log_density(part[inside])
-            advance(len(part))
-            return values
-
-        focus, samples, rounding = np.flatnonzero(np.isin(kept, self._focus)), [], 0.0
-        for side, own in enumerate(seeds):
-            visits = EvaluationLog(marginal.target)
-            in_region = partial(log_density, side, visits.target)
-            sample = populate(in_region, draws[:, kept], own[:, kept], focus, size, self._rng)
-            # A region can lie far out, where the density has lost digits that it has at the draws.
-            points, weights = visits.sample(affordable_points(density))
-            if (full := marginal.full_points(points, self._rng.spawn(1)[0])) is not None:
-                verdict = referee(density, full, weights)
-                sample, rounding = None if verdict.checks else sample, rounding + verdict.rounding
-            if not sample:
-                return None
-            samples.append(sample)
-        how = f"by importance sampling with {size:,} points in each"
-        return Odds(
-            samples[0].log_mass - samples[1].log_mass,
-            math.hypot(samples[0].error, samples[1].error, 2 * marginal.error, rounding),
-            f"{how}, with {marginal.description}" if marginal.description else how,
-            samples=lambda: self._completed(marginal, samples),
-        )
-
-    def _completed(self, marginal: Reduction, samples: list[Population]) -> tuple[Population, ...]:
-        """With the columns that were integrated out drawn again, where that can be done."""
-        if len(marginal.kept) == self.density.dim:
-            return tuple(samples)
-        if not hasattr(marginal, "complete"):
-            return ()
-        step = 1 + len(samples[0].points) * self.density.dim // (8 * BATCH_VALUES)
-        return tuple(
-            Population(marginal.complete(s.points[::step], self._rng), s.log_weights[::step])
-            for s in samples
-        )
-
-    def _embed(self, columns: IntArray | slice, part: FloatArray) -> FloatArray:
-        points = np.repeat(self._points[:1], len(part), axis=0)
-        points[:, columns] = part
-        return points
-
-    def _contain_points(
-        self, points: FloatArray, columns: IntArray | slice = slice(None)
-    ) -> Membership:
-        step = max(1, 8 * BATCH_VALUES // (self.density.dim + self._width))
-        batches = (self._embed(columns, points[i : i + step]) for i in range(0, len(points), step))
-        return np.hstack([self._contain(self.density.constrain(batch)) for batch in batches])
+    def _contain_in(self, side: int, values: Values) -> np.ndarray:
+        return self._contain(values)[side]
 
     def _contain(self, values: Values) -> Membership:
         """Shape (2, n)."""
@@ -271,8 +202,13 @@ class Regions:
         return np.array([first, second[0] if second else otherwise])
 
 
-def _is_rough(counted: Odds | None) -> bool:
-    return counted is None or bool(counted.bound) or counted.error > ROUGH_ERROR
+def _budget(counted: Odds | None, advance: Advance) -> Budget:
+    rough = counted is None or bool(counted.bound) or counted.error > ROUGH_COUNT_ERROR
+    return Budget(default_error=REGION_ERROR, repair=rough, advance=advance)
+
+
+def _enough_seeds(best: FloatArray, others: FloatArray) -> FloatArray:
+    return best if len(best) >= ENOUGH_SEEDS else np.vstack([best, others])
 
 
 def _with_flat_priors_shared(model: pm.Model, declared: Declarations) -> Declarations:

@@ -1,4 +1,4 @@
-"""Newton's method from many starts at once, with the peaks' shapes as a by-product.
+"""Newton's method from many starts at once, with each mode's shape as a by-product.
 
 Each start keeps a ``root``: a matrix whose columns are about one standard deviation long.
 Differences are taken along those columns, so scales from 1e-8 to 1e8 need no tuning. A coordinate
@@ -6,7 +6,7 @@ whose row of the root is zero stays fixed.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,14 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
 
 MOST_ITERATIONS = 60
-#: A climb ends when Newton's method expects to gain less than this, in nats.
-TOLERANCE = 1e-4
+#: A run ends when Newton's method expects to gain less than this, in nats.
+LEAST_GAIN = 1e-4
 FIRST_STEPS = np.array([1.0, 0.4, 3.0])
 SHORT_STEPS = np.array([0.1, 0.02, 3e-3, 3e-4, 1e-5, 1e-7])
 #: A root's columns grow or shrink by at most this factor in one iteration.
 LARGEST_RESCALING = 30.0
 
-#: Labels each point with the cell of the space that it lies in. A climb stays in its cell.
+#: Labels each point with the cell of the space that it lies in. A run stays in its cell.
 type Labeller = Callable[[FloatArray], IntArray]
 
 
@@ -32,9 +32,10 @@ def one_cell(points: FloatArray) -> IntArray:
 
 @dataclass(frozen=True)
 class Peaks:
-    """Where climbs ended. ``regular`` says that the density falls away on every side.
+    """Where runs of Newton's method ended.
 
-    ``level`` says that the gradient vanishes there, as it does not at a cliff or a kink.
+    ``regular`` says that the density falls away on every side, and ``stationary`` that the gradient
+    vanishes there, as it does not at an edge or a kink. ``heights`` are log densities.
     """
 
     points: FloatArray
@@ -42,7 +43,7 @@ class Peaks:
     heights: FloatArray
     labels: IntArray
     regular: np.ndarray
-    level: np.ndarray
+    stationary: np.ndarray
 
     def __len__(self) -> int:
         return len(self.heights)
@@ -55,7 +56,7 @@ class Peaks:
         return Peaks(*map(np.concatenate, pairs))
 
 
-def cost_of_climb(target: Target, n_free: int) -> float:
+def cost_of_ascent(target: Target, n_free: int) -> float:
     """The typical work for one start."""
     evaluations = 2 * n_free + 5 if target.gradient else n_free * (n_free + 1) + 5
     return 15 * (evaluations * target.cost + 3 * n_free**3 + 300 * n_free**2)
@@ -64,22 +65,44 @@ def cost_of_climb(target: Target, n_free: int) -> float:
 def ascend(
     target: Target, starts: FloatArray, roots: FloatArray, label: Labeller = one_cell
 ) -> Peaks:
-    climb = _Climb(target, starts, roots, label)
-    active = np.flatnonzero(np.isfinite(climb.heights))
+    ascent = _Ascent(target, starts, roots, label)
+    active = np.flatnonzero(np.isfinite(ascent.heights))
     with np.errstate(all="ignore"):
         for _ in range(MOST_ITERATIONS):
             if len(active):
-                active = active[climb.step(active)]
-        regular = np.isfinite(climb.heights)
+                active = active[ascent.step(active)]
+        regular = np.isfinite(ascent.heights)
         regular[active] = False
-        climb.measure_widths(regular)
-    # Down a funnel, a climb stops only when it runs out of digits.
-    widths = np.linalg.norm(climb.roots, axis=1).min(axis=1)
-    regular &= widths > 1e-11 * np.abs(climb.points).max(axis=1)
-    return Peaks(climb.points, climb.roots, climb.heights, climb.labels, regular, climb.level)
+        ascent.measure_widths(regular)
+    # In a funnel, a run stops only when it runs out of digits.
+    widths = np.linalg.norm(ascent.roots, axis=1).min(axis=1)
+    regular &= widths > 1e-11 * np.abs(ascent.points).max(axis=1)
+    return Peaks(
+        ascent.points, ascent.roots, ascent.heights, ascent.labels, regular, ascent.stationary
+    )
 
 
-class _Climb:
+def polish(target: Target, peaks: Peaks) -> Peaks:
+    """Takes regular peaks to full precision: `ascend` stops where rounding hides its gains.
+
+    Without a gradient the differences are a whole standard deviation wide, which is exact only for
+    a normal density.
+    """
+    points, (count, dim, _) = peaks.points, peaks.roots.shape
+    for _ in range(2):
+        if target.gradient:
+            slopes = np.einsum("mi,mij->mj", target.gradient(points), peaks.roots)
+        else:
+            sides = (points[:, None] + sign * peaks.roots.mT for sign in (1, -1))
+            up, down = (target.log_density(side.reshape(-1, dim)) for side in sides)
+            slopes = (up - down).reshape(count, -1) / 2
+        moved = points + np.einsum("mij,mj->mi", peaks.roots, slopes)
+        no_lower = target.log_density(moved) > peaks.heights - LEAST_GAIN / 100
+        points = np.where(no_lower[:, None], moved, points)
+    return replace(peaks, points=points, heights=target.log_density(points))
+
+
+class _Ascent:
     def __init__(
         self, target: Target, starts: FloatArray, roots: FloatArray, label: Labeller
     ) -> None:
@@ -87,11 +110,11 @@ class _Climb:
         self.points = starts.copy()
         self.roots = np.broadcast_to(roots, (len(starts), *roots.shape[-2:])).copy()
         self.labels = label(starts)
-        self.level = np.zeros(len(starts), dtype=bool)
+        self.stationary = np.zeros(len(starts), dtype=bool)
         self.heights = self._heights(np.arange(len(starts)), starts[:, None])[:, 0]
 
     def step(self, active: IntArray) -> np.ndarray:
-        """Move the ``active`` climbs, and say which of them should go on."""
+        """Move the ``active`` runs, and say which of them should go on."""
         slope, curvature = self._derivatives(active)
         usable = np.isfinite(slope).all(axis=1) & np.isfinite(curvature).all(axis=(1, 2))
         # Differences that reach past the support call for shorter ones.
@@ -101,41 +124,42 @@ class _Climb:
         self.roots[active] = self.roots[active] @ axes * lengths[:, None]
         newton = np.einsum("mij,mi->mj", axes, slope) * lengths
         direction = np.einsum("mij,mj->mi", self.roots[active], newton)
-        moved = self._search(active, direction, FIRST_STEPS)
-        close = np.square(newton).sum(axis=1) < 2 * TOLERANCE
-        self.level[active] = usable & (np.square(newton).sum(axis=1) < 0.01)
+        moved = self._line_search(active, direction, FIRST_STEPS)
+        close = np.square(newton).sum(axis=1) < 2 * LEAST_GAIN
+        self.stationary[active] = usable & (np.square(newton).sum(axis=1) < 0.01)
         retry = ~moved & ~close
-        moved[retry] = self._search(active[retry], direction[retry], SHORT_STEPS)
+        moved[retry] = self._line_search(active[retry], direction[retry], SHORT_STEPS)
         rescaling = np.abs(np.log(lengths)).max(axis=1) > 1
         return rescaling | (moved & ~close)
 
     def measure_widths(self, regular: np.ndarray) -> None:
         """Rescale each column until a step along it loses about half a nat, as for a normal.
 
-        That leaves smooth peaks alone, and gives kinks and cliffs a width that curvature cannot.
+        That leaves smooth modes alone, and gives kinks and edges a width that curvature cannot.
         Where the density rises or stays level instead, ``regular`` is cleared.
         """
-        climbs, columns = np.nonzero(np.broadcast_to(regular[:, None], self.roots.shape[::2]))
-        walled = np.zeros(self.roots.shape[::2], dtype=bool)
+        runs, columns = np.nonzero(np.broadcast_to(regular[:, None], self.roots.shape[::2]))
+        bounded = np.zeros(self.roots.shape[::2], dtype=bool)
         for _ in range(30):
-            if not len(climbs):
+            if not len(runs):
                 break
-            steps = self.roots[climbs, :, columns][:, None] * np.array([[1.0], [-1.0]])
-            sides = self._heights(climbs, self.points[climbs, None] + steps)
-            drops = self.heights[climbs, None] - sides
-            regular[climbs[drops.min(axis=1) < -0.05]] = False
+            steps = self.roots[runs, :, columns][:, None] * np.array([[1.0], [-1.0]])
+            sides = self._heights(runs, self.points[runs, None] + steps)
+            drops = self.heights[runs, None] - sides
+            regular[runs[drops.min(axis=1) < -0.05]] = False
             drop = np.minimum(drops.mean(axis=1), 2 * drops.min(axis=1))
-            walled[climbs, columns] |= np.isinf(
-                drop
-            )  # between two cliffs, any step that fits will do
-            enough = (drop > 0.25) | walled[climbs, columns]
-            wrong = regular[climbs] & ~(enough & (drop < 1))
-            climbs, columns = climbs[wrong], columns[wrong]
+            # Between two edges of the support, any step that fits will do.
+            bounded[runs, columns] |= np.isinf(drop)
+            enough = (drop > 0.25) | bounded[runs, columns]
+            wrong = regular[runs] & ~(enough & (drop < 1))
+            runs, columns = runs[wrong], columns[wrong]
             factors = np.sqrt(0.5 / drop[wrong].clip(1e-3, 200))
-            self.roots[climbs, :, columns] *= factors[:, None] ** 0.7
-        regular[climbs] = False
+            self.roots[runs, :, columns] *= factors[:, None] ** 0.7
+        regular[runs] = False
 
-    def _search(self, active: IntArray, direction: FloatArray, steps: FloatArray) -> np.ndarray:
+    def _line_search(
+        self, active: IntArray, direction: FloatArray, steps: FloatArray
+    ) -> np.ndarray:
         trials = self.points[active, None] + steps[:, None] * direction[:, None]
         heights = self._heights(active, trials)
         best = heights.argmax(axis=1)
@@ -143,15 +167,15 @@ class _Climb:
         higher = gain > 0
         self.points[active[higher]] = trials[higher, best[higher]]
         self.heights[active[higher]] = heights[higher, best[higher]]
-        return gain > TOLERANCE / 100
+        return gain > LEAST_GAIN / 100
 
-    def _heights(self, climbs: IntArray, trials: FloatArray) -> FloatArray:
-        """The log density at (climb, trial, dim) points; -inf outside the climb's cell."""
+    def _heights(self, runs: IntArray, trials: FloatArray) -> FloatArray:
+        """The log density at (run, trial, dim) points; -inf outside the run's cell."""
         flat = trials.reshape(-1, trials.shape[-1])
         if not len(flat):
             return np.empty(trials.shape[:2])
         values = self.target.log_density(flat).reshape(trials.shape[:2])
-        inside = self.label(flat).reshape(values.shape) == self.labels[climbs, None]
+        inside = self.label(flat).reshape(values.shape) == self.labels[runs, None]
         return np.where(inside & np.isfinite(values), values, -np.inf)
 
     def _derivatives(self, active: IntArray) -> tuple[FloatArray, FloatArray]:

@@ -9,26 +9,27 @@ from scipy import spatial, special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import LimitError
-from pymc_bftest.estimators.estimate import Goal
-from pymc_bftest.estimators.newton import Labeller, Peaks, ascend, cost_of_climb, one_cell
-from pymc_bftest.estimators.starts import (
-    along_line,
-    best_and_any,
+from pymc_bftest.estimators.modes.newton import Labeller, Peaks, ascend, cost_of_ascent, one_cell
+from pymc_bftest.estimators.modes.starts import (
+    NEGLIGIBLE_DEPTH,
+    highest_and_arbitrary,
     in_another_basin,
+    interquartile_ranges,
     local_maxima,
+    maxima_on_line,
     with_positive_density,
 )
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.budget import Budget, Share
+from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS, chunks
 from pymc_bftest.results.checks import Check
 
-#: A mode with less than this share of the mass is neither followed up nor integrated.
-NEGLIGIBLE = 1e-9
 MOST_MODES = 60_000
 #: Modes in one cell are told apart by distance, at a cost that grows with their number.
 MOST_MODES_IN_CELL = 130
 FIRST_STARTS = 24
 MOST_BATCHES = 5
-#: Of the first starts that the budget does not cover, this many are climbed if they look promising.
+#: Of the first starts that the budget does not cover, this many run if they lie in another basin.
 MOST_BEYOND_BUDGET = 6
 #: A scan of one dimension with this many points finds more than further starts would.
 THOROUGH_SCAN = 2**13
@@ -68,7 +69,7 @@ class ModeHints:
 
 @dataclass(frozen=True)
 class Modes:
-    """Distinct regular peaks, the heaviest first, and the ends of climbs that found none."""
+    """Distinct regular peaks, the heaviest first, and where the runs ended that found none."""
 
     peaks: Peaks
     free: IntArray
@@ -84,6 +85,7 @@ class Modes:
 
     @property
     def log_masses(self) -> FloatArray:
+        """By Laplace's method."""
         return self.peaks.heights + self.log_volumes + len(self.free) * math.log(2 * math.pi) / 2
 
     def standardised(self, index: int, points: FloatArray) -> FloatArray:
@@ -93,61 +95,61 @@ class Modes:
 
 
 def find_modes(
-    target: Target, likely: FloatArray, spread: FloatArray, hints: ModeHints, goal: Goal
+    target: Target, likely: FloatArray, spread: FloatArray, hints: ModeHints, budget: Budget
 ) -> Modes:
-    """Climb from every ``likely`` point, and from as many ``spread`` ones as the budget allows."""
+    """Start at every ``likely`` point, and at as many ``spread`` ones as the budget allows."""
     free = np.setdiff1d(np.arange(target.dim), hints.fixed)
     usable, heights = with_positive_density(target, spread, free)
     search = _ModeSearch(
-        target, np.vstack([likely, usable if len(usable) else spread]), free, hints, goal
+        target, np.vstack([likely, usable if len(usable) else spread]), free, hints, budget
     )
-    size = int(np.clip(goal.work / 25 / search.cost, 0 if len(likely) else 3, FIRST_STARTS))
-    ranked = best_and_any(usable, heights)
-    search.climb(np.vstack([likely, ranked[:size]]))
+    size = budget.count(search.cost, Share.PILOT, 0 if len(likely) else 3, FIRST_STARTS)
+    ranked = highest_and_arbitrary(usable, heights)
+    search.ascend_from(np.vstack([likely, ranked[:size]]))
     if len(search.found) and not hints.has_cells:
         peak = search.modes().peaks.points[0]
         apart = in_another_basin(target, ranked[size:FIRST_STARTS], peak)
-        search.climb(apart[:MOST_BEYOND_BUDGET])
+        search.ascend_from(apart[:MOST_BEYOND_BUDGET])
     tops, reaches = (part[: max(size, 3)] for part in local_maxima(usable, heights, search.widths))
-    search.climb(tops, search.root * np.minimum(3 * reaches, 1)[:, None, None])
-    affordable = int(goal.work / target.cost)
-    scan_size = min(2 * affordable, 2**16) if search.rugged else min(affordable // 10, 2**12)
+    search.ascend_from(tops, search.root * np.minimum(3 * reaches, 1)[:, None, None])
+    affordable = budget.count(target.cost)
+    scan_size = min(2 * affordable, 2**16) if search.multimodal else min(affordable // 10, 2**12)
     if target.dim == 1 and not hints.has_cells and scan_size > len(usable) > 1:
-        crests, spacings = along_line(target, usable, scan_size)
-        search.climb(crests, spacings[:, None, None])
+        maxima, spacings = maxima_on_line(target, usable, scan_size)
+        search.ascend_from(maxima, spacings[:, None, None])
         if scan_size >= THOROUGH_SCAN:
             search.continue_spacings()
             return search.modes()
     if hints.variants and len(search.found):
-        search.climb(hints.variants(search.modes().peaks.points[0]))
+        search.ascend_from(hints.variants(search.modes().peaks.points[0]))
     search.follow_neighbours()
 
-    # A second peak in any cell shows a rugged density, so go on until more starts find no more.
-    used, news = max(size, 3), 0.0
-    for _ in range(MOST_BATCHES if search.rugged else 0):
+    # A second mode in any cell suggests more, so go on until further starts find none.
+    used, new_fraction = max(size, 3), 0.0
+    for _ in range(MOST_BATCHES if search.multimodal else 0):
         starts, before = ranked[used : 2 * used], len(search.found)
         if not len(starts):
             break
-        search.climb(starts)
-        news, used = (len(search.found) - before) / len(starts), 2 * used
+        search.ascend_from(starts)
+        new_fraction, used = (len(search.found) - before) / len(starts), 2 * used
         search.follow_neighbours()
-        if not news:
+        if not new_fraction:
             break
     search.continue_spacings()
     advice = f"The posterior has more modes than a search can find. {hints.advice}"
-    check = Check.at_most("share of late starts that found a new mode", news, 0.1, advice)
-    return search.modes((check,) if news else ())
+    check = Check.at_most(
+        "fraction of the last restarts that found a new mode", new_fraction, 0.1, advice
+    )
+    return search.modes((check,) if new_fraction else ())
 
 
 class _ModeSearch:
     def __init__(
-        self, target: Target, points: FloatArray, free: IntArray, hints: ModeHints, goal: Goal
+        self, target: Target, points: FloatArray, free: IntArray, hints: ModeHints, budget: Budget
     ) -> None:
-        self.target, self.hints, self.goal = target, hints, goal
-        self.free = free
-        self.cost = cost_of_climb(target, len(self.free))
-        low, high = np.quantile(points, [0.25, 0.75], axis=0)
-        self.widths = np.where(high > low, high - low, 1.0)
+        self.target, self.free, self.hints, self.budget = target, free, hints, budget
+        self.cost = cost_of_ascent(target, len(self.free))
+        self.widths = interquartile_ranges(points)
         self.root = np.diag(self.widths / 10)[:, self.free]
         self.found = ascend(target, points[:0], self.root, hints.label)
         self.unconverged_points = points[:0]
@@ -155,24 +157,23 @@ class _ModeSearch:
         self.cells: dict[int, list[int]] = {}
 
     @property
-    def rugged(self) -> bool:
+    def multimodal(self) -> bool:
         return len(self.found) > len(self.cells)
 
-    def climb(self, starts: FloatArray, roots: FloatArray | None = None) -> None:
+    def ascend_from(self, starts: FloatArray, roots: FloatArray | None = None) -> None:
         if len(self.found) + len(starts) > MOST_MODES:
             raise self._too_many(MOST_MODES)
         roots = np.broadcast_to(
             self.root if roots is None else roots, (len(starts), *self.root.shape)
         )
-        chunk = max(1, 2**21 // (self.root.size * (1 if self.target.gradient else len(self.free))))
-        for i in range(0, len(starts), chunk):
-            peaks = ascend(
-                self.target, starts[i : i + chunk], roots[i : i + chunk], self.hints.label
-            )
+        width = self.root.size * (1 if self.target.gradient else len(self.free))
+        for rows in chunks(len(starts), 2 * width, MAX_BATCH_ELEMENTS):
+            peaks = ascend(self.target, starts[rows], roots[rows], self.hints.label)
             self._add(peaks[np.argsort(-peaks.heights)])
-            self.goal.advance(len(peaks) * self.cost)
+            self.budget.advance(len(peaks) * self.cost)
 
     def follow_neighbours(self) -> None:
+        """Start from the images that the hints give of each mode, and of those found there."""
         while self.hints.neighbours and len(self.found):
             waiting = np.flatnonzero(self._significant() & ~self.followed)
             if not len(waiting):
@@ -184,7 +185,7 @@ class _ModeSearch:
             new = np.unique(labels, return_index=True)[1]
             new = new[~np.isin(labels[new], self.found.labels)]
             chosen = np.union1d(new, np.flatnonzero(labels == self.found.labels[origins]))
-            self.climb(starts[chosen], self.found.roots[origins[chosen]])
+            self.ascend_from(starts[chosen], self.found.roots[origins[chosen]])
             if self.hints.has_cells and len(waiting) <= 100:
                 self._refuse_early(waiting, labels, origins)
 
@@ -194,7 +195,7 @@ class _ModeSearch:
         while not self.hints.has_cells and tried < len(self.found) > 2:
             points, new = self.found.points, np.flatnonzero(self._significant()[tried:]) + tried
             tried, count = len(self.found), min(2 * len(self.free), len(self.found) - 1)
-            if not len(new) or 2 * count * len(new) * self.cost > self.goal.work:
+            if not len(new) or 2 * count * len(new) * self.cost > self.budget.work():
                 return
             nearest = spatial.KDTree(points / self.widths).query(
                 points[new] / self.widths, count + 1
@@ -202,12 +203,12 @@ class _ModeSearch:
             steps = points[nearest[:, 1:]] - points[new, None]
             starts = points[new, None] + np.concatenate([-steps, steps / 2], axis=1)
             starts, origins = starts.reshape(-1, self.target.dim), np.repeat(new, 2 * count)
-            high = self.target.log_density(starts) > self.found.heights.max() + math.log(NEGLIGIBLE)
-            self.climb(starts[high], self.found.roots[origins[high]])
+            high = self.target.log_density(starts) > self.found.heights.max() - NEGLIGIBLE_DEPTH
+            self.ascend_from(starts[high], self.found.roots[origins[high]])
 
     def _refuse_early(self, waiting: IntArray, labels: IntArray, origins: IntArray) -> None:
         """A mode with k neighbours nearly as heavy as itself is one of about 2^k."""
-        log_masses = Modes(self.found, self.free, self.unconverged_points).log_masses
+        log_masses = self._as_modes(self.found).log_masses
         top = waiting[np.argmax(log_masses[waiting])]
         around = log_masses[np.isin(self.found.labels, labels[origins == top])]
         nearness = np.exp(np.minimum(around - log_masses[top], 0) / 6)
@@ -219,17 +220,21 @@ class _ModeSearch:
 
     def modes(self, checks: tuple[Check, ...] = ()) -> Modes:
         kept = self.found[self._significant()]
-        order = np.argsort(-Modes(kept, self.free, self.unconverged_points).log_masses)
-        return Modes(kept[order], self.free, self.unconverged_points, checks)
+        order = np.argsort(-self._as_modes(kept).log_masses)
+        return self._as_modes(kept[order], checks)
+
+    def _as_modes(self, peaks: Peaks, checks: tuple[Check, ...] = ()) -> Modes:
+        return Modes(peaks, self.free, self.unconverged_points, checks)
 
     def _significant(self) -> np.ndarray:
-        log_masses = Modes(self.found, self.free, self.unconverged_points).log_masses
-        return log_masses > special.logsumexp(np.append(log_masses, -np.inf)) + math.log(NEGLIGIBLE)
+        log_masses = self._as_modes(self.found).log_masses
+        return log_masses > special.logsumexp(np.append(log_masses, -np.inf)) - NEGLIGIBLE_DEPTH
 
     def _add(self, peaks: Peaks) -> None:
+        """Keep the regular peaks that lie a standard deviation from all others in their cell."""
         lost = ~peaks.regular & np.isfinite(peaks.heights)
-        self.unconverged_points = np.vstack([self.unconverged_points, peaks.points[lost]])
-        pool = Modes(self.found + peaks[peaks.regular], self.free, self.unconverged_points)
+        unconverged = [self.unconverged_points, peaks.points[lost]]
+        pool = self._as_modes(self.found + peaks[peaks.regular])
         kept = list(range(len(self.found)))
         for i in range(len(self.found), len(pool)):
             others = self.cells.setdefault(int(pool.peaks.labels[i]), [])
@@ -237,13 +242,12 @@ class _ModeSearch:
                 gaps = pool.standardised(i, pool.peaks.points[[kept[j] for j in others]])
                 if np.square(gaps).sum(axis=1).min() < 1:
                     continue
-                if not pool.peaks.level[i]:  # climbs that meet a cliff stop anywhere along it
-                    self.unconverged_points = np.vstack(
-                        [self.unconverged_points, pool.peaks.points[i]]
-                    )
+                if not pool.peaks.stationary[i]:  # runs that meet an edge stop anywhere on it
+                    unconverged.append(pool.peaks.points[i])
                     continue
             others.append(len(kept))
             kept.append(i)
+        self.unconverged_points = np.vstack(unconverged)
         self.found = pool.peaks[np.array(kept, dtype=np.intp)]
         self.followed = np.append(self.followed, np.zeros(len(kept) - len(self.followed), bool))
         crowd = np.unique(self.found.labels[self._significant()], return_counts=True)[1]

@@ -13,18 +13,18 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.modes.starts import NEGLIGIBLE_DEPTH
 from pymc_bftest.estimators.target import Target
 
 #: Nodes are placed by the inverse hyperbolic sine of their distance from the centre, in standard
 #: deviations. These are the regular ones.
-REGULAR = np.r_[-30:-6:2.0, -6:-2.5:0.25, -2.5:2.5:0.1, 2.5:6:0.25, 6:31:2.0] + 0.013
+REGULAR_NODES = np.r_[-30:-6:2.0, -6:-2.5:0.25, -2.5:2.5:0.1, 2.5:6:0.25, 6:31:2.0] + 0.013
 #: A point this many nats above the regular nodes on both sides of it lies in a spike.
 SPIKE_HEIGHT = 1.5
-#: A spike this far under the top may still hold mass, as the other coordinates are not refitted.
-SPIKE_DEPTH = 20.0
+#: This many nats under the top, a density has faded away.
 FADED_DEPTH = 200.0
-#: More than the second share of the mass beyond the first node, 27 deviations out, is a shoulder.
-FAR, FAR_SHARE = 4.0, 1e-3
+#: A heavy tail: more than the second share of the mass beyond the first node, 27 deviations out.
+FAR_NODE, FAR_SHARE = 4.0, 1e-3
 #: A cell is split while its ends differ by this many nats and it may hold the next share of mass.
 LARGEST_CHANGE, LEAST_SHARE = 0.25, 2e-5
 MOST_REFINEMENTS = 24
@@ -49,39 +49,41 @@ class LineScan:
         self.widths = np.sqrt(covariance[np.arange(len(columns)), columns])
         self._directions = covariance / self.widths[:, None]
         self._from_prior = np.sort(self._places(scattered[:, columns]), axis=0).T
-        self._nodes = [np.union1d(REGULAR, own) for own in self._from_prior]
+        self._nodes = [np.union1d(REGULAR_NODES, own) for own in self._from_prior]
         self._heights = self._evaluate(self._nodes)
 
     def spikes(self) -> list[tuple[int, float]]:
         """The column and the value of each scattered point that lies in one."""
         found = []
         for i, (nodes, heights) in enumerate(zip(self._nodes, self._heights, strict=True)):
-            regular = heights[np.isin(nodes, REGULAR)]
-            cell = np.searchsorted(REGULAR, nodes).clip(1, len(REGULAR) - 1)
+            regular = heights[np.isin(nodes, REGULAR_NODES)]
+            cell = np.searchsorted(REGULAR_NODES, nodes).clip(1, len(REGULAR_NODES) - 1)
             around = np.maximum(regular[cell - 1], regular[cell])
-            inside = (heights > around + SPIKE_HEIGHT) & (heights > heights.max() - SPIKE_DEPTH)
+            inside = (heights > around + SPIKE_HEIGHT) & (
+                heights > heights.max() - NEGLIGIBLE_DEPTH
+            )
             values = self._centre[self.columns[i]] + self.widths[i] * np.sinh(nodes[inside])
             found += [(int(self.columns[i]), value) for value in values.tolist()]
         return found
 
-    def is_scattered(self) -> bool:
-        """Whether any line has mass beyond a gap, or far out on the centre's own scale."""
+    def shows_hidden_mass(self) -> bool:
+        """Whether any line has mass in a spike, beyond a gap, or in a heavy tail."""
         for nodes, heights in zip(self._nodes, self._heights, strict=True):
-            high = np.flatnonzero(heights > heights.max() - SPIKE_DEPTH)
-            far = _shares(nodes, heights)[np.abs(nodes[1:]) > FAR].sum()
+            high = np.flatnonzero(heights > heights.max() - NEGLIGIBLE_DEPTH)
+            far = _shares(nodes, heights)[np.abs(nodes[1:]) > FAR_NODE].sum()
             if not len(high) or np.isinf(heights[high[0] : high[-1]]).any() or far > FAR_SHARE:
                 return True
-        return False
+        return bool(self.spikes())
 
     def change_of_variables(self) -> "MarginalMap":
         self._refine()
         # The scan is only a guess at the marginal, so the prior and heavy tails get a share too.
-        reserve = min(0.06, 0.3 / len(self.columns))
+        defensive = min(0.06, 0.3 / len(self.columns))
         tables = []
         for nodes, heights, own in zip(self._nodes, self._heights, self._from_prior, strict=True):
             prior = np.diff(np.interp(nodes, own, np.linspace(0, 1, len(own))))
             tails = np.diff(np.arctan(np.sinh(nodes / 2))) / np.pi
-            masses = (1 - 2 * reserve) * _shares(nodes, heights) + reserve * (prior + tails)
+            masses = (1 - 2 * defensive) * _shares(nodes, heights) + defensive * (prior + tails)
             scores = special.ndtri((np.r_[0, np.cumsum(masses)] + 1e-9) / (masses.sum() + 2e-9))
             rising = np.r_[True, np.diff(scores) > 1e-13]
             tables.append((scores[rising], nodes[rising]))
@@ -105,7 +107,7 @@ class LineScan:
 
     def _places(self, values: FloatArray) -> FloatArray:
         places = np.arcsinh((values - self._centre[self.columns]) / self.widths)
-        return places.clip(REGULAR[0], REGULAR[-1])
+        return places.clip(REGULAR_NODES[0], REGULAR_NODES[-1])
 
     def _evaluate(self, nodes: list[FloatArray]) -> list[FloatArray]:
         heights = [
@@ -135,7 +137,7 @@ def _where_mass_ends(nodes: FloatArray, heights: FloatArray) -> tuple[float, flo
 
 @dataclass(frozen=True)
 class MarginalMap:
-    """From normal scores to some coordinates. Each table has scores and the nodes they map to.
+    """Maps some coordinates to normal scores. Each table has scores and their nodes.
 
     Below and above the two rows of ``ends``, a NaN density is taken for an overflow, and for zero.
     """
@@ -146,8 +148,10 @@ class MarginalMap:
     tables: list[tuple[FloatArray, FloatArray]]
     ends: FloatArray
 
-    def forward(self, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The original points, and the log Jacobian at each."""
+    def backward(self, scores: FloatArray) -> FloatArray:
+        return self._with_log_jacobian(scores)[0]
+
+    def _with_log_jacobian(self, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
         points, log_jacobian = scores.copy(), np.zeros(len(scores))
         for column, centre, width, (knots, nodes) in self._each():
             places, slopes = _interpolated(scores[:, column], knots, nodes)
@@ -155,7 +159,7 @@ class MarginalMap:
             log_jacobian += np.log(slopes * np.cosh(places)) + math.log(width)
         return points, log_jacobian
 
-    def inverse(self, points: FloatArray) -> FloatArray:
+    def forward(self, points: FloatArray) -> FloatArray:
         scores = points.copy()
         for column, centre, width, (knots, nodes) in self._each():
             places = np.arcsinh((points[:, column] - centre) / width)
@@ -167,7 +171,7 @@ class MarginalMap:
 
         def log_density(scores: FloatArray) -> FloatArray:
             with np.errstate(over="ignore"):
-                points, log_jacobian = self.forward(scores)
+                points, log_jacobian = self._with_log_jacobian(scores)
             far = ~np.isfinite(log_jacobian)
             points[far] = 0
             values, own = base.log_density(points), points[:, self.columns]

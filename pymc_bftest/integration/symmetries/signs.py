@@ -15,17 +15,17 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import LimitError
+from pymc_bftest.estimators.modes.starts import NEGLIGIBLE_DEPTH
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.integration.coordinates import Coordinates
+from pymc_bftest.integration.reduced_model import ReducedModel
+from pymc_bftest.integration.symmetries.labels import MOST_COMPONENTS
+from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Share
 from pymc_bftest.numerics.chains import Chains
+from pymc_bftest.numerics.machine import TINY
 from pymc_bftest.results.numbers import quoted
 
-#: An image this many nats lower holds no mass that counts.
-NEGLIGIBLE_DROP = 20.0
-#: The work allowed for trying candidates, and the least and most that are tried.
-WORK, LEAST_CANDIDATES, MOST_CANDIDATES = 5e7, 64, 1024
-#: An axis up to this long may run over factors, each of which has a sign of its own.
-MOST_FACTORS = 20
+#: The least and most candidate sets that are tried.
+LEAST_SIGN_SETS, MOST_SIGN_SETS = 64, 1024
 #: Images under an asymmetric prior are evaluated one by one, so there can be 2 to this power.
 MOST_ASYMMETRIC = 5
 #: Draws this many of their standard deviations from the mirror do not cross it.
@@ -36,27 +36,26 @@ type Masks = NDArray[np.bool_]
 
 
 class SignSwitches:
-    def __init__(self, coordinates: Coordinates, target: Target) -> None:
-        density, self._target = coordinates.density, target
-        self._names = [density.owners[column] for column in coordinates.kept]
+    def __init__(self, model: ReducedModel) -> None:
+        density, self._target, self._names = model.density, model.target, model.names
         #: Each variable's columns, in its shape. Under a transform, negation means something else.
         self._variables = [
-            np.searchsorted(coordinates.kept, np.r_[block.columns]).reshape(block.shape)
+            np.searchsorted(model.kept, np.r_[block.columns]).reshape(block.shape)
             for block in density.blocks
-            if block.size and block.columns.start in coordinates.kept and not block.discrete
+            if block.size and block.columns.start in model.kept and not block.discrete
             if density.model.rvs_to_transforms[block.rv] is None
             or getattr(density.model.rvs_to_transforms[block.rv], "name", "") == "zerosum"
         ]
         self._masks: Masks | None = None
 
     def neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
-        """The images of modes that lie beyond a valley, and the row that each came from."""
+        """The images of modes that lie in another basin, and the row that each came from."""
 
-        def in_another_basin(masks: Masks) -> NDArray[np.bool_]:
+        def separated(masks: Masks) -> NDArray[np.bool_]:
             return ~(self._heights(points[0], masks, 0) > self._heights(points[0], masks) - 1)
 
         if self._masks is None:
-            self._masks = self._near_symmetries(points[0], in_another_basin)
+            self._masks = self._near_symmetries(points[0], separated)
         rows = np.repeat(np.arange(len(points)), len(self._masks))
         return points[rows] * np.tile(1 - 2.0 * self._masks, (len(points), 1)), rows
 
@@ -64,7 +63,7 @@ class SignSwitches:
         """One side of each mirror that the chains do not cross freely."""
         probes = chains.points[:, -1]
         first = chains.points[0]
-        normal = first[-1] / (np.abs(first).var(axis=0) + 1e-300)
+        normal = first[-1] / (np.abs(first).var(axis=0) + TINY)
 
         def is_apart(masks: Masks) -> NDArray[np.bool_]:
             distances = np.abs(first @ (masks * normal).T)
@@ -86,9 +85,11 @@ class SignSwitches:
 
     def _near_symmetries(self, point: FloatArray, matters: Callable[[Masks], Masks]) -> Masks:
         """Small, disjoint sets that ``matters``, and whose negation costs ``point`` little."""
-        count = int(np.clip(WORK / self._target.cost, LEAST_CANDIDATES, MOST_CANDIDATES))
+        count = DEFAULT_BUDGET.count(
+            self._target.cost, Share.PILOT, LEAST_SIGN_SETS, MOST_SIGN_SETS
+        )
         masks = np.array(list(islice(self._candidates(), count)), bool).reshape(-1, len(point))
-        floor = self._target.log_density(point[None])[0] - NEGLIGIBLE_DROP
+        floor = self._target.log_density(point[None])[0] - NEGLIGIBLE_DEPTH
 
         def real(masks: Masks) -> Masks:
             masks = masks[self._heights(point, masks) > floor]
@@ -107,7 +108,7 @@ class SignSwitches:
                 yield self._mask(chosen)
                 for length in {n for each in chosen if each.ndim > 1 for n in each.shape}:
                     axes = [np.flatnonzero(np.equal(each.shape, length)) for each in chosen]
-                    for axis in product(*axes) if 1 < length <= MOST_FACTORS else ():
+                    for axis in product(*axes) if 1 < length <= MOST_COMPONENTS else ():
                         for i in range(length):
                             yield self._mask(map(np.take, chosen, [i] * size, axis))
 
@@ -118,7 +119,7 @@ class SignSwitches:
 
     def _independent_parts(self, point: FloatArray, mask: NDArray[np.bool_]) -> Masks:
         """Splits a set into parts whose negations change the log density additively."""
-        if mask.sum() * self._target.cost > 10 * WORK:
+        if mask.sum() > DEFAULT_BUDGET.count(self._target.cost):
             return mask[None]
         singles = np.flatnonzero(mask)[:, None] == np.arange(len(mask))
         base = self._target.log_density(point[None])[0]
@@ -131,7 +132,7 @@ class SignSwitches:
                 apart = self._heights(point, part[None]) + alone[waiting]
                 joining = ~np.isclose(together, apart, rtol=1e-10, atol=1e-7)
             parts.append(part)
-            if len(parts) == MOST_FACTORS and len(waiting):  # lone values, which are no factors
+            if len(parts) == MOST_COMPONENTS and len(waiting):  # lone values, which are no factors
                 return mask[None]
         return np.array(parts)
 
@@ -149,6 +150,9 @@ class OneSide:
     normals: FloatArray
     exact: NDArray[np.bool_]
     names: list[str]
+
+    def __str__(self) -> str:
+        return f"the {2 ** len(self.masks):,} signs of {quoted(self.names)}"
 
     def impose(self, points: FloatArray) -> FloatArray:
         return np.where((points @ self.normals.T < 0) @ self.masks, -points, points)

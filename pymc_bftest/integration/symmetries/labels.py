@@ -5,22 +5,23 @@ Candidates come from the variables' shapes. Whether one is a symmetry is settled
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, combinations, islice
 
 import numpy as np
-from scipy import stats
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.modes.starts import NEGLIGIBLE_DEPTH
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.integration.coordinates import Coordinates
+from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.numerics.chains import Chains
+from pymc_bftest.numerics.machine import TINY
+from pymc_bftest.results.numbers import quoted
 
+#: An axis up to this long may run over the components of a mixture, or over factors.
 MOST_COMPONENTS = 20
-MOST_CANDIDATES = 128
-#: A relabelled mode that is this many nats lower holds no mass worth climbing to.
-HOPELESS_DROP = 30.0
+MOST_AXIS_SETS = 128
 #: Components this many standard deviations apart never change places.
 WELL_SEPARATED = 6.0
 #: R-hat across components, under which they are taken to have mixed.
@@ -40,13 +41,9 @@ class Axes:
 
 
 class LabelSwitches:
-    def __init__(
-        self,
-        coordinates: Coordinates,
-        target: Target,
-    ) -> None:
-        self._density, self._kept, self._target = coordinates.density, coordinates.kept, target
-        self._embed, self._project = coordinates.embed, coordinates.project
+    def __init__(self, model: ReducedModel) -> None:
+        self._density, self._kept, self._target = model.density, model.kept, model.target
+        self._embed, self._project = model.embed, model.project
 
     def neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
         """Images of ``points`` with two labels swapped, where the density stays nearly as high."""
@@ -62,7 +59,7 @@ class LabelSwitches:
         if not len(rows):
             return swapped, rows
         drop = self._target.log_density(points)[rows] - self._target.log_density(swapped)
-        promising = (drop < HOPELESS_DROP) & (np.abs(swapped - points[rows]).max(axis=1) > 1e-6)
+        promising = (drop < NEGLIGIBLE_DEPTH) & (np.abs(swapped - points[rows]).max(axis=1) > 1e-6)
         return swapped[promising], rows[promising]
 
     def ordering(self, chains: Chains) -> "Ordering | None":
@@ -110,7 +107,7 @@ class LabelSwitches:
         return [
             Axes(length, members)
             for length, axes in by_length.items()
-            for members in islice(_subsets(axes), MOST_CANDIDATES)
+            for members in islice(_subsets(axes), MOST_AXIS_SETS)
         ]
 
     def _is_symmetry(self, axes: Axes, probes: FloatArray) -> bool:
@@ -126,28 +123,31 @@ class LabelSwitches:
 class Ordering:
     """The labelling in which each symmetry's components increase along a direction."""
 
-    relabellings: LabelSwitches
+    switches: LabelSwitches
     keys: Sequence[tuple[Axes, FloatArray]]
 
     @property
     def count(self) -> int:
         return math.prod(math.factorial(axes.length) for axes, _ in self.keys)
 
-    @property
-    def names(self) -> list[str]:
-        return [name for axes, _ in self.keys for name in axes.names]
+    def __str__(self) -> str:
+        names = (name for axes, _ in self.keys for name in axes.names)
+        return f"the {self.count:,} labellings of {quoted(names)}"
 
-    def holds(self, points: FloatArray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            steps = [
-                np.diff(self.relabellings.features(points, axes) @ key) for axes, key in self.keys
-            ]
-        return (np.hstack(steps) >= 0).all(axis=1)
+    def target(self, base: Target) -> Target:
+        """``base`` times the number of labellings. In this one, it has the same integral."""
+
+        def log_density(points: FloatArray) -> FloatArray:
+            steps = [np.diff(self.switches.features(points, axes) @ key) for axes, key in self.keys]
+            ordered = (np.hstack(steps) >= 0).all(axis=1)
+            return np.where(ordered, base.log_density(points) + math.log(self.count), -np.inf)
+
+        return replace(base, log_density=log_density, cost=base.cost + 20 * base.dim)
 
     def impose(self, points: FloatArray) -> FloatArray:
         for axes, key in self.keys:
-            orders = np.argsort(self.relabellings.features(points, axes) @ key, axis=1)
-            points = self.relabellings.permuted(points, axes, orders)
+            orders = np.argsort(self.switches.features(points, axes) @ key, axis=1)
+            points = self.switches.permuted(points, axes, orders)
         return points
 
 
@@ -161,16 +161,12 @@ def _separating_direction(features: FloatArray) -> FloatArray:
     features = features[:: max(1, len(features) // 500)]
     count = features.shape[2]
     mixes = np.random.default_rng(0).normal(size=(count, 30 if count > 1 else 0))
-    directions = np.hstack([np.eye(count), mixes]) / (features.std(axis=(0, 1))[:, None] + 1e-300)
+    directions = np.hstack([np.eye(count), mixes]) / (features.std(axis=(0, 1))[:, None] + TINY)
     gaps = np.diff(np.sort(features @ directions, axis=1), axis=1)
-    separations = gaps.mean(axis=0) / (gaps.std(axis=0) + 1e-300)
+    separations = gaps.mean(axis=0) / (gaps.std(axis=0) + TINY)
     return directions[:, np.argmax(np.minimum(separations, WELL_SEPARATED).sum(axis=0))]
 
 
 def _crosses_freely(features: FloatArray) -> bool:
     """Whether all components look alike in every chain. Shape (chain, draw, component, feature)."""
-    as_chains = np.concatenate(np.moveaxis(features, 2, 0))
-    ranks = stats.rankdata(as_chains.reshape(-1, as_chains.shape[2]), axis=0).reshape(
-        as_chains.shape
-    )
-    return bool(Chains(ranks, []).r_hats.max() < ALIKE_R_HAT)
+    return bool(Chains(np.concatenate(np.moveaxis(features, 2, 0)), []).r_hats.max() < ALIKE_R_HAT)

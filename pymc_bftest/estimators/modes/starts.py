@@ -1,4 +1,4 @@
-"""Chooses, from scattered points, the ones to climb from."""
+"""Chooses, from scattered points, the ones at which to start Newton's method."""
 
 import numpy as np
 from scipy import spatial
@@ -6,21 +6,31 @@ from scipy import spatial
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.target import Target
 
-#: With fewer points of positive density than this, the scatter is drawn in.
-LEAST_USABLE = 8
-MOST_SUMMITS = 12
-#: Beyond this dimension, a few hundred points have no near neighbours.
-MOST_FOR_SUMMITS = 6
-#: A crest this many nats under the highest holds no mass.
-CREST_DEPTH = 25.0
-#: A dip of this many nats separates two places.
+#: A mode or a point this many nats under the highest holds no mass that counts.
+NEGLIGIBLE_DEPTH = 20.0
+#: A dip of this many nats separates two basins.
 VALLEY_DEPTH = 2.0
+#: Up to this dimension, a few hundred prior draws cover the space: each has near neighbours.
+LOW_DIMENSION = 6
+MOST_LOCAL_MAXIMA = 12
+#: With fewer points of positive density than this, the points are moved towards their centre.
+LEAST_USABLE = 8
+
+
+def highest(target: Target, points: FloatArray) -> FloatArray:
+    return points[np.nan_to_num(target.log_density(points), nan=-np.inf).argmax()]
+
+
+def interquartile_ranges(points: FloatArray) -> FloatArray:
+    """Of each column; 1 where it is zero."""
+    low, high = np.quantile(points, [0.25, 0.75], axis=0)
+    return np.where(high > low, high - low, 1.0)
 
 
 def with_positive_density(
     target: Target, points: FloatArray, free: np.ndarray
 ) -> tuple[FloatArray, FloatArray]:
-    """Those of the points, and their heights. Under a vague prior, none may be usable as it is."""
+    """Such points, and their log densities. Under a vague prior, all may have to be moved in."""
     heights = target.log_density(points) if len(points) else np.empty(0)
     usable = np.isfinite(heights)
     kept, heights = points[usable], heights[usable]
@@ -39,8 +49,8 @@ def with_positive_density(
     return kept, heights
 
 
-def best_and_any(points: FloatArray, heights: FloatArray) -> FloatArray:
-    """The highest points in turn with ones taken as they come."""
+def highest_and_arbitrary(points: FloatArray, heights: FloatArray) -> FloatArray:
+    """Alternates the highest points with arbitrary ones, so that starts are good but varied."""
     order = np.column_stack([np.argsort(-heights), np.arange(len(points))]).ravel()
     return points[order[np.sort(np.unique(order, return_index=True)[1])]]
 
@@ -61,22 +71,24 @@ def local_maxima(
 ) -> tuple[FloatArray, FloatArray]:
     """Points above all their neighbours, and the distance to those, in ``widths``.
 
-    These find a low but narrow peak, such as the spike of a mixture prior.
+    These find a low but narrow mode, such as the spike of a mixture prior.
     """
     count = 4 * points.shape[1] + 4
-    if points.shape[1] > MOST_FOR_SUMMITS or len(points) < 4 * count:
+    if points.shape[1] > LOW_DIMENSION or len(points) < 4 * count:
         return points[:0], heights[:0]
     distances, neighbours = spatial.KDTree(points / widths).query(points / widths, count)
     tops = np.flatnonzero((heights >= heights[neighbours].max(axis=1)) & (distances[:, -1] > 0))
-    tops = tops[np.argsort(-heights[tops])[:MOST_SUMMITS]]
+    tops = tops[np.argsort(-heights[tops])[:MOST_LOCAL_MAXIMA]]
     return points[tops], distances[tops, -1]
 
 
-def along_line(target: Target, points: FloatArray, size: int) -> tuple[FloatArray, FloatArray]:
-    """In one dimension: the crests of a scan over the points' range, and the spacing at each."""
+def maxima_on_line(target: Target, points: FloatArray, size: int) -> tuple[FloatArray, FloatArray]:
+    """In one dimension: the maxima of a scan over the points' range, and the spacing at each."""
     line = np.quantile(points, np.linspace(0, 1, 17))  # few knots, so that the spacing is smooth
     grid = np.interp(np.linspace(0, 16, size), np.arange(17), line)
     heights = np.nan_to_num(target.log_density(grid[:, None]), nan=-np.inf)
     inner = heights[1:-1]
-    crests = (inner > heights[:-2]) & (inner > heights[2:]) & (inner > heights.max() - CREST_DEPTH)
-    return grid[1:-1][crests, None], np.diff(grid)[1:][crests]
+    maxima = (
+        (inner > heights[:-2]) & (inner > heights[2:]) & (inner > heights.max() - NEGLIGIBLE_DEPTH)
+    )
+    return grid[1:-1][maxima, None], np.diff(grid)[1:][maxima]

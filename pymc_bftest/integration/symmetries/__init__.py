@@ -1,0 +1,1 @@
+"""Symmetries of a density, whose images are modes that chains seldom visit."""
