@@ -11,6 +11,7 @@ from scipy import special
 from pymc_bftest.arguments import RandomSeed, as_floats, positive_number
 from pymc_bftest.comparison.fits import comparable_evidences, named_checks, options_from
 from pymc_bftest.errors import InputError
+from pymc_bftest.estimators.estimate import combined_errors
 from pymc_bftest.model_priors import ModelPrior
 from pymc_bftest.results import BayesFactor, Comparison, Evidence, Hypothesis, enforce
 from pymc_bftest.tabular import has_labels, labelled
@@ -64,11 +65,14 @@ def bayes_factor(
     _require_possible(evidences)
     top, bottom = evidences.values()
     bound = top.error_is_bound or bottom.error_is_bound
+    # An evidence saved by version 0.1.0 does not name its sources.
+    sources = [e.error_sources or ({"unnamed": e.error} if e.error else {}) for e in (top, bottom)]
     sides = [Hypothesis(name=name, priors=each.priors) for name, each in evidences.items()]
     result = BayesFactor(
         log_bf=top.log_evidence - bottom.log_evidence,
         error=top.bound + bottom.bound if bound else math.hypot(top.error, bottom.error),
         error_is_bound=bound,
+        error_sources={} if bound else combined_errors(*sources),
         alternative=sides[0],
         null=sides[1],
         prior_odds=prior_odds,

@@ -37,6 +37,19 @@ def table():
     return bft.compare({name: fitted(terms) for name, terms in SUBSETS.items()}, terms=SUBSETS)
 
 
+def test_the_sources_of_a_bayes_factors_error_add_up_to_it():
+    exact = bft.evidence(regression(["a"]))
+    top = replace(exact, error=0.05, error_sources={"Monte Carlo": 0.03, "a tail": 0.04})
+    bottom = replace(exact, error=0.04, error_sources={"Monte Carlo": 0.04})
+    result = bft.bayes_factor(top, bottom)
+    assert result.error_sources == pytest.approx({"Monte Carlo": 0.05, "a tail": 0.04})
+    assert "in nats: Monte Carlo 0.05; a tail 0.04." in result.report()
+    assert bft.from_datatree(result.to_datatree()).error_sources == result.error_sources
+    from_old_file = bft.bayes_factor(top, replace(bottom, error_sources={}))
+    assert np.linalg.norm([*from_old_file.error_sources.values()]) == pytest.approx(result.error)
+    assert bft.bayes_factor(top, replace(bottom, error_is_bound=True)).error_sources == {}
+
+
 def test_bayes_factor_takes_every_kind_of_fit():
     truth = TRUTHS["a"] - TRUTHS["none"]
     for fit in (regression(["a"]), fitted(["a"]), bft.evidence(regression(["a"]))):
