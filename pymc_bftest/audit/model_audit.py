@@ -116,6 +116,11 @@ class Audit:
                 "of effects you expect. If it is a nuisance parameter with the same prior in every "
                 f"model compared, pass shared_improper=[{rv.name!r}]."
             )
+        if dist.discrete and self.model.rvs_to_transforms[rv] is not None:
+            raise UnsupportedModelError(
+                f"'{rv.name}' is discrete but has a transform, so PyMC treats it as continuous. "
+                "Give it default_transform=None, and no transform=."
+            )
         refusals.check_no_atoms(rv.name, dist)
         if not self._is_vouched(rv):
             refusals.check_listed(rv.name, dist)

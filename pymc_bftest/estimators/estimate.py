@@ -78,7 +78,7 @@ class Estimate:
 
     @property
     def lower_bound(self) -> float:
-        """It holds even if the checks failed, as importance sampling errs by missing mass."""
+        """It holds even if the checks failed, as grids and weights err by missing mass."""
         usable = self.error < LARGEST_ERROR_FOR_BOUND
         return self.log_value - 4 * self.error if usable else -math.inf
 

@@ -26,6 +26,7 @@ from pymc_bftest.numerics.budget import ROUGH_ERROR, Budget, Share
 from pymc_bftest.numerics.machine import TINY
 from pymc_bftest.numerics.quadrature_rules import sinh_stretch, sinh_unstretch
 from pymc_bftest.numerics.weights import WeightedSample, power_of_two
+from pymc_bftest.results.checks import Check
 
 MAX_DIM_QUADRATURE = 4
 #: The spacing, in standard deviations, starts here and shrinks by the next factor.
@@ -65,19 +66,24 @@ def quadrature(integrand: Integrand) -> Estimate | Declined:
         grids.allow(Share.REPAIR / 3 if error > ROUGH_ERROR / 5 else 3)
     if error > tolerance:  # convergence was slow, so later grids would have added more
         error *= 3
-    if not error <= (budget.target_error or ROUGH_ERROR):
-        return Declined("The grids did not converge within the budget.")
-    share = Share.ESTIMATE / 3 if len(values) > USUAL_GRIDS else Share.PILOT
-    gaps = grids.shifted_integrals(share, integrand.rng) - values[-1]
-    if not np.abs(gaps).max() <= 3 * max(error, tolerance):
-        return Declined("Shifting the last grid changed its answer.")
-    error = math.hypot(max(error, math.sqrt(np.mean(gaps**2))), tolerance / 20)
+    if not math.isfinite(error):
+        return Declined("The budget does not pay for three grids.")
+    # A grid that fails a check is still returned, as it bounds the mass that a sampler must find.
+    limit = budget.target_error or ROUGH_ERROR
+    check = Check.at_most("change between the last grids", error, limit, "Raise effort.")
+    if check.passed:
+        share = Share.ESTIMATE / 3 if len(values) > USUAL_GRIDS else Share.PILOT
+        gaps = np.abs(grids.shifted_integrals(share, integrand.rng) - values[-1])
+        advice = "The density has a feature that is narrower than the grid's spacing."
+        limit = 3 * max(error, tolerance)
+        check = Check.at_most("change when the grid is shifted", gaps.max(), limit, advice)
+        error = math.hypot(np.maximum(error, math.sqrt(np.mean(gaps**2))), tolerance / 20)
     return Estimate(
         log_value=values[-1],
         errors={Source.QUADRATURE: error},
         method="quadrature",
         description=f"Quadrature on {grids.size:,} nodes",
-        checks=modes.checks,
+        checks=modes.checks if check.passed else (*modes.checks, check),
         draw=partial(_weighted_sample, integrand),
     )
 

@@ -212,11 +212,11 @@ def _refereed(route: Route, task: Task) -> Outcome:
 
 
 def _checked_against(estimate: Estimate, earlier: Collection[Estimate]) -> Estimate:
-    """It fails if importance sampling by an earlier route has found more mass."""
-    bounds = [other.lower_bound for other in earlier if other.method == "importance"]
+    """It fails if an earlier route that needs no draws has found more mass."""
+    bounds = [other.lower_bound for other in earlier if other.method != "bridge"]
     shortfall = max(bounds, default=-math.inf) - estimate.log_value - 4 * estimate.error
     advice = (
-        "Part of the posterior lies where the chains never went. Start some chains there with "
+        "Part of the posterior lies where this method never went. Start some chains there with "
         "initvals, or give vague priors the scale of the effects that you expect."
     )
     check = Check.at_most("log mass that only another method found", shortfall, 0, advice)
@@ -224,13 +224,13 @@ def _checked_against(estimate: Estimate, earlier: Collection[Estimate]) -> Estim
 
 
 def _with_disagreement(best: Estimate, others: Collection[Estimate]) -> Estimate:
-    """Where a grid and importance sampling disagree beyond their errors, either may be wrong."""
-    for other in others:
-        gap = abs(best.log_value - other.log_value)
-        rivals = {best.method, other.method} == {"quadrature", "importance"}
-        if rivals and gap > 4 * math.hypot(best.error, other.error):
-            return best.with_error(Source.DISAGREEMENT, gap)
-    return best
+    """With an allowance if a less precise estimate is higher, beyond both their errors."""
+    gaps = (
+        other.log_value - best.log_value
+        for other in others
+        if other.log_value - best.log_value > 4 * math.hypot(best.error, other.error)
+    )
+    return best.with_error(Source.DISAGREEMENT, max(gaps, default=0))
 
 
 def _by_laplace(task: Task, log: RouteLog) -> Integral:

@@ -122,7 +122,7 @@ def _quadrature(task: Task) -> Outcome:
 
 def _from_modes(task: Task) -> Outcome:
     # After a grid, which converges slowly at a kink, this only tries for a smaller error.
-    repair = not task.estimates.get(QUADRATURE)
+    repair = not (QUADRATURE in task.estimates and task.estimates[QUADRATURE].passed)
     declined = _needs_draws(task) or _has_hidden_mass(task)
     return declined or importance_from_modes(task.integrand, repair=repair)
 

@@ -24,6 +24,7 @@ from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.batched.pointwise import PointwiseOp, rewritten
 from pymc_bftest.model.dims import as_tensors, plain_input, with_dims_of
+from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.log_scale import on_log_scale
 from pymc_bftest.model.shapes import value_shapes
 
@@ -67,7 +68,7 @@ class ModelDensity:
         self.dim = 0
         for rv, value, shape in zip(model.free_RVs, values, value_shapes(model), strict=True):
             columns = slice(self.dim, self.dim + math.prod(shape))
-            discrete = not value.type.dtype.startswith("float")
+            discrete = not value.type.dtype.startswith("float") or read_dist(rv).discrete
             value = self._plain.get(value, value)
             self.blocks.append(Block(rv.name, rv, value, shape, columns, discrete))
             self.dim = columns.stop

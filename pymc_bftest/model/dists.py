@@ -72,7 +72,10 @@ class Dist:
 
     @property
     def discrete(self) -> bool:
-        return not self.rv.type.dtype.startswith("float")
+        """PyMC gives some truncated and censored counts a float type, so their parts are asked."""
+        wraps = self.components and self.kind in ("Truncated", "Censored", *MIXTURES)
+        counts = wraps and all(part.discrete for part in self.components)
+        return bool(counts) or not self.rv.type.dtype.startswith("float")
 
     @property
     def improper(self) -> bool:

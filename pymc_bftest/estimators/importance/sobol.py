@@ -227,10 +227,10 @@ def with_tail_checks(
         check = Check.at_most("Pareto k", shape, LARGEST_K, advice)
         return estimate.checked(check) if math.isfinite(shape) else estimate
     # The variance is infinite, so the mass in the tail that was seen scales an allowance for the
-    # part that was not.
+    # part that was not. It grows with k, which is taken one standard error (0.2) higher.
     tail = largest[-int(3 * KEPT_WEIGHTS**0.5) :]
     mass = float((tail - tail[0]).sum()) / weights.size
     limit = LARGEST_TAIL_MASS * (1 if shape > LARGEST_K else 5)
     check = Check.at_most(f"mass in a tail with Pareto k {shape:.2f}", mass, limit, advice)
-    allowance = mass * min(5 * (shape - FINITE_VARIANCE_K), 3)
+    allowance = mass * min(5 * (shape + 0.2 - FINITE_VARIANCE_K), 3)
     return estimate.with_error(Source.HEAVY_TAIL, allowance).checked(check)

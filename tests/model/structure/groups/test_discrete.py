@@ -1,5 +1,6 @@
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -330,3 +331,28 @@ def test_a_random_lower_bound_is_refused_by_name():
         pm.Normal("y", k, 1, observed=Y)
     with pytest.raises(bft.UnsupportedModelError, match=r"lower bound.*'k'"):
         reduced(model)
+
+
+@pytest.mark.parametrize(
+    ("prior", "masses"),
+    [
+        (
+            partial(pm.Truncated, upper=6, default_transform=None),
+            np.diff(stats.geom(0.3).cdf(np.arange(7))),
+        ),
+        (partial(pm.Censored, upper=6.0), np.diff([*stats.geom(0.3).cdf(np.arange(6)), 1])),
+    ],
+)
+def test_a_count_with_a_float_type_is_summed(prior, masses):
+    with pm.Model() as model:
+        pm.Normal("y", prior("z", pm.Geometric.dist(0.3)), 1, observed=2.0)
+    truth = np.log(masses @ stats.norm.pdf(2.0, np.arange(1, 7)) / masses.sum())
+    assert bft.evidence(model, random_seed=0).log_evidence == pytest.approx(truth, abs=1e-9)
+
+
+def test_a_count_with_a_transform_is_refused():
+    with pm.Model() as model:
+        z = pm.Truncated("z", pm.Geometric.dist(0.3), upper=6)
+        pm.Normal("y", z, 1, observed=2.0)
+    with pytest.raises(bft.UnsupportedModelError, match="default_transform=None"):
+        bft.evidence(model)
