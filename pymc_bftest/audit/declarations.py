@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_bftest.arguments import one_of
 from pymc_bftest.errors import InputError, UnsupportedModelError
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 ROLES = ("prior", "likelihood")
 
@@ -52,7 +52,7 @@ class Declarations:
         if undeclared := [name for name in potentials if name not in self.potentials]:
             example = ", ".join(f'{name!r}: "prior"' for name in undeclared)
             raise UnsupportedModelError(
-                f"Only you know whether the Potential {quoted(undeclared)} is part "
+                f"Only you know whether the Potential {listed(undeclared)} is part "
                 "of the prior, which must then be normalised again, or is a normalised likelihood. "
                 f'Say so with potentials={{{example}}}, or with "likelihood".'
             )
@@ -75,7 +75,7 @@ def _names(keyword: str, given: Any) -> tuple[str, ...]:
 def _check_among(keyword: str, names: Iterable[str], known: Collection[str], what: str) -> None:
     for name in names:
         if name not in known:
-            choices = quoted(sorted(known)) or "it has none"
+            choices = listed(sorted(known)) or "it has none"
             raise InputError(
                 f"{keyword} names {name!r}, which is not among the model's {what} ({choices})."
             )

@@ -22,7 +22,6 @@ from pymc_bftest.audit.restrictions import (
 )
 from pymc_bftest.audit.weighted_mass import integrated_mass
 from pymc_bftest.errors import ImproperPriorError, UnsupportedModelError
-from pymc_bftest.estimators.estimate import Goal
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import Dist, random_ancestors, random_parents, read_dist
 from pymc_bftest.model.editing import prior_only
@@ -36,11 +35,12 @@ from pymc_bftest.model.validity import (
     open_conditions,
     stated_conditions,
 )
+from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget, Share
 from pymc_bftest.results import Correction
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 #: The search for invalid parameters: its first and largest number of draws, and its budget.
-FIRST_SEARCH, LARGEST_SEARCH, SEARCH_WORK = 16, 2**14, 1.5e7
+FIRST_SEARCH, LARGEST_SEARCH = 16, 2**14
 #: With 32 draws, the last of these reaches about 5 standard deviations of a normal prior.
 TAIL_STRETCHES = (1.5, 2.0, 3.0, 4.0)
 #: A declared density of up to this many values is integrated, and must be this close, in nats.
@@ -147,7 +147,7 @@ class Audit:
         )
         if not (fixed and plain and prod(shape_of(rv)) <= LARGEST_CHECKED):
             return
-        mass = integrated_mass(prior_only(self.model, [rv], []), [], rng, Goal(effort=0.1))
+        mass = integrated_mass(prior_only(self.model, [rv], []), [], rng, Budget(effort=0.1))
         if mass is not None and abs(mass.log_value) > 5 * mass.error + MASS_TOLERANCE:
             raise UnsupportedModelError(
                 f"'{rv.name}' is declared normalised, but the log of its density's integral, over "
@@ -203,7 +203,7 @@ class Audit:
         if variables <= set(self.shared):
             return True
         raise ImproperPriorError(
-            f"'{restriction.name}' ties proper priors to the improper one of {quoted(improper)}, "
+            f"'{restriction.name}' ties proper priors to the improper one of {listed(improper)}, "
             f"so they cannot be normalised. {restriction.reason} Keep the improper prior in a "
             "Potential of its own, or make it proper."
         )
@@ -243,7 +243,15 @@ class Audit:
         reach = sum((r.log_weight for r in by_transforms if r.rv in involved), pt.zeros(()))
         sampler, size = ordered_sampler(density), FIRST_SEARCH
         reached, *held = sampler([reach, *graphs], size, rng)
-        if involved and (growth := min(SEARCH_WORK / sampler.work, LARGEST_SEARCH / size)) >= 2:
+        if (
+            involved
+            and (
+                growth := min(
+                    DEFAULT_BUDGET.work(Share.PROBE) / sampler.work, LARGEST_SEARCH / size
+                )
+            )
+            >= 2
+        ):
             size *= 2 ** int(log2(growth))
             reached, *held = sampler([reach, *graphs], size, rng, sobol=True)
         return {
@@ -252,7 +260,7 @@ class Audit:
 
 
 def _invalid_region(name: str, condition: Condition, failure_rate: float) -> Restriction:
-    parents = quoted(rv.name for rv in random_parents([condition.holds]) if rv.name)
+    parents = listed(rv.name for rv in random_parents([condition.holds]) if rv.name)
     if not parents or (failure_rate == 1 and has_missing_values(condition)):
         raise UnsupportedModelError(
             f"'{name}' has an invalid parameter: {condition.text}. Check its inputs, above all for "
@@ -278,7 +286,7 @@ def _failing_in_the_tails(
     if not (conditions := [c for c in conditions if random_parents([c.holds])]):
         return []
     function = density.function([condition.holds for condition in conditions])
-    size = int(np.clip(SEARCH_WORK / 4 / function.cost, 2 * FIRST_SEARCH, 512))
+    size = DEFAULT_BUDGET.count(function.cost, Share.ROUTINE_CHECK, 2 * FIRST_SEARCH, 512)
     points = prior_points(density, size, rng)
     centre = np.median(points, axis=0)
     stretched = centre + (points - centre) * np.resize(TAIL_STRETCHES, (size, 1))

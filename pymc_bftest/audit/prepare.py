@@ -1,6 +1,6 @@
 """From a user's model and draws to a density whose integral, once corrected, is the evidence."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,11 @@ from pymc_bftest.audit.provenance import check_provenance
 from pymc_bftest.audit.statements import likelihood_of, notes_on, priors_of
 from pymc_bftest.errors import DrawsError
 from pymc_bftest.model import bambi
-from pymc_bftest.model.circular import likely_point, unwrap_angles
 from pymc_bftest.model.data.observations import read_observations
 from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.draws import Draws, as_tree, moved_draws, read_draws
+from pymc_bftest.model.draws import Draws, as_tree, read_draws
 from pymc_bftest.model.intake import as_pymc_model
+from pymc_bftest.model.reparameterise import likely_point, moved_draws, unwrap_angles
 from pymc_bftest.results import Correction, Observations
 
 
@@ -39,11 +39,6 @@ class Prepared:
     observations: Observations
     #: The density of ``model`` as PyMC samples it.
     sampled: ModelDensity
-
-    def with_draws(self, idata: Any) -> "Prepared":
-        """With draws that were just made from ``model``. ``density`` stays as it is."""
-        draws = read_draws(self.sampled, as_tree(idata))
-        return replace(self, draws=moved_draws(draws, self.sampled, self.density))
 
 
 def prepare(

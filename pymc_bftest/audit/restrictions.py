@@ -20,14 +20,14 @@ from pymc_bftest.audit.weighted_mass import (
     simulated_mass,
 )
 from pymc_bftest.errors import ImproperPriorError, UnsupportedModelError
-from pymc_bftest.estimators.estimate import DEFAULT_ERROR, REQUEST_FACTOR, Goal
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import Dist, constant, random_ancestors
 from pymc_bftest.model.editing import prior_only
 from pymc_bftest.model.prior_draws import PriorSampler
 from pymc_bftest.model.shapes import shape_of
+from pymc_bftest.numerics.budget import DEFAULT_ERROR, Budget, Share
 from pymc_bftest.results import Correction
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -123,7 +123,7 @@ class Renormaliser:
     ) -> None:
         self._density, self._model, self._images = density, density.model, images
         self._constants, self._rng, self._target_error = list(constants), rng, target_error
-        self._effort = float(np.clip((DEFAULT_ERROR / target_error) ** 2, 1, REQUEST_FACTOR))
+        self._effort = float(np.clip((DEFAULT_ERROR / target_error) ** 2, 1, Share.REQUEST))
 
     def corrections(self, restrictions: Sequence[Restriction]) -> list[Correction]:
         observed, groups, apart = self._model.observed_RVs, [], list(restrictions)
@@ -148,7 +148,7 @@ class Renormaliser:
         bounded = all(member.bounded for member in members)
         if self_contained and not bounded and (names := escaping_variables(prior, self._rng)):
             raise ImproperPriorError(
-                f"With the Potential '{name}', the prior of {quoted(names)} "
+                f"With the Potential '{name}', the prior of {listed(names)} "
                 "has infinite mass, so the model has no marginal likelihood. Give it a proper "
                 f"prior, or if every model compared has this one, pass shared_improper={names}."
             )
@@ -171,8 +171,8 @@ class Renormaliser:
     def _integrated(self, prior: pm.Model, target_error: float) -> Mass | None:
         rvs = prior.free_RVs
         angles = [rv for rv in rvs if self._images[rv].circular]
-        goal = Goal(default_error=target_error, effort=self._effort / 3)
-        mass = integrated_mass(prior, angles, self._rng, goal)
+        budget = Budget(default_error=target_error, effort=self._effort / 3)
+        mass = integrated_mass(prior, angles, self._rng, budget)
         names = {rv.name for rv in rvs}
         counted = sum(c.log_factor for c in self._constants if c.variable in names)
         return mass and Mass(mass.log_value + counted, mass.error)

@@ -13,9 +13,9 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import BFTestError
 from pymc_bftest.estimators.modes.starts import highest
 from pymc_bftest.integration.integrator import Integrator
-from pymc_bftest.model.circular import likely_point, unwrap_angles
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.prior_draws import PriorSampler, prior_points
+from pymc_bftest.model.reparameterise import likely_point, unwrap_angles
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget
 from pymc_bftest.numerics.weights import has_reliable_error, relative_standard_error
 

@@ -5,6 +5,7 @@ from .declared.default_tests import ProportionTest as ProportionTest
 from .declared.default_tests import TTest as TTest
 from .declared.default_tests import ZTest as ZTest
 from .declared.model_pair import ModelPair as ModelPair
+from .declared.variable_selection import VariableSelection as VariableSelection
 from .monitoring import RunningBayesFactor as RunningBayesFactor
 from .monitoring import running_bayes_factor as running_bayes_factor
 from .planning.analysis import design_analysis as design_analysis
@@ -12,4 +13,3 @@ from .planning.result import DesignAnalysis as DesignAnalysis
 from .prior_sensitivity.analysis import sensitivity as sensitivity
 from .prior_sensitivity.result import Sensitivity as Sensitivity
 from .rates import Rate as Rate
-from .variable_selection import VariableSelection as VariableSelection

@@ -96,7 +96,7 @@ class Study(ABC):
 
     def batch_size(self, n_sims: int) -> int:
         """It must not depend on the machine, since a batch is the unit of seeding and saving."""
-        return small_batches(n_sims)
+        return min(math.ceil(n_sims / 40), 100)  # shows progress, and loses little when killed
 
     @abstractmethod
     def run(self, batch: Batch) -> Outcomes: ...
@@ -172,11 +172,6 @@ class UsageError(InputError):
 
 def reason_for(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"[:500]
-
-
-def small_batches(n_sims: int) -> int:
-    """For a test of unknown cost: small enough to show progress and to lose little when killed."""
-    return min(math.ceil(n_sims / 40), 100)
 
 
 def is_prior(truth: Any) -> bool:

@@ -13,14 +13,14 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, one_of
 from pymc_bftest.distributions.inclusion_priors import describe_priors, prior_inclusion
 from pymc_bftest.distributions.inclusion_result import Inclusion
-from pymc_bftest.distributions.labels import group_labels, group_numbers, variable_labels
-from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
+from pymc_bftest.distributions.reading import group_labels, group_numbers, variable_labels
 from pymc_bftest.errors import DrawsError, InputError
 from pymc_bftest.model.bambi import is_bambi_model, pymc_model_of
 from pymc_bftest.model.density import Block
 from pymc_bftest.model.dists import constant
 from pymc_bftest.model.draws import as_tree, statistic, stored_values
 from pymc_bftest.model.intake import is_model
+from pymc_bftest.model.partitions import SpikeAndSlabVariable, atoms_of
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.numerics.chains import (
     LARGEST_DIVERGENT_SHARE,
@@ -108,7 +108,7 @@ def _model(model: Any) -> pm.Model:
 
 
 def _chosen(model: pm.Model, var_names: Any) -> list[SpikeAndSlabVariable]:
-    found = {variable.name: variable for variable in spike_and_slab_variables(model)}
+    found = {variable.name: variable for variable in atoms_of(model)}
     if not found:
         raise InputError(
             "The model has no bft.SpikeAndSlab variable, so nothing in it can equal a null "

@@ -10,10 +10,10 @@ from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.distributions.reading import SpikeAndSlabVariable
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.describe import Describer
 from pymc_bftest.model.dists import constant, random_ancestors, random_parents, read_dist
+from pymc_bftest.model.partitions import SpikeAndSlabVariable
 from pymc_bftest.model.prior_draws import PriorSampler
 from pymc_bftest.model.shapes import shape_of
 

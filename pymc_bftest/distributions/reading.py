@@ -1,29 +1,27 @@
 """Finds the variables whose prior is built from one of ours, and so needs our step method."""
 
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.compile import Mode
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor import TensorVariable as Tensor
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_bftest.model import partitions
+from pymc_bftest.arguments import IntArray
 from pymc_bftest.model.compat import is_marked
 from pymc_bftest.model.dists import MIXTURES, is_random, random_parents, read_dist, untruncated
 from pymc_bftest.model.families import family_of, is_registered
 from pymc_bftest.model.ops import SHAPES, is_a
-from pymc_bftest.model.partitions import as_nonlocal, atoms_of, is_indicator
+from pymc_bftest.model.partitions import SpikeAndSlabVariable, as_nonlocal, atoms_of, is_indicator
 
 #: Marks on a slab, and on the comparison of a value with the null that each of our densities makes.
 SLAB, NULL_TEST = "is_slab", "is_null_test"
-
-#: Evaluates a small graph at once, with no compilation.
-INTERPRETED = Mode("py", "fast_compile")
-SpikeAndSlabVariable = partitions.SpikeAndSlabVariable
-spike_and_slab_variables, nonlocal_variables = atoms_of, partitions.zeros_of
 
 
 def our_parts(rv: Tensor) -> list[Tensor]:
@@ -102,3 +100,31 @@ def lone_indicators(model: pm.Model) -> list[Tensor]:
     """Indicators that ``pm.do`` or ``pm.observe`` has parted from their slab: plain binaries."""
     paired = {variable.indicator for variable in atoms_of(model)}
     return [rv for rv in model.free_RVs if is_indicator(rv) and rv not in paired]
+
+
+def element_labels(model: pm.Model, name: str, shape: tuple[int, ...]) -> list[str]:
+    dims = model.named_vars_to_dims.get(name) or (None,) * len(shape)
+    axes = [model.coords.get(dim) or range(n) for dim, n in zip(dims, shape, strict=True)]
+    cells = (", ".join(map(str, cell)) for cell in itertools.product(*axes))
+    return [f"{name}[{cell}]" for cell in cells] if shape else [name]
+
+
+def variable_labels(model: pm.Model, variables: Sequence[SpikeAndSlabVariable]) -> list[str]:
+    return [label for v in variables for label in element_labels(model, v.name, v.groups.shape)]
+
+
+def group_labels(model: pm.Model, variables: Sequence[SpikeAndSlabVariable]) -> list[str]:
+    labels = []
+    for variable in variables:
+        dim = f"{variable.name}_group"
+        if model.named_vars_to_dims.get(variable.indicator.name) == (dim,):
+            labels += [f"{variable.name}[{label}]" for label in model.coords[dim]]
+        else:
+            labels += variable_labels(model, [variable])
+    return labels
+
+
+def group_numbers(variables: Sequence[SpikeAndSlabVariable]) -> IntArray:
+    """Each element's group, with the groups of all the variables numbered in turn."""
+    firsts = np.cumsum([0, *(variable.n_groups for variable in variables[:-1])])
+    return np.concatenate([v.groups.ravel() + n for v, n in zip(variables, firsts, strict=True)])

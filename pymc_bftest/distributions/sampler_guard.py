@@ -17,7 +17,7 @@ from pymc_bftest.distributions import reading
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model import compat
 from pymc_bftest.model.partitions import atoms_of
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 PLAIN_SAMPLE = "Call pm.sample() without nuts_sampler, and give any step only other variables."
 
@@ -84,7 +84,7 @@ def _judge(
         raise _unknown(caller.place)
     if taken:
         raise UnsupportedModelError(
-            f"{algorithm} cannot be trusted with {quoted(rv.name for rv in taken)}: it seldom "
+            f"{algorithm} cannot be trusted with {listed(rv.name for rv in taken)}: it seldom "
             "moves between an atom and its slab, or between the two sides of a nonlocal prior, so "
             f"its answer could be wrong without a sign of it. {PLAIN_SAMPLE}"
         )
@@ -92,7 +92,7 @@ def _judge(
 
 def _hidden(variables: Sequence[Variable]) -> UnsupportedModelError:
     return UnsupportedModelError(
-        f"{quoted(rv.name for rv in variables)} gets a spike-and-slab or nonlocal density from a "
+        f"{listed(rv.name for rv in variables)} gets a spike-and-slab or nonlocal density from a "
         "hand-written logp or a Potential, where no sampler would find its atom or cross its zero. "
         'Make that the variable\'s own prior, as in bft.Moment("name", ...), and call pm.sample().'
     )

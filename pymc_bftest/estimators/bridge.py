@@ -71,7 +71,7 @@ def bridge(target: Target, chains: Chains, rng: np.random.Generator, budget: Bud
     box = np.quantile(chains.flat, [0, 1], axis=0) if chains.divergences else None
     folds = [
         _Fold.start(target, proposal, points[i], values[i], rng, sobol.REPLICATES // 2, box)
-        for i, proposal in [(1, first), (0, proposals.fit(recipe, samples[1], first.caution))]
+        for i, proposal in [(1, first), (0, proposals.fit(recipe, samples[1], first.tail_weight))]
     ]
     estimate = sobol.refine([fold.weights for fold in folds], lambda: _pool(folds, chains), budget)
     inflation = 1 + 10 * np.clip(r_hat - SETTLED_R_HAT, 0, 0.1)

@@ -105,8 +105,3 @@ class Estimate:
 
     def _combined(self, *errors: float) -> float:
         return float(sum(errors)) if self.error_is_bound else math.hypot(*errors)
-
-
-from pymc_bftest.numerics.budget import DEFAULT_ERROR, Budget as Goal  # noqa
-
-REQUEST_FACTOR = 300

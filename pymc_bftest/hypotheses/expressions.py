@@ -18,7 +18,7 @@ type Written = str | Callable[[Any], Any]
 #: Where a function may expect the draws among each variable's axes. ArviZ's layout comes first.
 LAYOUTS = (("chain", "draw", ...), ("sample", ...), (..., "sample"))
 #: The number of draws at which an expression is tried. No variable is likely to have this length.
-N_PROBES = 509
+EXPRESSION_PROBES = 509
 
 
 class Expression:

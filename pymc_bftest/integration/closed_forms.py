@@ -12,7 +12,7 @@ from pymc_bftest.estimators.modes.search import Modes
 from pymc_bftest.estimators.proposals.layers import standard_normal
 from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.model.structure.gaussian import GaussianReduction
-from pymc_bftest.results.numbers import counted, quoted
+from pymc_bftest.results.numbers import counted, listed
 
 MOST_MOMENT_INDICATORS = 10
 #: The density must be this close to a normal's, in nats, at every probe.
@@ -23,8 +23,8 @@ def closed_form(model: ReducedModel, patterns: FloatArray | None = None) -> Esti
     """For a model with nothing left but indicators, which are summed over ``patterns`` or all."""
     if model.n_free and model.partition:
         return Declined(
-            f"Under the priors of {quoted(model.partition.names)}, a closed form needs normal or "
-            f"moment priors and known noise; here {quoted(sorted(set(model.names)))} remain."
+            f"Under the priors of {listed(model.partition.names)}, a closed form needs normal or "
+            f"moment priors and known noise; here {listed(sorted(set(model.names)))} remain."
         )
     if model.n_free:
         obstacle = isinstance(model.reduction, GaussianReduction) and model.reduction.obstacle
@@ -48,7 +48,7 @@ def moment_closed_form(model: ReducedModel) -> Estimate | Declined:
     if (powers := model.partition.moment_powers(model.kept[free])) is None:
         return Declined("Not every parameter that is left has a moment prior.")
     # It imports numba, which is slow.
-    from pymc_bftest.numerics.product_moments import MOST_SQUARES, log_product_moment
+    from pymc_bftest.numerics.moments import MOST_SQUARES, log_product_moment
 
     (centres, orders), target = powers, model.target
     if orders.sum() > MOST_SQUARES or len(model.fixed) > MOST_MOMENT_INDICATORS:

@@ -18,9 +18,9 @@ from pymc_bftest.integration.reduced_model import ReducedModel, Region
 from pymc_bftest.integration.reductions import ModelStructure, RouteLog
 from pymc_bftest.integration.routes import ROUTES, Outcome, Route, Task
 from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.draws import Draws, moved_draws
+from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.referee import DensityReplacedError
-from pymc_bftest.model.reparameterise import moved_points, non_centred
+from pymc_bftest.model.reparameterise import moved_draws, moved_points, non_centred
 from pymc_bftest.model.structure.reduction import Reduction
 from pymc_bftest.numerics.budget import Budget
 from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS

@@ -13,7 +13,8 @@ from pymc_bftest.errors import DiagnosticError, InputError
 from pymc_bftest.model.bambi import names_to_store
 from pymc_bftest.model.compat import was_interrupted
 from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.draws import Draws, moved_draws, read_draws
+from pymc_bftest.model.draws import Draws, read_draws
+from pymc_bftest.model.reparameterise import moved_draws
 
 #: For a second try, after a run has failed its checks.
 CAREFUL_RUN = {"draws": 2500, "tune": 2000, "target_accept": 0.95}

@@ -14,7 +14,7 @@ from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.model.batched import constant_values
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.partitions import atoms_of, zeros_of
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 
 class Partition:
@@ -61,7 +61,7 @@ class Partition:
 
     @property
     def advice(self) -> str:
-        names = quoted(self.names)
+        names = listed(self.names)
         return (
             f"Each combination of included terms and signs of {names} is a separate posterior "
             "mode. Test fewer of them at a time, or use bft.inclusion or bft.select, which need no "

@@ -14,10 +14,11 @@ from pymc_bftest.integration.reductions import ModelStructure
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.quantities import Values
-from pymc_bftest.model.referee import Verdict, affordable_points, referee
+from pymc_bftest.model.referee import Verdict, referee
 from pymc_bftest.model.structure.discontinuities import irregular_columns
 from pymc_bftest.model.structure.gaussian import Chart
 from pymc_bftest.model.structure.reduction import Reduction, unreduced
+from pymc_bftest.numerics.budget import probe_count
 from pymc_bftest.numerics.chains import Chains
 from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS, chunks
 
@@ -151,7 +152,7 @@ class ReducedModel:
 
     def refereed(self) -> Verdict:
         """Check the density against PyMC's at points where ``target`` has been evaluated."""
-        size, rng = affordable_points(self.density), self.structure.rng.spawn(1)[0]
+        size, rng = probe_count(self.density.cost), self.structure.rng.spawn(1)[0]
         points, weights = self._log.sample(size)
         if not len(self.kept) or not len(points):
             count = min(size, 16) if self.reduction else 1

@@ -1,6 +1,6 @@
 """Reads posterior draws into a density's unconstrained space."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DrawsError, InputError
 from pymc_bftest.model.density import Block, ModelDensity
 from pymc_bftest.model.shapes import shape_of
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 #: Only an unconstrained value this far out can be near the limit of floating point.
 FAR_OUT = 12.0
@@ -91,7 +91,7 @@ def read_draws(density: ModelDensity, idata: xr.DataTree) -> Draws:
     missing = [block for block in density.blocks if block.name not in posterior.data_vars]
     if missing and any(part is None for part in stored.values()):
         raise DrawsError(
-            f"The draws lack {quoted(block.name for block in missing)}. Either they come "
+            f"The draws lack {listed(block.name for block in missing)}. Either they come "
             "from another model, or var_names= left these out: sample again without it."
         )
     if missing:
@@ -198,15 +198,3 @@ def _saturated(block: Block, evidence: str) -> DrawsError:
         f"{evidence}. Give it a prior with less mass at the bound, or model it on the log or logit "
         "scale."
     )
-
-
-def moved_draws(draws: Draws, source: ModelDensity, target: ModelDensity) -> Draws:
-    """The same draws in another density over the same variables."""
-    if source.model is target.model:
-        return draws
-    flat = draws.points.reshape(-1, source.dim)
-    moved = target.unconstrain(source.constrain(flat))
-    for old, new in zip(source.blocks, target.blocks, strict=True):
-        if old.value is new.value:
-            moved[:, new.columns] = flat[:, old.columns]
-    return replace(draws, points=moved.reshape(draws.points.shape))

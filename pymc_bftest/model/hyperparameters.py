@@ -19,7 +19,7 @@ from pymc_bftest.model.dists import Dist, Parameter, constant, random_parents, r
 from pymc_bftest.model.editing import ModelEditor, rebuilt
 from pymc_bftest.model.families import DIST, SCALE, SETTING
 from pymc_bftest.model.partitions import atoms_of
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 DATA_NAME = "varied_hyperparameter"
 USE_DATA = "Write the number as a pm.Data in the model, and pass its name as over=."
@@ -51,7 +51,7 @@ class Hyperparameter:
         values = [_as_written(dist, _parameter(dist, parameter)).ravel() for dist in dists]
         distinct = np.unique(np.concatenate(values))
         what = "the scale" if parameter is None else parameter
-        what = f"{what} of the prior on {quoted(names)}"
+        what = f"{what} of the prior on {listed(names)}"
         if len(distinct) > 1:
             return cls(names, parameter, DATA_NAME, 1.0, f"a factor on {what}", parameter is None)
         return cls(names, parameter, DATA_NAME, float(distinct[0]), what, parameter is None)
@@ -102,7 +102,7 @@ def _resolved(models: Sequence[pm.Model], name: str) -> str:
         return name if name in known else slabs[name]
     raise InputError(
         f"over must name a free variable or a pm.Data, not {name!r}. The choices are "
-        f"{quoted(known)}."
+        f"{listed(known)}."
     )
 
 
@@ -124,7 +124,7 @@ def _parameter(dist: Dist, name: str | None) -> Parameter:
     if name is None:
         name = next((key for key, p in known.items() if p.domain is SCALE), "sigma")
     if name not in known:
-        choices = f"Choose parameter= from {quoted(known)}. Or: " if known else ""
+        choices = f"Choose parameter= from {listed(known)}. Or: " if known else ""
         raise InputError(
             f"The {dist.name} prior of '{dist.rv.name}' has no parameter '{name}'. "
             f"{choices}{USE_DATA}"

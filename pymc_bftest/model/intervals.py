@@ -208,9 +208,6 @@ _RULES: dict[str, Any] = {
     "TrueDiv": lambda a, b: _multiply(a, _reciprocal(b)),
 }
 
-#: Operations whose elements all come from their first input.
-REARRANGING = ops.SELECTIONS
-
 
 def _apply(node: Apply, inputs: list[Interval]) -> Interval:
     op = core_op(node.op)

@@ -19,7 +19,7 @@ from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import Dist, constant, random_ancestors, random_parents, read_dist
 from pymc_bftest.model.editing import ModelEditor, elements, rebuilt
 from pymc_bftest.model.prior_draws import PriorSampler
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal")
 WAY_OUT = "Write the null model yourself and use bft.bayes_factor."
@@ -206,7 +206,7 @@ def _condition_gaussian(editor: ModelEditor, model: pm.Model, equations: Equatio
 
 def _gain(model: pm.Model, equations: Equations) -> FloatArray:
     """The regression of x on the contrasts, which a scale common to all of x does not change."""
-    names = quoted(equations.shapes)
+    names = listed(equations.shapes)
     dists = [read_dist(model[name]) for name in equations.shapes]
     above = random_ancestors([p.value for dist in dists for p in dist.parameters], ())
     spreads = [dist.values["cov" if dist.kind == "MvNormal" else "sigma"] for dist in dists]

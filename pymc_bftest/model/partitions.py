@@ -46,7 +46,6 @@ class NonlocalVariable:
 
     name: str
     rv: Tensor
-    family: str
     #: Each broadcasts to ``rv``. ``order`` is None unless the prior is a normal times a power.
     centre: Tensor
     order: Tensor | None
@@ -111,7 +110,6 @@ def as_nonlocal(rv: Tensor) -> NonlocalVariable | None:
     return NonlocalVariable(
         name=rv.name,
         rv=rv,
-        family=base.owner.op.name,
         centre=dist.location,
         order=dist.values.get(family.order),
         two_sided=not (_always(lower >= dist.location) or _always(upper <= dist.location)),

@@ -14,7 +14,7 @@ from pymc_bftest.errors import InputError
 from pymc_bftest.model.bambi import reported_intercepts
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.dists import random_ancestors, random_parents
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 #: Arrays by name, each with a leading axis over draws.
 type Values = Mapping[str, NDArray[Any]]
@@ -34,7 +34,7 @@ class Quantities:
             close = difflib.get_close_matches(str(name), self.names, n=8, cutoff=0)
             raise InputError(
                 f"{name!r} is not a free variable or Deterministic of the model. The nearest names "
-                f"are {quoted(close)}."
+                f"are {listed(close)}."
             )
 
     def evaluate(self, name: str, free: Values) -> NDArray[Any]:

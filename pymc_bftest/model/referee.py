@@ -10,10 +10,8 @@ from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.batched.pointwise import in_python
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.results.checks import Check
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
-#: The work allowed for the test of rounding, and the least and most points that it gets.
-ROUNDING_WORK, LEAST_PROBES, MOST_PROBES = 4e6, 8, 256
 #: Rounding that costs less than the first of these, in nats, is ignored. From the second on, the
 #: density is restated if it can be. More than the third is refused.
 NEGLIGIBLE_ROUNDING, NOTABLE_ROUNDING, LARGEST_ROUNDING = 1e-7, 1e-4, 0.05
@@ -43,16 +41,12 @@ class Verdict:
     @property
     def checks(self) -> list[Check]:
         advice = (
-            f"Where the posterior lies, a probability or density in {quoted(self.terms)} rounds to "
+            f"Where the posterior lies, a probability or density in {listed(self.terms)} rounds to "
             "0 or 1, in PyMC as well. Write it on the log scale: logit_p=, pm.logcdf or "
             "pm.math.logsumexp. Or look for a row of data that is far from the rest."
         )
         check = Check.at_most("error from rounding", self.rounding, LARGEST_ROUNDING, advice)
         return [] if check.passed else [check]
-
-
-def affordable_points(density: ModelDensity) -> int:
-    return int(np.clip(ROUNDING_WORK / density.cost, LEAST_PROBES, MOST_PROBES))
 
 
 def referee(

@@ -12,8 +12,8 @@ from pytensor.graph.traversal import ancestors, graph_inputs, walk
 
 from pymc_bftest.model.dists import MIXTURES, Dist, Parameter, constant, operation, random_parents
 from pymc_bftest.model.families import COVARIANCE, DIST, SETTING
-from pymc_bftest.model.intervals import REARRANGING, Intervals
-from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.intervals import Intervals
+from pymc_bftest.model.ops import SELECTIONS, is_a
 from pymc_bftest.numerics.machine import TINY
 
 #: A violation smaller than this, relative to one, is rounding.
@@ -89,7 +89,7 @@ def _inequalities(conditions: list[Variable]) -> Iterator[tuple[Variable, Variab
     """The smaller and the larger side of each comparison that must hold."""
 
     def parts(variable: Variable) -> list[Variable]:
-        joins = is_a(operation(variable), "All", "AND", "MakeVector", *REARRANGING)
+        joins = is_a(operation(variable), "All", "AND", "MakeVector", *SELECTIONS)
         return variable.owner.inputs if joins else []
 
     for variable in walk(conditions, parts):

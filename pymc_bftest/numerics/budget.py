@@ -84,3 +84,8 @@ class Budget:
 
 #: For tasks that ``effort`` does not reach.
 DEFAULT_BUDGET = Budget()
+
+
+def probe_count(cost: float) -> int:
+    """At how many points of this cost to make a check that runs on every call."""
+    return DEFAULT_BUDGET.count(cost, Share.ROUTINE_CHECK, 8, 256)

@@ -31,3 +31,11 @@ def draw_on_grid(grid: FloatArray, log_density: FloatArray, rng: np.random.Gener
     totals = np.cumsum(np.exp(log_density - log_density.max(axis=-1, keepdims=True)), axis=-1)
     cell = (totals < rng.random((*totals.shape[:-1], 1)) * totals[..., -1:]).sum(axis=-1)
     return grid[..., 0] + (cell + rng.random(cell.shape) - 0.5) * (grid[..., 1] - grid[..., 0])
+
+
+def normal_moments(mean: Any, sd: Any, highest: int) -> list[Any]:
+    """E[x^j] for a normal x, from j = 0 to at least ``highest``."""
+    moments = [1.0, mean]
+    for j in range(1, highest):
+        moments.append(mean * moments[j] + j * sd**2 * moments[j - 1])
+    return moments

@@ -15,10 +15,8 @@ from pymc_bftest.hypotheses.curves import Outline, bins, curves_of, histogram
 from pymc_bftest.model.draws import as_tree
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, NULL, Canvas, Visuals, require
-from pymc_bftest.plots.marks import densities
-from pymc_bftest.plots.panel import Panel
-from pymc_bftest.plots.scales import padded
-from pymc_bftest.plots.terms import chosen_terms
+from pymc_bftest.plots.marks import chosen_terms, densities
+from pymc_bftest.plots.panel import Panel, padded
 from pymc_bftest.results import BayesFactor
 from pymc_bftest.selection import Selection
 

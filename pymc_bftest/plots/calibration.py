@@ -7,7 +7,7 @@ from arviz_plots import PlotCollection
 from pymc_bftest.design import Calibration
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, NEUTRAL, Canvas, Visuals, require
-from pymc_bftest.plots.scales import UNIT
+from pymc_bftest.plots.panel import PROBABILITY_LIMITS
 
 PARTS = ("observed", "band", "reference", "counts")
 
@@ -52,9 +52,11 @@ def plot_calibration(
     style = {"color": NEUTRAL, "width": 6, "alpha": 0.5, "label": "95% range if calibrated"}
     main.segments("band", stated[:, None], table[["lower", "upper"]], **style)
     main.points("observed", stated, table["observed"], color=ALTERNATIVE, label="observed")
-    main.axis("x", limits=UNIT)
-    main.axis("y", "Share of data sets that it made", UNIT)
+    main.axis("x", limits=PROBABILITY_LIMITS)
+    main.axis("y", "Share of data sets that it made", PROBABILITY_LIMITS)
     below.bars("counts", stated, table["count"], span=0.02, color=NEUTRAL)
-    below.axis("x", f"Posterior probability of '{text.short(result.alternative.name)}'", UNIT)
+    below.axis(
+        "x", f"Posterior probability of '{text.short(result.alternative.name)}'", PROBABILITY_LIMITS
+    )
     below.axis("y", "Data sets", (0, 1.08 * table["count"].max()))
     return canvas.finish()

@@ -10,8 +10,7 @@ from pymc_bftest.arguments import whole_number
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, AXIS, ROW, Canvas, Visuals, require
 from pymc_bftest.plots.marks import error_bars, prior_to_posterior
-from pymc_bftest.plots.panel import Panel
-from pymc_bftest.plots.scales import padded
+from pymc_bftest.plots.panel import Panel, padded
 from pymc_bftest.results import BayesFactor, Comparison
 
 PARTS = ("estimate", "error", "values", "reference", "prior", "posterior", "change")

@@ -10,8 +10,7 @@ from pymc_bftest.design import DesignAnalysis
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import INK, Canvas, Visuals, require
 from pymc_bftest.plots.marks import outcomes, path, thresholds
-from pymc_bftest.plots.panel import Panel
-from pymc_bftest.plots.scales import UNIT, padded, x_axis
+from pymc_bftest.plots.panel import PROBABILITY_LIMITS, Panel, padded, x_axis
 
 PARTS = ("probability", "error", "mean", "spread", "theory", "thresholds", "reference")
 
@@ -66,7 +65,7 @@ def _chances(panel: Panel, x: Any, result: DesignAnalysis, table: pd.DataFrame) 
         lower, upper = ((share + sign * error).clip(0, 1) for sign in (-2, 2))
         panel.band("error", x, lower, upper, color=style["color"], alpha=0.2)
         path(panel, "probability", x, share, **style)
-    panel.axis("y", "Probability", UNIT)
+    panel.axis("y", "Probability", PROBABILITY_LIMITS)
 
 
 def _growth(panel: Panel, across: Any, result: DesignAnalysis, table: pd.DataFrame) -> None:

@@ -10,10 +10,8 @@ from pymc_bftest.arguments import whole_number
 from pymc_bftest.distributions import Inclusion
 from pymc_bftest.errors import InputError
 from pymc_bftest.plots.canvas import ALTERNATIVE, AXIS, NEUTRAL, ROW, Canvas, Visuals, require
-from pymc_bftest.plots.marks import prior_to_posterior
-from pymc_bftest.plots.panel import Panel
-from pymc_bftest.plots.scales import UNIT, padded, whole_ticks
-from pymc_bftest.plots.terms import chosen_terms
+from pymc_bftest.plots.marks import chosen_terms, prior_to_posterior
+from pymc_bftest.plots.panel import PROBABILITY_LIMITS, Panel, padded, whole_ticks
 from pymc_bftest.results import Comparison
 from pymc_bftest.selection import Selection
 
@@ -91,4 +89,4 @@ def _by_position(panel: Panel, table: pd.DataFrame) -> None:
     panel.rule("reference", y=0.5, linestyle="C1")
     limits = padded(places, share=0.01)
     panel.axis("x", "Every term, by its position", limits, whole_ticks(0, len(table)))
-    panel.axis("y", "Probability", UNIT)
+    panel.axis("y", "Probability", PROBABILITY_LIMITS)

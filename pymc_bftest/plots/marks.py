@@ -1,17 +1,18 @@
 """Groups of marks that several plots share."""
 
+import difflib
 import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.design.repeated import log_bounds
+from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, FAILED, INK, NEUTRAL, NULL
-from pymc_bftest.plots.panel import Panel
-from pymc_bftest.plots.scales import UNIT
+from pymc_bftest.plots.panel import PROBABILITY_LIMITS, Panel
 
 MOST_DOTS = 25
 TWO_ERRORS = "± 2 errors"
@@ -29,7 +30,7 @@ def prior_to_posterior(
     panel.points("posterior", moves[:, 1], rows, color=ALTERNATIVE, label="posterior")
     if table["error"].max() > 1e-4:
         error_bars(panel, rows, moves[:, 1], table["error"], bounded, limits=(0, 1))
-    panel.axis("x", limits=UNIT)
+    panel.axis("x", limits=PROBABILITY_LIMITS)
 
 
 def error_bars(
@@ -84,3 +85,27 @@ def outcomes(result: Any) -> dict[str, dict[str, str]]:
         "inconclusive": {"color": NEUTRAL, "label": "inconclusive"},
         "failed": {"color": FAILED, "label": "failed"},
     }
+
+
+MOST_NAMED = 200
+
+
+def chosen_terms(scores: pd.Series, terms: Any, count: int, most: int = MOST_NAMED) -> IntArray:
+    """The positions of ``terms`` in the index or, if None, of the ``count`` highest scores."""
+    if terms is None:
+        return np.argsort(-scores.to_numpy(), kind="stable")[:count]
+    places = {term: place for place, term in enumerate(scores.index)}
+    single = not pd.api.types.is_list_like(terms) or (isinstance(terms, tuple) and terms in places)
+    terms = [terms] if single else list(terms)
+    if not terms:
+        raise InputError("terms is empty. Name at least one, or leave it out.")
+    if len(terms) > most:
+        raise LimitError(f"This plot has room for {most} terms, not {len(terms):,}. Name fewer.")
+    for term in terms:
+        if term not in places:
+            close = difflib.get_close_matches(str(term), list(map(str, places)), n=5, cutoff=0)
+            raise InputError(
+                f"{term!r} is not a term that can be drawn. The nearest names are "
+                f"{', '.join(map(repr, close))}."
+            )
+    return np.array([places[term] for term in terms])

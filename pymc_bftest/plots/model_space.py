@@ -11,8 +11,7 @@ from pymc_bftest.arguments import whole_number
 from pymc_bftest.distributions import Inclusion
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, AXIS, NEUTRAL, ROW, Canvas, Visuals, require
-from pymc_bftest.plots.panel import Panel
-from pymc_bftest.plots.scales import whole_ticks
+from pymc_bftest.plots.panel import Panel, whole_ticks
 from pymc_bftest.results import Comparison
 from pymc_bftest.selection import Selection
 

@@ -10,10 +10,8 @@ from pymc_bftest.design import Sensitivity
 from pymc_bftest.errors import InputError
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import INK, Canvas, Visuals, require
-from pymc_bftest.plots.marks import TWO_ERRORS, VISIBLE_ERROR, thresholds
-from pymc_bftest.plots.panel import Panel
-from pymc_bftest.plots.scales import padded, x_axis
-from pymc_bftest.plots.terms import chosen_terms
+from pymc_bftest.plots.marks import TWO_ERRORS, VISIBLE_ERROR, chosen_terms, thresholds
+from pymc_bftest.plots.panel import Panel, padded, x_axis
 
 PARTS = ("curve", "error", "bounds", "used", "thresholds", "reference")
 MOST_CURVES = 10

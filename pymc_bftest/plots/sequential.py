@@ -12,8 +12,7 @@ from pymc_bftest.errors import InputError
 from pymc_bftest.plots import text
 from pymc_bftest.plots.canvas import ALTERNATIVE, INK, NEUTRAL, Canvas, Visuals, require
 from pymc_bftest.plots.marks import TWO_ERRORS, VISIBLE_ERROR, outcomes, path, thresholds
-from pymc_bftest.plots.panel import Panel
-from pymc_bftest.plots.scales import padded
+from pymc_bftest.plots.panel import Panel, padded
 
 PARTS = ("paths", "error", "stop", "sizes", "thresholds", "reference")
 MOST_BARS = 40

@@ -50,7 +50,3 @@ def listed(labels: Iterable[object], most: int = 8) -> str:
     shown = (label.item() if isinstance(label, np.generic) else label for label in labels[:most])
     more = f" and {len(labels) - most} more" if len(labels) > most else ""
     return ", ".join(map(repr, shown)) + more
-
-
-def quoted(names: Iterable[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names)

@@ -9,9 +9,8 @@ import pymc as pm
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray, as_floats
-from pymc_bftest.distributions import labels as names
+from pymc_bftest.distributions import reading as names
 from pymc_bftest.distributions.inclusion_priors import describe_priors
-from pymc_bftest.distributions.reading import SpikeAndSlabVariable, spike_and_slab_variables
 from pymc_bftest.errors import InputError, UnsupportedModelError
 from pymc_bftest.model.batched import BatchedFunction, constant_values
 from pymc_bftest.model.density import ModelDensity
@@ -19,10 +18,12 @@ from pymc_bftest.model.dists import Dist, constant, random_parents, read_dist
 from pymc_bftest.model.editing import ModelEditor
 from pymc_bftest.model.intake import as_pymc_model
 from pymc_bftest.model.ops import operation_name
+from pymc_bftest.model.partitions import SpikeAndSlabVariable, atoms_of
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.model.structure.affine import affine_form
 from pymc_bftest.model_priors import Bernoulli, BetaBinomial
 from pymc_bftest.numerics.linalg import is_singular
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.selection.data.design_matrix import DesignMatrix, read_outcome
 from pymc_bftest.selection.data.encoding import Table
 from pymc_bftest.selection.data.noise import KnownNoise, UnknownNoise
@@ -30,7 +31,6 @@ from pymc_bftest.selection.marginals.least_squares import LEAST_RSS
 from pymc_bftest.selection.marginals.slabs import ColumnPriors
 from pymc_bftest.selection.problem import SelectionProblem, SubsetPrior
 from pymc_bftest.selection.search.posterior import Settings
-from pymc_bftest.tabular import listed
 
 type Atoms = list[SpikeAndSlabVariable]
 
@@ -40,7 +40,7 @@ _FAMILIES |= {"Poisson": "poisson"}
 
 def read_model(given: Any, settings: Settings) -> SelectionProblem:
     model = as_pymc_model(given)
-    variables = spike_and_slab_variables(model)
+    variables = atoms_of(model)
     if not variables:
         raise InputError("This model has no bft.SpikeAndSlab variable, so nothing to select.")
     if model.potentials:

@@ -11,6 +11,7 @@ from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.model_priors import ModelPrior, log_choose
 from pymc_bftest.numerics.compiling import workers
 from pymc_bftest.results import Check, Record, enforce
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.results.storage import NOT_PICKLED
 from pymc_bftest.selection.data.design_matrix import DesignMatrix
 from pymc_bftest.selection.marginals import dispersion, slabs
@@ -24,7 +25,6 @@ from pymc_bftest.selection.search.exhaustive import Enumeration
 from pymc_bftest.selection.search.posterior import ModelPosterior, Settings
 from pymc_bftest.selection.search.stochastic import Sampling
 from pymc_bftest.selection.space import ModelSpace
-from pymc_bftest.tabular import listed
 
 SEARCHES = ("auto", "enumerate", "sample")
 #: "auto" visits every model if that takes this much work or less.

@@ -6,9 +6,9 @@ import numpy as np
 import pymc as pm
 
 from pymc_bftest.arguments import IntArray
-from pymc_bftest.distributions.reading import spike_and_slab_variables
 from pymc_bftest.errors import InputError
 from pymc_bftest.model.editing import ModelEditor
+from pymc_bftest.model.partitions import atoms_of
 from pymc_bftest.model.shapes import shape_of
 from pymc_bftest.selection.data.design_matrix import DesignMatrix
 from pymc_bftest.selection.marginals.slabs import ConjugateSlab
@@ -76,7 +76,7 @@ def _with_indicators_set(problem: SelectionProblem, terms: IntArray) -> pm.Model
             "bft.select(model) again, and to_model on that result."
         )
     editor, first = ModelEditor(problem.source), 0
-    for variable in spike_and_slab_variables(problem.source):
+    for variable in atoms_of(problem.source):
         pattern = np.isin(first + np.arange(variable.n_groups), terms)
         editor.determine(variable.indicator.name, pattern.reshape(shape_of(variable.indicator)))
         first += variable.n_groups

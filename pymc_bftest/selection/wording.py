@@ -3,10 +3,10 @@
 import numpy as np
 
 from pymc_bftest.numerics.linalg import COLLINEAR
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.results.rendering import Block, Heading
 from pymc_bftest.selection.data.design_matrix import DesignMatrix
 from pymc_bftest.selection.problem import SelectionProblem
-from pymc_bftest.tabular import listed
 
 #: Printing lists this many factors and levels. A report lists the rest.
 PRINTED_FACTORS, PRINTED_LEVELS = 10, 12

@@ -18,7 +18,7 @@ from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.proposals import Sample
 from pymc_bftest.estimators.proposals.conditional import fit_conditional_affine
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
-from pymc_bftest.estimators.proposals.tails import fit_marginal_transform, fit_tail_transform
+from pymc_bftest.estimators.proposals.marginal import fit_marginal_transform, fit_tail_transform
 from pymc_bftest.estimators.quadrature import quadrature
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import Budget

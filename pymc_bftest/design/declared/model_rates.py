@@ -15,10 +15,10 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.design.rates import BEYOND_POWERS, Theory
 from pymc_bftest.design.simulation.observed import Data
 from pymc_bftest.design.simulation.replicates import ReplicatedLikelihood
-from pymc_bftest.distributions.reading import as_nonlocal
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.modes.newton import ascend
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.model.partitions import as_nonlocal
 from pymc_bftest.model.prior_draws import prior_points
 
 MOST_PARAMETERS = 30

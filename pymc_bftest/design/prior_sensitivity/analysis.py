@@ -17,7 +17,7 @@ from pymc_bftest.arguments import (
 )
 from pymc_bftest.design.prior_sensitivity.result import Sensitivity
 from pymc_bftest.errors import InputError, LimitError
-from pymc_bftest.hypotheses.inputs import positive
+from pymc_bftest.hypotheses.default_tests.inputs import positive
 from pymc_bftest.progress import progress
 from pymc_bftest.results import BayesFactor, Check, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE

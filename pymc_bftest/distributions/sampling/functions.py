@@ -8,12 +8,11 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import find_rng_nodes
+from pytensor.compile import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, applys_between, graph_inputs
-
-from pymc_bftest.distributions.reading import INTERPRETED
 
 #: The value of each value variable, by name.
 type State = dict[str, NDArray[Any]]
@@ -44,7 +43,7 @@ class StateFunction:
         # Generators of our own, so that drawing leaves the model's as they were.
         fresh = {rng: pt.random.shared_rng(seed=None) for rng in find_rng_nodes(list(outputs))}
         self._rngs = list(fresh.values())
-        options = {"mode": INTERPRETED} if compile_kwargs is None else compile_kwargs
+        options = {"mode": Mode("py", "fast_compile")} if compile_kwargs is None else compile_kwargs
         outputs = graph_replace(list(outputs), fresh) if fresh else list(outputs)
         self._function = compile_graph(inputs, outputs, on_unused_input="ignore", **options)
         self._function.trust_input = True

@@ -13,12 +13,12 @@ from pytensor.tensor import TensorVariable as Tensor
 from scipy import special, stats
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.distributions.reading import SpikeAndSlabVariable
 from pymc_bftest.distributions.sampling import line
-from pymc_bftest.distributions.sampling.families import KernelPrior, log_constant, read_dist
+from pymc_bftest.distributions.sampling.families import KernelPrior, kernel_prior, log_constant
 from pymc_bftest.distributions.sampling.functions import Parameters, State, StateFunction
 from pymc_bftest.distributions.sampling.kernel import Groups
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.model.partitions import SpikeAndSlabVariable
 from pymc_bftest.model.shapes import shape_of
 
 #: A prior of no known family is proposed from by a proxy: a t with its median and quartiles.
@@ -58,7 +58,7 @@ class CoefficientLayout:
         for rv in (*joint, *own):
             shape = shape_of(rv)
             columns = slice(self.size, self.size + int(np.prod(shape)))
-            self.blocks.append(VariableSlice(rv, shape, columns, own.get(rv), read_dist(rv)))
+            self.blocks.append(VariableSlice(rv, shape, columns, own.get(rv), kernel_prior(rv)))
             self.size = columns.stop
         self.own = self.blocks[len(joint) :]
         self.first = self.own[0].columns.start

@@ -6,26 +6,21 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable as Tensor
 
-from pymc_bftest.distributions.reading import (
-    SpikeAndSlabVariable,
-    is_indicator,
-    needs_our_step,
-    spike_and_slab_variables,
-)
-from pymc_bftest.distributions.sampling.families import read_dist
+from pymc_bftest.distributions.reading import needs_our_step
+from pymc_bftest.distributions.sampling.families import check_wrappers, kernel_prior
 from pymc_bftest.distributions.sampling.functions import depends_on, free_inputs
 from pymc_bftest.distributions.sampling.gaussian import GaussianLikelihood
 from pymc_bftest.distributions.sampling.layout import CoefficientLayout
 from pymc_bftest.distributions.sampling.local import LocalLikelihood, TrueDensity
 from pymc_bftest.distributions.sampling.matrices import MAX_COUPLED
 from pymc_bftest.distributions.sampling.sampler import CoefficientSampler, HyperparameterMove
-from pymc_bftest.distributions.sampling.wrappers import check_wrappers
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.model.compat import default_transform
 from pymc_bftest.model.editing import with_transforms
+from pymc_bftest.model.partitions import SpikeAndSlabVariable, atoms_of, is_indicator
 from pymc_bftest.model.shapes import shape_of
 
 #: The most values of other variables, such as an intercept, that are updated jointly with ours.
@@ -38,7 +33,7 @@ type Own = dict[Tensor, SpikeAndSlabVariable | None]
 
 def build_samplers(model: pm.Model, compile_kwargs: Mapping[str, Any]) -> list[CoefficientSampler]:
     """One sampler for each level: a variable whose prior depends on another is a level below it."""
-    atoms = {atom.slab: atom for atom in spike_and_slab_variables(model)}
+    atoms = {atom.slab: atom for atom in atoms_of(model)}
     own: Own = {
         rv: atoms.get(rv)
         for rv in model.free_RVs
@@ -74,7 +69,7 @@ def _check(model: pm.Model, own: Own) -> None:
     for rv, atom in own.items():
         check_wrappers(rv)
         transform = model.rvs_to_transforms[rv]
-        if transform and type(transform) is not type(_default_transform(rv.owner.op, rv)):
+        if transform and type(transform) is not type(default_transform(rv)):
             raise UnsupportedModelError(
                 f"'{rv.name}' has the transform '{transform.name}', which the step method for "
                 "nonlocal priors cannot follow. Remove it, and set bounds with pm.Truncated."
@@ -134,7 +129,7 @@ class _Planner:
             for rv in view.free_RVs
             if view.rvs_to_values[rv] in beside and isinstance(rv, Tensor)
             if not (rv in parents or rv in children or rv in self.own or needs_our_step(rv))
-            if view.rvs_to_transforms[rv] is None and read_dist(rv)
+            if view.rvs_to_transforms[rv] is None and kernel_prior(rv)
         }
         room = min(MAX_JOINTLY_UPDATED, MAX_COUPLED - sum(map(_size, self.own)))
         ranked = sorted(sizes, key=sizes.__getitem__)

@@ -14,6 +14,7 @@ from pymc_bftest.estimators.groups.hierarchy import (
     stencil,
 )
 from pymc_bftest.estimators.groups.rules import ORDERS, RuleErrors, product_rule
+from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Share
 
 FINE_TOLERANCE = 1e-5
 # What the finest rule must reach for the quadrature to be offered at all.
@@ -21,12 +22,8 @@ LAST_TOLERANCE = 1e-3
 # Up to this work a point, the rule must reach FINE_TOLERANCE. Costlier rules may be coarser.
 CHEAP_COST = 3e5
 MAX_COST = 5e8
-# Limits on the work, steps and parameters of a search for the posterior from prior draws.
-SEARCH_BUDGET = 3e10
 SEARCH_STEPS = 25
 MOST_SEARCHED = 20
-# Past the first few, no rule is tried that would take more work than this to test.
-TRIAL_BUDGET = 1.5e9
 
 
 @dataclass(frozen=True)
@@ -122,7 +119,9 @@ def _search_bulk(
 ) -> FloatArray:
     """Points spread a little more widely than a normal fit to the posterior."""
     dim = marginal.hierarchy.dim
-    if dim > MOST_SEARCHED or SEARCH_STEPS * len(stencil(dim)) * marginal.cost > SEARCH_BUDGET:
+    if dim > MOST_SEARCHED or SEARCH_STEPS * len(
+        stencil(dim)
+    ) * marginal.cost > DEFAULT_BUDGET.work(Share.REPAIR):
         raise UnsupportedModelError(
             f"Quadrature over the groups needs posterior draws to locate {dim} shared parameters."
         )
@@ -148,7 +147,7 @@ def _choose_rule(
     errors = RuleErrors(density, marginal.start, guesses)
     usable = np.isfinite(shared + errors.total(2))
     work = [len(points) * hierarchy.work(order**hierarchy.size) for order in ORDERS[hierarchy.size]]
-    levels = max(6, sum(each <= TRIAL_BUDGET for each in work)) - 2
+    levels = max(6, sum(each <= DEFAULT_BUDGET.work(5 / 3) for each in work)) - 2
     for level in range(levels if usable.any() else 0):
         chosen = replace(marginal, level=level)
         if chosen.cost > MAX_COST:

@@ -14,7 +14,7 @@ from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.starts import NEGLIGIBLE_DEPTH
 from pymc_bftest.estimators.proposals import Proposal, profile_proposal
 from pymc_bftest.estimators.proposals.layers import Blend
-from pymc_bftest.estimators.proposals.tails import Sinh
+from pymc_bftest.estimators.proposals.marginal import Sinh
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.estimators.warp_u import WarpU
 from pymc_bftest.results.checks import Check

@@ -7,6 +7,6 @@ which is what lets a few thousand draws fit thousands of coefficients.
 
 from pymc_bftest.estimators.proposals.fitting import Recipe, choose, fit
 from pymc_bftest.estimators.proposals.layers import Proposal, Sample
-from pymc_bftest.estimators.proposals.tails import profile_proposal
+from pymc_bftest.estimators.proposals.marginal import profile_proposal
 
 __all__ = ["Proposal", "Recipe", "Sample", "choose", "fit", "profile_proposal"]

@@ -18,7 +18,7 @@ from pymc_bftest.estimators.proposals.layers import (
     standard_normal,
 )
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
-from pymc_bftest.estimators.proposals.tails import fit_marginal_transform, fit_tail_transform
+from pymc_bftest.estimators.proposals.marginal import fit_marginal_transform, fit_tail_transform
 
 type Step = Callable[[Sample], Fitted]
 type Recipe = tuple[Step, ...]

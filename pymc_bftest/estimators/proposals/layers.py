@@ -64,7 +64,7 @@ class Proposal:
 
     def __init__(self, dim: int, layers: Sequence[Layer], tail_weight: float = 1.0) -> None:
         self.dim = self.n_inputs = dim
-        self.tail_weight = self.caution = tail_weight
+        self.tail_weight = tail_weight
         self.layers = [*layers, HeavyTails(dim, tail_weight)]
         self.cost = 20.0 * dim + sum(layer.cost for layer in self.layers)
 

@@ -11,9 +11,9 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, positive_number
 from pymc_bftest.errors import DiagnosticError, InputError
 from pymc_bftest.hypotheses.curves import Curves, view_grid
+from pymc_bftest.hypotheses.default_tests.inputs import common_shape, shown
 from pymc_bftest.hypotheses.default_tests.ranges import Range
-from pymc_bftest.hypotheses.inputs import common_shape, shown
-from pymc_bftest.hypotheses.slabs import Landmarks, Slab
+from pymc_bftest.hypotheses.default_tests.slabs import Landmarks, Slab
 from pymc_bftest.numerics.line_integral import LineIntegral, log_integral
 from pymc_bftest.results import BayesFactor, Check, Hypothesis
 from pymc_bftest.results.checks import failures

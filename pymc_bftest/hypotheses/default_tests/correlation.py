@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError
-from pymc_bftest.hypotheses import inputs
+from pymc_bftest.hypotheses.default_tests import inputs
 from pymc_bftest.hypotheses.default_tests.base import JEFFREYS, DefaultTest, LikelihoodRatio
 from pymc_bftest.hypotheses.default_tests.likelihoods import (
     INTERPOLATION_ERROR,
     CorrelationLikelihood,
 )
 from pymc_bftest.hypotheses.default_tests.ranges import Interval, read_ranges
-from pymc_bftest.hypotheses.slabs import BetaSlab
+from pymc_bftest.hypotheses.default_tests.slabs import BetaSlab
 from pymc_bftest.results import BayesFactor
 from pymc_bftest.tabular import in_one_layout
 

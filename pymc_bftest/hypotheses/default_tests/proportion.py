@@ -9,10 +9,10 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import InputError
-from pymc_bftest.hypotheses import inputs
+from pymc_bftest.hypotheses.default_tests import inputs
 from pymc_bftest.hypotheses.default_tests.base import DefaultTest, LikelihoodRatio
 from pymc_bftest.hypotheses.default_tests.ranges import Interval, read_ranges
-from pymc_bftest.hypotheses.slabs import BetaSlab, Slab, read_beta, read_slab
+from pymc_bftest.hypotheses.default_tests.slabs import BetaSlab, Slab, read_beta, read_slab
 from pymc_bftest.numerics.line_integral import LineIntegral
 from pymc_bftest.results import BayesFactor
 

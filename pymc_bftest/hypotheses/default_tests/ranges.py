@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_bftest.arguments import flag, one_of
 from pymc_bftest.errors import InputError
-from pymc_bftest.hypotheses.inputs import shown
+from pymc_bftest.hypotheses.default_tests.inputs import shown
 
 type Interval = tuple[float | None, float | None]
 

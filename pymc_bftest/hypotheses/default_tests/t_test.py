@@ -9,11 +9,11 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, flag
 from pymc_bftest.errors import InputError
-from pymc_bftest.hypotheses import inputs
+from pymc_bftest.hypotheses.default_tests import inputs
 from pymc_bftest.hypotheses.default_tests.base import JEFFREYS, DefaultTest, LikelihoodRatio
 from pymc_bftest.hypotheses.default_tests.likelihoods import INTERPOLATION_ERROR, TLikelihood
 from pymc_bftest.hypotheses.default_tests.ranges import Interval, Range, read_ranges
-from pymc_bftest.hypotheses.slabs import ScaledSlab, cauchy, read_slab
+from pymc_bftest.hypotheses.default_tests.slabs import ScaledSlab, cauchy, read_slab
 from pymc_bftest.numerics.line_integral import LineIntegral, log_integral
 from pymc_bftest.results import BayesFactor
 from pymc_bftest.tabular import in_one_layout

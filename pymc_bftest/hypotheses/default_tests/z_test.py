@@ -9,10 +9,17 @@ from numpy.typing import ArrayLike
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.hypotheses.default_tests.base import DefaultTest, Function, LikelihoodRatio
+from pymc_bftest.hypotheses.default_tests.inputs import (
+    by_test,
+    common_shape,
+    counts,
+    labels,
+    numbers,
+    positive,
+)
 from pymc_bftest.hypotheses.default_tests.ranges import Interval, read_ranges
-from pymc_bftest.hypotheses.inputs import by_test, common_shape, counts, labels, numbers, positive
-from pymc_bftest.hypotheses.slabs import ScaledSlab, moment, read_slab
-from pymc_bftest.numerics.densities import log_moment_constant
+from pymc_bftest.hypotheses.default_tests.slabs import ScaledSlab, moment, read_slab
+from pymc_bftest.numerics.densities import log_moment_constant, normal_moments
 from pymc_bftest.numerics.line_integral import LineIntegral
 from pymc_bftest.results import BayesFactor
 
@@ -124,11 +131,3 @@ class NormalMeanTest(DefaultTest):
         slab, (estimate, se, _) = self.slab, self.statistics.values()
         weight = (slab.scale / np.hypot(se, slab.scale)) ** 2
         return slab.location + weight * (estimate - slab.location)
-
-
-def normal_moments(mean: Any, sd: Any, highest: int) -> list[Any]:
-    """E[x^j] for a normal x, from j = 0 to at least ``highest``."""
-    moments = [1.0, mean]
-    for j in range(1, highest):
-        moments.append(mean * moments[j] + j * sd**2 * moments[j - 1])
-    return moments

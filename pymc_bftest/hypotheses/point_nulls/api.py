@@ -11,7 +11,7 @@ from pymc_bftest.audit.declarations import Declarations
 from pymc_bftest.comparison import bayes_factor
 from pymc_bftest.comparison.fits import as_pair
 from pymc_bftest.errors import ImproperPriorError, InputError, UnsupportedModelError
-from pymc_bftest.hypotheses.expressions import N_PROBES
+from pymc_bftest.hypotheses.expressions import EXPRESSION_PROBES
 from pymc_bftest.hypotheses.point_nulls.constraints import read_null
 from pymc_bftest.hypotheses.point_nulls.source import PointNullSource
 from pymc_bftest.model.density import ModelDensity
@@ -76,7 +76,7 @@ def point_null(
         model, idata = as_pair("idata", idata)
     model, rng = as_pymc_model(model), as_generator(random_seed)
     density = ModelDensity(model)
-    probes = density.constrain(prior_points(density, N_PROBES, rng))
+    probes = density.constrain(prior_points(density, EXPRESSION_PROBES, rng))
     statement, equations = read_null(null, Quantities(model), probes)
     declared = Declarations(
         potentials=evidence_kwargs.get("potentials", {}),
@@ -129,16 +129,17 @@ def _require_in_support(
     if not names:
         return
     tested = density.with_terms({name: density.terms[name] for name in names})
-    x = np.hstack([probes[name].reshape(N_PROBES, -1) for name in equations.shapes])
+    x = np.hstack([probes[name].reshape(EXPRESSION_PROBES, -1) for name in equations.shapes])
     x[:, equations.pivots] -= (1 - 1e-9) * (x @ equations.slopes.T - equations.values)
     near = {
-        name: x[:, equations.owners == name].reshape(N_PROBES, *shape)
+        name: x[:, equations.owners == name].reshape(EXPRESSION_PROBES, *shape)
         for name, shape in equations.shapes.items()
     }
     points = density.unconstrain({**probes, **near})
     back = density.constrain(points)
     kept = [
-        np.isclose(back[k], near[k], atol=1e-6).reshape(N_PROBES, -1).all(axis=1) for k in names
+        np.isclose(back[k], near[k], atol=1e-6).reshape(EXPRESSION_PROBES, -1).all(axis=1)
+        for k in names
     ]
     if not (np.all(kept, axis=0) & np.isfinite(tested.log_density(points))).any():
         raise InputError(

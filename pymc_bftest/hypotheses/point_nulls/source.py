@@ -9,7 +9,7 @@ from pymc_bftest.audit.declarations import Declarations
 from pymc_bftest.audit.model_audit import Audit
 from pymc_bftest.audit.prepare import audited_draws
 from pymc_bftest.audit.restricted_prior import RestrictedPrior
-from pymc_bftest.distributions.labels import element_labels
+from pymc_bftest.distributions.reading import element_labels
 from pymc_bftest.errors import InputError, LimitError
 from pymc_bftest.hypotheses.curves import Curves, curves_from_draws
 from pymc_bftest.hypotheses.point_nulls.constraints import as_reported

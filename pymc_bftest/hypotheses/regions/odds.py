@@ -21,7 +21,7 @@ from pymc_bftest.audit.statements import likelihood_of, priors_of
 from pymc_bftest.audit.weighted_mass import PRIOR_REPLICATES
 from pymc_bftest.errors import BFTestError, DiagnosticError, InputError
 from pymc_bftest.estimators.estimate import combined_errors
-from pymc_bftest.hypotheses.expressions import N_PROBES, Expression, Written
+from pymc_bftest.hypotheses.expressions import EXPRESSION_PROBES, Expression, Written
 from pymc_bftest.hypotheses.regions.counts import Membership, Odds, from_chains, from_replicates
 from pymc_bftest.integration.integrator import Integrator
 from pymc_bftest.integration.reduced_model import Region
@@ -65,7 +65,7 @@ class Regions:
         self.n_observations = read_observations(
             model, audit.dists, audit.likelihood_potentials
         ).size
-        self._points = prior_points(density, N_PROBES, rng)
+        self._points = prior_points(density, EXPRESSION_PROBES, rng)
         quantities, probes = Quantities(model), density.constrain(self._points)
         given = written[:1] if written[1] is None or written[1] == "unrestricted" else written
         self._conditions = [_condition(each, quantities, probes) for each in given]
@@ -123,7 +123,7 @@ class Regions:
         density = ModelDensity(model).with_terms(prior.density.terms)
         others = [posterior[row] for row in self._contain_points(posterior)]
         seeds = [each[:, prior.columns] for each in map(_enough_seeds, self._seen_in_prior, others)]
-        around, budget = prior_points(density, N_PROBES, rng), _budget(counted, advance)
+        around, budget = prior_points(density, EXPRESSION_PROBES, rng), _budget(counted, advance)
         return self._better(counted, self._integrated(density, around, seeds, budget))
 
     def _remember(self, values: Values, inside: Membership, posterior: FloatArray) -> None:

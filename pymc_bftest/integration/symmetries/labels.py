@@ -17,7 +17,7 @@ from pymc_bftest.estimators.target import Target
 from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.numerics.chains import Chains
 from pymc_bftest.numerics.machine import TINY
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 #: An axis up to this long may run over the components of a mixture, or over factors.
 MOST_COMPONENTS = 20
@@ -132,7 +132,7 @@ class Ordering:
 
     def __str__(self) -> str:
         names = (name for axes, _ in self.keys for name in axes.names)
-        return f"the {self.count:,} labellings of {quoted(names)}"
+        return f"the {self.count:,} labellings of {listed(names)}"
 
     def target(self, base: Target) -> Target:
         """``base`` times the number of labellings. In this one, it has the same integral."""

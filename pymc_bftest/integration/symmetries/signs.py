@@ -22,7 +22,7 @@ from pymc_bftest.integration.symmetries.labels import MOST_COMPONENTS
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Share
 from pymc_bftest.numerics.chains import Chains
 from pymc_bftest.numerics.machine import TINY
-from pymc_bftest.results.numbers import quoted
+from pymc_bftest.results.numbers import listed
 
 #: The least and most candidate sets that are tried.
 LEAST_SIGN_SETS, MOST_SIGN_SETS = 64, 1024
@@ -77,7 +77,7 @@ class SignSwitches:
         names = list(dict.fromkeys(self._names[i] for i in np.flatnonzero(masks.any(axis=0))))
         if (~exact).sum() > MOST_ASYMMETRIC:
             raise LimitError(
-                f"The signs of {quoted(names)} can be switched in {len(masks)} sets, under a prior "
+                f"The signs of {listed(names)} can be switched in {len(masks)} sets, under a prior "
                 "that is not symmetric. Centre that prior at zero, or fix each set's sign with a "
                 "positive prior on one of its members."
             )
@@ -152,7 +152,7 @@ class OneSide:
     names: list[str]
 
     def __str__(self) -> str:
-        return f"the {2 ** len(self.masks):,} signs of {quoted(self.names)}"
+        return f"the {2 ** len(self.masks):,} signs of {listed(self.names)}"
 
     def impose(self, points: FloatArray) -> FloatArray:
         return np.where((points @ self.normals.T < 0) @ self.masks, -points, points)

@@ -19,13 +19,12 @@ from pymc_bftest.model.density import ModelDensity, PointFunction
 from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.intervals import Intervals
 from pymc_bftest.model.ops import made_by, operation_name
+from pymc_bftest.numerics.budget import probe_count
 
 #: These are not monotone, so a comparison of their result can flip twice between two points.
 NOT_MONOTONE = ("Abs", "Pow", "Sqr")
-#: The work allowed for the first scan, and the least and most points that it gets.
-SCAN_WORK, LEAST_SCANNED, MOST_SCANNED = 2e6, 8, 256
 #: Each round narrows a change down to one of this many parts of its interval.
-PARTS, ROUNDS = 16, 10
+SEGMENT_PARTS, ROUNDS = 16, 10
 #: Transforms round onto their bounds beyond this unconstrained value.
 SATURATION = 30.0
 
@@ -104,7 +103,7 @@ def _jumps(
 ) -> Iterator[tuple[Variable, FloatArray]]:
     """Those of the ``states`` at whose change the term jumps, each with points at the jump."""
     function = PointFunction(density, [term.sum(), *states])
-    points = prior()[: int(np.clip(SCAN_WORK / function.cost, LEAST_SCANNED, MOST_SCANNED))].copy()
+    points = prior()[: probe_count(function.cost)].copy()
     points[:, density.discrete] = points[0, density.discrete]
     for block in density.blocks:
         if density.model.rvs_to_transforms[block.rv] is not None:
@@ -141,7 +140,7 @@ def _bisected(
     first, second, elements = changes.T
     low, high, each = points[first], points[second], np.arange(len(changes))
     # One more node at each end gives the slope beside a change in the first or last part.
-    fractions = np.arange(-1, PARTS + 2) / PARTS
+    fractions = np.arange(-1, SEGMENT_PARTS + 2) / SEGMENT_PARTS
     for _ in range(ROUNDS):
         nodes = low[:, None] + fractions[:, None] * (high - low)[:, None]
         results = function(nodes.reshape(-1, nodes.shape[-1]))

@@ -13,8 +13,8 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import InputError
 from pymc_bftest.numerics.indexing import runs
 from pymc_bftest.numerics.machine import TINY
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.selection.data.encoding import Columns
-from pymc_bftest.tabular import listed
 
 #: A column with less than this share of its length left is a combination of the others.
 LEAST_RESIDUAL = 1e-10

@@ -14,11 +14,11 @@ from pymc_bftest.numerics.indexing import runs
 from pymc_bftest.numerics.linalg import is_singular
 from pymc_bftest.numerics.machine import CHUNK_ELEMENTS, TINY, chunks
 from pymc_bftest.results import Record
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.selection.data.encoding import Columns, Table
 from pymc_bftest.selection.data.factors import Levels, factor_levels, refuse_misspelt_levels
 from pymc_bftest.selection.data.formula import Formula
 from pymc_bftest.selection.data.noise import KnownNoise, UnknownNoise
-from pymc_bftest.tabular import listed
 
 
 class GlmFamily(NamedTuple):

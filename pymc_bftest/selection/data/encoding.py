@@ -9,8 +9,9 @@ import pandas as pd
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import InputError
 from pymc_bftest.results import Record
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.selection.data import factors
-from pymc_bftest.tabular import listed, with_columns
+from pymc_bftest.tabular import with_columns
 
 
 @dataclass(frozen=True)

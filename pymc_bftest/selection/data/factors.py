@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_bftest.errors import InputError
-from pymc_bftest.tabular import listed
+from pymc_bftest.results.numbers import listed
 
 type Levels = dict[Hashable, list[Any]]
 

@@ -13,6 +13,7 @@ import pandas as pd
 from pymc_bftest.arguments import FloatArray, IntArray, as_floats
 from pymc_bftest.errors import BFTestError, InputError
 from pymc_bftest.results import Record
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.selection.data import factors, formula_terms
 from pymc_bftest.selection.data.aliasing import Aliases
 from pymc_bftest.selection.data.encoding import (
@@ -23,7 +24,7 @@ from pymc_bftest.selection.data.encoding import (
 )
 from pymc_bftest.selection.data.formula_code import FormulaInput
 from pymc_bftest.selection.data.formula_terms import Parsed, Term, plain_message
-from pymc_bftest.tabular import as_table, listed, refuse_totals, with_columns
+from pymc_bftest.tabular import as_table, refuse_totals, with_columns
 
 
 @dataclass(frozen=True)

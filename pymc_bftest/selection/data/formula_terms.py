@@ -12,8 +12,8 @@ from itertools import combinations
 from typing import Any
 
 from pymc_bftest.errors import InputError, LimitError
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.selection.data.formula_code import Code
-from pymc_bftest.tabular import listed
 
 type Term = tuple[str, ...]
 

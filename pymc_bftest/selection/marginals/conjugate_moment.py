@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, special
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.numerics import product_moments as moments
+from pymc_bftest.numerics import moments
 from pymc_bftest.numerics.linalg import solve_lower
 from pymc_bftest.selection.data.design_matrix import DesignMatrix
 from pymc_bftest.selection.marginals.base import Particles

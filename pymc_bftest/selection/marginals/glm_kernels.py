@@ -18,7 +18,7 @@ type GlmData = tuple[FloatArray, FloatArray, bool]
 #: Observations handled at once, so that they stay in the processor's cache.
 TILE = 512
 #: Newton's method stops when the step would gain less than this, in nats.
-LEAST_GAIN = 1e-3
+GLM_TOLERANCE = 1e-3
 
 
 @inlined
@@ -156,6 +156,6 @@ def find_modes(
             for a in range(k):
                 step[0, a] = step[1, a]
                 beta[a] += step[0, a]
-            if gain < LEAST_GAIN + 1e-11 * abs(value):
+            if gain < GLM_TOLERANCE + 1e-11 * abs(value):
                 peaks[m] = value + gain
                 break

@@ -5,16 +5,16 @@ from scipy import optimize
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DiagnosticError, ImproperPriorError, InputError
-from pymc_bftest.numerics import product_moments as moments
+from pymc_bftest.numerics import moments
 from pymc_bftest.numerics.densities import log_spherical_t
 from pymc_bftest.numerics.linalg import COLLINEAR, cholesky, covariance_root
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.selection.data.design_matrix import DesignMatrix
 from pymc_bftest.selection.marginals.base import Marginal, Particles
 from pymc_bftest.selection.marginals.least_squares import LeastSquares, ScoreRule, SubsetScorer
 from pymc_bftest.selection.marginals.likelihoods import CoefficientModes, FreeNoise, Glm
 from pymc_bftest.selection.marginals.slabs import GFamily, Independent, Slab
 from pymc_bftest.selection.space import distinct
-from pymc_bftest.tabular import listed
 
 #: Proposals are normal, but for this share from a t, whose tails cover a skewed posterior.
 HEAVY_SHARE = 0.25

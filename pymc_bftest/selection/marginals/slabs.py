@@ -14,9 +14,9 @@ from pymc_bftest.arguments import FloatArray, IntArray, positive_number
 from pymc_bftest.errors import InputError
 from pymc_bftest.numerics.linalg import COLLINEAR, is_singular
 from pymc_bftest.results import Record
+from pymc_bftest.results.numbers import listed
 from pymc_bftest.selection.data.design_matrix import DesignMatrix
 from pymc_bftest.selection.marginals.least_squares import ScoreRule
-from pymc_bftest.tabular import listed
 
 
 class Slab(Record, ABC):

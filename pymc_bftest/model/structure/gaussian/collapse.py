@@ -17,7 +17,7 @@ from pymc_bftest.model.structure.gaussian.block import GaussianBlock
 from pymc_bftest.model.structure.gaussian.recursions import RecursionRecording
 from pymc_bftest.model.structure.gaussian.restating import restated_terms
 from pymc_bftest.model.structure.reduction import Reduction
-from pymc_bftest.results.numbers import counted, quoted
+from pymc_bftest.results.numbers import counted, listed
 
 #: Priors that can be conjugate: 1 if for a precision, -1 if for a variance.
 CONJUGATE = {"Gamma": 1, "Exponential": 1, "InverseGamma": -1}
@@ -33,9 +33,6 @@ class GaussianReduction(Reduction):
     block: GaussianBlock
     obstacle: str = ""
     exact_conditional: bool = True
-
-    def complete(self, points: FloatArray, rng: np.random.Generator) -> FloatArray | None:
-        return self.full_points(points, rng)
 
 
 def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> GaussianReduction:
@@ -179,4 +176,4 @@ def _closed_form(
 def _listed(density: ModelDensity, names: list[str]) -> str:
     more = f", {len(names) - 6} more" * (len(names) > 6)
     size = counted(len(density.columns_of(names)), "value")
-    return f"{quoted(names[:6])}{more} ({size})" if names else ""
+    return f"{listed(names[:6])}{more} ({size})" if names else ""

@@ -21,7 +21,7 @@ from pymc_bftest.model.structure.groups.sparsity import DenseDependenceError
 from pymc_bftest.model.structure.groups.supports import supports_of
 from pymc_bftest.model.structure.reduction import Reduction
 from pymc_bftest.numerics.machine import chunks
-from pymc_bftest.results.numbers import counted, quoted
+from pymc_bftest.results.numbers import counted, listed
 
 # With fewer groups, quadrature costs more than the dimensions that it removes.
 LEAST_GROUPS = 4
@@ -85,7 +85,7 @@ def integrate_groups(
     if needed:
         raise UnsupportedModelError(
             "Groups cannot be integrated out while other variables depend on the discrete "
-            f"{quoted([block.name for block in needed])}."
+            f"{listed([block.name for block in needed])}."
         )
     reason = (
         f"No vector splits into at least {LEAST_GROUPS} conditionally independent groups of at "

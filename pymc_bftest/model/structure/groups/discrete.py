@@ -15,7 +15,7 @@ from pymc_bftest.model.structure.groups.sparsity import DenseDependenceError
 from pymc_bftest.model.structure.groups.supports import supports_of
 from pymc_bftest.model.structure.reduction import Reduction
 from pymc_bftest.numerics.machine import chunks
-from pymc_bftest.results.numbers import counted, quoted
+from pymc_bftest.results.numbers import counted, listed
 
 # The work allowed for one point, about 0.05 s; and for the only point, if nothing is continuous.
 MAX_SUM_COST = 5e7
@@ -58,7 +58,7 @@ def sum_discrete(density: ModelDensity, points: FloatArray, *, posterior: bool =
     return Reduction(
         kept=marginal.kept,
         target=Target(dim=len(marginal.kept), log_density=marginal, cost=cost),
-        description=f"{quoted(names)} ({counted(count, 'discrete value')}) summed out",
+        description=f"{listed(names)} ({counted(count, 'discrete value')}) summed out",
         error=TAIL if marginal.unbounded.any() else 0.0,
     )
 
@@ -104,7 +104,7 @@ class _DiscreteSum:
             if np.isnan(values).any() if posterior else np.isnan(values).all():
                 names = self.density.names_of(self.columns[self.unbounded])
                 raise LimitError(
-                    f"The sum over the unbounded count {quoted(names)} had not converged after "
+                    f"The sum over the unbounded count {listed(names)} had not converged after "
                     f"{windows.max():,} values. Give it an upper bound with pm.Truncated, or model "
                     "a count this large as continuous."
                 )
@@ -197,7 +197,7 @@ def _ranges(blocks: list[Block], supports: dict[str, FloatArray]) -> tuple[Float
 def _too_long(blocks: list[Block], count: str = "far more than a billion") -> LimitError:
     names = [block.name for block in blocks]
     return LimitError(
-        f"Summing out {quoted(names)} would take {count} evaluations of the model at each point, "
+        f"Summing out {listed(names)} would take {count} evaluations of the model at each point, "
         "because the likelihood ties that many joint values together. Narrow the ranges, or sum "
         "out in the model with pm.Mixture. For indicators that switch predictors on and off, use "
         "bft.select or bft.SpikeAndSlab."

@@ -10,7 +10,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray, as_floats
 from pymc_bftest.errors import InputError
-from pymc_bftest.hypotheses.inputs import counts, positive, shown
+from pymc_bftest.hypotheses.default_tests.inputs import counts, positive, shown
 from pymc_bftest.numerics.densities import log_moment_constant
 from pymc_bftest.numerics.line_integral import log_integral
 
