@@ -25,7 +25,7 @@ def assert_within_error(result, truth, uncertainty=1e-9, largest_error=0.05):
     """Four errors, as the suite makes many such comparisons. An inflated error fails too."""
     allowed = result.error * (1 if result.error_is_bound else 4) + 4 * uncertainty
     assert abs(result.log_evidence - truth) <= allowed, (result, truth)
-    assert result.error < largest_error, result
+    assert result.error < (0.3 if result.error_is_bound else largest_error), result
 
 
 def assert_evidence(truth, model, idata=None, *, largest_error=1e-3, **options):

@@ -39,7 +39,7 @@ from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget, Share
 from pymc_bftest.results import Correction
 from pymc_bftest.results.numbers import listed
 
-#: The search for invalid parameters: its first and largest number of draws, and its budget.
+#: The search for invalid parameters: its first and largest number of draws.
 FIRST_SEARCH, LARGEST_SEARCH = 16, 2**14
 #: With 32 draws, the last of these reaches about 5 standard deviations of a normal prior.
 TAIL_STRETCHES = (1.5, 2.0, 3.0, 4.0)
@@ -243,15 +243,8 @@ class Audit:
         reach = sum((r.log_weight for r in by_transforms if r.rv in involved), pt.zeros(()))
         sampler, size = ordered_sampler(density), FIRST_SEARCH
         reached, *held = sampler([reach, *graphs], size, rng)
-        if (
-            involved
-            and (
-                growth := min(
-                    DEFAULT_BUDGET.work(Share.PROBE) / sampler.work, LARGEST_SEARCH / size
-                )
-            )
-            >= 2
-        ):
+        growth = DEFAULT_BUDGET.count(sampler.work, Share.PROBE, most=LARGEST_SEARCH / size)
+        if involved and growth >= 2:
             size *= 2 ** int(log2(growth))
             reached, *held = sampler([reach, *graphs], size, rng, sobol=True)
         return {

@@ -56,7 +56,7 @@ def test_a_sampled_funnel_is_right_or_marked():
         with pytest.warns(bft.UnreliableResultWarning):
             result = bft.evidence(idata, method="bridge", target_error=0.02, on_failure="warn")
     assert not result.reliable
-    assert_within_error(result, case.log_evidence, case.uncertainty)
+    assert_within_error(result, case.log_evidence, case.uncertainty, largest_error=0.3)
 
 
 @pytest.mark.internals

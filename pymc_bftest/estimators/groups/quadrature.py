@@ -22,6 +22,7 @@ LAST_TOLERANCE = 1e-3
 # Up to this work a point, the rule must reach FINE_TOLERANCE. Costlier rules may be coarser.
 CHEAP_COST = 3e5
 MAX_COST = 5e8
+# Limits on the steps and parameters of a search for the posterior from prior draws.
 SEARCH_STEPS = 25
 MOST_SEARCHED = 20
 
@@ -119,9 +120,8 @@ def _search_bulk(
 ) -> FloatArray:
     """Points spread a little more widely than a normal fit to the posterior."""
     dim = marginal.hierarchy.dim
-    if dim > MOST_SEARCHED or SEARCH_STEPS * len(
-        stencil(dim)
-    ) * marginal.cost > DEFAULT_BUDGET.work(Share.REPAIR):
+    work = SEARCH_STEPS * len(stencil(min(dim, MOST_SEARCHED))) * marginal.cost
+    if dim > MOST_SEARCHED or work > DEFAULT_BUDGET.work(Share.REPAIR):
         raise UnsupportedModelError(
             f"Quadrature over the groups needs posterior draws to locate {dim} shared parameters."
         )
@@ -147,7 +147,8 @@ def _choose_rule(
     errors = RuleErrors(density, marginal.start, guesses)
     usable = np.isfinite(shared + errors.total(2))
     work = [len(points) * hierarchy.work(order**hierarchy.size) for order in ORDERS[hierarchy.size]]
-    levels = max(6, sum(each <= DEFAULT_BUDGET.work(5 / 3) for each in work)) - 2
+    # Past the first few, no rule is tried that would take over two budgets to test.
+    levels = max(6, sum(each <= DEFAULT_BUDGET.work(2) for each in work)) - 2
     for level in range(levels if usable.any() else 0):
         chosen = replace(marginal, level=level)
         if chosen.cost > MAX_COST:
