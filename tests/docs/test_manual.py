@@ -42,3 +42,14 @@ def test_a_public_name_has_an_example_and_is_in_the_reference(name):
     assert re.search(rf"\b{name}\b", (ROOT / "docs" / "api.md").read_text())
     if not inspect.ismodule(thing := getattr(bft, name)):
         assert ">>>" in thing.__doc__
+
+
+def test_the_map_of_the_source_names_only_what_exists():
+    quoted = re.findall(r"`([^`\s]+)`", (ROOT / "docs" / "internals.md").read_text())
+    paths = [name for name in quoted if re.search(r"(/|\.pyi?|\.md|\.json)$", name)]
+    assert len(paths) > 50
+    files = [*ROOT.glob("[a-z]*/"), *(ROOT / "pymc_bftest").glob("*/"), ROOT]
+    assert [name for name in paths if not any((base / name).exists() for base in files)] == []
+    source = "".join(path.read_text() for path in (ROOT / "pymc_bftest").rglob("*.py"))
+    names = {part for name in quoted if re.fullmatch(r"[\w.]+", name) for part in name.split(".")}
+    assert [name for name in names - {"py", "pyi"} if name not in source] == []
