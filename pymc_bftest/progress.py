@@ -1,5 +1,6 @@
 """A progress bar that stays out of sight while the work is short."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,5 +52,6 @@ def progress(
     try:
         yield advance
     finally:
+        show_at = math.inf  # a result may keep ``advance``, which must not show the bar again
         if bar.live.is_started:
             bar.stop()

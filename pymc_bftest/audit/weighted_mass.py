@@ -17,7 +17,7 @@ from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.prior_draws import PriorSampler, prior_points
 from pymc_bftest.model.reparameterise import likely_point, unwrap_angles
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget
-from pymc_bftest.numerics.weights import has_reliable_error, relative_standard_error
+from pymc_bftest.numerics.weights import has_reliable_error
 
 PRIOR_REPLICATES, FIRST_SIZE = 16, 256
 
@@ -64,7 +64,7 @@ def _mean_weight(logs: FloatArray) -> Mass | None:
     total = special.logsumexp(logs)
     shares = np.exp(logs - total)
     # Replicates of an indicator can agree by chance, but not to better than one draw.
-    error = max(relative_standard_error(shares.sum(axis=1)), shares.max())
+    error = max(shares.sum(axis=1).std(ddof=1) * math.sqrt(len(logs)), shares.max())
     return Mass(float(total - math.log(logs.size)), float(error))
 
 

@@ -208,7 +208,7 @@ class EvidenceJob:
             },
             model=self._arguments[0] or prepared.model,
             idata=self._idata if mcmc.idata is None else mcmc.idata,
-            integral=integral,
+            integral=integral if estimate.draw else None,  # it holds the whole density
         )
 
     def rerun(self, rng: np.random.Generator) -> Evidence:

@@ -15,7 +15,7 @@ from pymc_bftest.estimators.laplace import laplace
 from pymc_bftest.integration import patterns, routes
 from pymc_bftest.integration.mcmc import Mcmc
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
-from pymc_bftest.integration.reductions import ModelStructure, RouteLog
+from pymc_bftest.integration.reductions import GAUSSIAN_BLOCK, ModelStructure, RouteLog
 from pymc_bftest.integration.routes import ROUTES, Outcome, Route, Task
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
@@ -175,7 +175,10 @@ def _try_routes(task: Task, log: RouteLog) -> Integral:
         if any(e.passed and e.error <= route.enough(task.budget) for e in estimates.values()):
             break
     if not estimates:
-        reasons = (text.partition(" ")[2] for text in log.values() if text.startswith("Declined: "))
+        # Under our priors, the Gaussian block only says that they must be kept.
+        skipped = [GAUSSIAN_BLOCK] if task.model.partition else []
+        declined = (text for name, text in log.items() if name not in skipped)
+        reasons = (text.partition(" ")[2] for text in declined if text.startswith("Declined"))
         raise refusal or UnsupportedModelError(f'{next(reasons)} Use method="auto".')
     passed = {name: each for name, each in estimates.items() if each.passed}
     name = (

@@ -25,6 +25,8 @@ FEW_LEFT, LEAST_SHARE_REMOVED = 16, 0.3
 #: Quadrature for each group is expensive when more parameters than this are left.
 MAX_DIM_GROUP_LEVEL = 8
 
+GAUSSIAN_BLOCK = "Gaussian block"
+
 #: For each reduction and route that was considered, what came of it.
 type RouteLog = dict[str, str]
 
@@ -73,7 +75,7 @@ class ModelStructure:
         if method == "laplace" or not self.density.dim:
             return None
         if method == "analytic" or (method != "bridge" and not self.discrete):
-            attempt("Gaussian block", self._gaussian)
+            attempt(GAUSSIAN_BLOCK, self._gaussian)
         few = MAX_DIM_GROUP_LEVEL + len(self.partition.indicator_columns)
         if method not in ("analytic", "bridge") and not any(
             len(r.kept) <= few for r in found.values()

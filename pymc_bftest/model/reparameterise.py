@@ -9,6 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import graph_replace
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.modes.newton import ascend
@@ -55,7 +56,22 @@ def non_centred(density: ModelDensity, rvs: Iterable[Variable]) -> ModelDensity 
         and density.model.rvs_to_transforms[rv] is None
         and density.parents_of([dist.scale])
     }
-    return ModelDensity(with_transforms(density.model, transforms)) if transforms else None
+    if not transforms:
+        return None
+    # The terms are carried over, as they need not be the model's own.
+    other = ModelDensity(with_transforms(density.model, transforms))
+    values = [block.value for block in density.blocks if block.rv in transforms]
+    given = dict(
+        zip(
+            values, other.in_values([b.rv for b in other.blocks if b.rv in transforms]), strict=True
+        )
+    )
+    terms = dict(
+        zip(density.terms, graph_replace(list(density.terms.values()), given), strict=True)
+    )
+    for rv in transforms:
+        terms[rv.name] += pt.log(other.in_values([read_dist(rv).scale])[0])
+    return other.with_terms(terms)
 
 
 class OneTurn(Transform):

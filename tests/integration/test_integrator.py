@@ -77,19 +77,19 @@ def test_the_weighted_sample_has_the_posteriors_moments(k, method):
 def test_the_weighted_sample_restores_what_was_integrated_out_in_any_column_order():
     def model(order):
         with pm.Model() as built:
-            makers = {"mu": pm.Normal, "rate": lambda name: pm.Gamma(name, 2, 1)}
+            makers = {"mu": pm.Normal, "p": pm.Uniform}
             rvs = {name: makers[name](name) for name in order}
             pm.Normal("y", rvs["mu"], 1, observed=3.0)
-            pm.Poisson("count", rvs["rate"], observed=4)
+            pm.Binomial("count", 8, rvs["p"], observed=2)
         return built
 
-    integral = integrator_for(model(["mu", "rate"]))[0].integrate()
+    integral = integrator_for(model(["mu", "p"]))[0].integrate()
     assert integral.routes["Gaussian block"].startswith("Used")
-    other = ModelDensity(model(["rate", "mu"]))
+    other = ModelDensity(model(["p", "mu"]))
     sample = integral.weighted_sample(other, np.random.default_rng(1))
     values = other.constrain(sample.points)
     assert_mean(sample, values["mu"] ** 2, 1.5**2 + 0.5)
-    assert_mean(sample, values["rate"], 3.0)
+    assert_mean(sample, values["p"], 0.3)
 
 
 def test_the_weighted_sample_shares_the_mass_between_modes():
@@ -119,3 +119,27 @@ def test_a_long_tail_that_the_proposal_misses_is_within_the_error():
     for seed in range(8):
         result = bft.evidence(problem.model, random_seed=seed)
         assert abs(result.log_evidence - truth) < 4 * math.hypot(result.error, uncertainty) < 0.25
+
+
+def test_a_prior_potential_survives_non_centring():
+    with pm.Model() as model:
+        b = bft.Moment("b", 0, pm.LogNormal("scale", 0, 0.3))
+    density = ModelDensity(model)
+    tilted = density.with_terms(density.terms | {"tilt": density.in_values([-(b**2) / 8])[0]})
+    estimate = Integrator(tilted, np.random.default_rng(0), Budget()).integrate().estimate
+    # Given the scale s, the mean of exp(-b²/8) under the moment prior is (1 + s²/4)^(-3/2).
+    truth = np.log(stats.lognorm(0.3).expect(lambda s: (1 + s**2 / 4) ** -1.5))
+    assert abs(estimate.log_value - truth) < 4 * estimate.error < 0.004
+
+
+def test_sensitivity_of_a_result_from_other_processes():
+    y = np.array([0.4, 1.9, 1.2])
+    with pm.Model() as effect:
+        pm.Normal("y", pm.Cauchy("mu", 0, 1), 1, observed=y)
+    with pm.Model() as null:
+        pm.Normal("y", 0, 1, observed=y)
+    result = bft.bayes_factor(effect, null, cores=2, random_seed=0)
+    curve = bft.sensitivity(result, [0.5, 2], random_seed=0)
+    for scale, log_bf, error in zip([0.5, 2], curve.log_bf, curve.error, strict=True):
+        truth = stats.cauchy(0, scale).expect(lambda mu: np.exp(mu * y.sum() - 1.5 * mu**2))
+        assert abs(log_bf - np.log(truth)) < 4 * error + 1e-7 < 0.08

@@ -60,7 +60,8 @@ def test_the_kernel_is_the_density_up_to_a_constant(name):
     code, at, by, shape, lower, upper = (float(constant(pt.as_tensor(v))) for v in kernel_prior(rv))
     exact, inside = log_density(rv, x), (x > lower) & (x < upper)
     assert np.array_equal(np.isfinite(exact), inside)
-    kernel = [line.log_kernel(code, shape, abs(each - at) / by) for each in x[inside]]
+    table = np.array([[code, at, by, shape, lower, upper, 0, 0]])
+    kernel = [line.log_prior(table, 0, each) for each in x[inside]]
     assert np.ptp(exact[inside] - kernel) < 1e-6
 
 

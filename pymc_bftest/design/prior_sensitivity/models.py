@@ -176,8 +176,9 @@ class _EvidenceTrack(_ModelTrack):
             return ()
         density, integral = ModelDensity(self._at(value)), evidence.integral
         draws = self._converged_draws(evidence, density)
-        expensive = draws and integral.affordable_size < LEAST_SAMPLE
-        sample = None if expensive else integral.weighted_sample(density, self._run.rng)
+        # An integral from another process, or with no proposal, is not kept.
+        usable = integral and not (draws and integral.affordable_size < LEAST_SAMPLE)
+        sample = integral.weighted_sample(density, self._run.rng) if usable else None
         return tuple(filter(None, [sample or draws]))
 
     def _converged_draws(self, evidence: Evidence, density: ModelDensity) -> WeightedSample | None:

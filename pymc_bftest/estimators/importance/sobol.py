@@ -169,8 +169,12 @@ def importance_estimate(
             log_ratios={"proposal": weights.first - log_value},
         )
 
-    estimate = refine([weights], summarise, budget, least_efficiency, most_points)
-    return with_tail_checks(estimate, weights, least_efficiency)
+    def checked() -> Estimate:
+        return with_tail_checks(summarise(), weights, least_efficiency)
+
+    # Fitting the tail needs a slow import, so it waits until the standard error is small enough.
+    refine([weights], summarise, budget, least_efficiency, most_points)
+    return refine([weights], checked, budget, least_efficiency, most_points)
 
 
 def refine(
@@ -182,12 +186,12 @@ def refine(
 ) -> Estimate:
     """Add points to every sampler until the estimate is precise enough or the budget is spent.
 
-    It gives up early on a proposal that is far short of ``least_efficiency``.
+    Given ``least_efficiency``, it gives up on a proposal that is far short of it or fails a check.
     """
     first = samplers[0]
     work_per_pair = sum(2 * each.replicates * each.cost for each in samplers)
     # Too few points would miss the rare large weights, and so understate the error.
-    pairs = power_of_two(budget.count(work_per_pair, Share.PILOT, 16, 512))
+    pairs = 0 if first.pairs else power_of_two(budget.count(work_per_pair, Share.PILOT, 16, 512))
     while True:
         for each in samplers:
             each.extend(pairs, budget.advance)
@@ -195,7 +199,8 @@ def refine(
         affordable = budget.further_work(estimate.error, done * work_per_pair) / work_per_pair
         pairs = min(done, power_of_two(affordable))
         spent = affordable < 1 or pairs < done / 4 or first.size >= most_points
-        if spent or first.efficiency < least_efficiency / 2:
+        hopeless = least_efficiency and not estimate.passed
+        if spent or hopeless or first.efficiency < least_efficiency / 2:
             return replace(estimate, draw=partial(weighted_sample, first.target, first.proposal))
 
 

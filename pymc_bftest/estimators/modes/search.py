@@ -230,6 +230,14 @@ class _ModeSearch:
         log_masses = self._as_modes(self.found).log_masses
         return log_masses > special.logsumexp(np.append(log_masses, -np.inf)) - NEGLIGIBLE_DEPTH
 
+    def _is_on_slope_of(self, mode: Peaks, other: Peaks) -> bool:
+        """Whether the density has steps, and no dip between the two peaks."""
+        if not self.target.stepped:
+            return False
+        shares = special.expit(np.linspace(-7, 7, 15))[:, None]
+        path = self.target.log_density(mode.points + shares * (other.points - mode.points))
+        return bool(path.min() > min(mode.heights, other.heights) - 0.05)
+
     def _add(self, peaks: Peaks) -> None:
         """Keep the regular peaks that lie a standard deviation from all others in their cell."""
         lost = ~peaks.regular & np.isfinite(peaks.heights)
@@ -242,7 +250,9 @@ class _ModeSearch:
                 gaps = pool.standardised(i, pool.peaks.points[[kept[j] for j in others]])
                 if np.square(gaps).sum(axis=1).min() < 1:
                     continue
-                if not pool.peaks.stationary[i]:  # runs that meet an edge stop anywhere on it
+                # Runs that meet an edge stop anywhere on it, and are no further modes.
+                nearest = pool.peaks[kept[others[np.square(gaps).sum(axis=1).argmin()]]]
+                if not pool.peaks.stationary[i] or self._is_on_slope_of(nearest, pool.peaks[i]):
                     unconverged.append(pool.peaks.points[i])
                     continue
             others.append(len(kept))
