@@ -18,7 +18,7 @@ from pymc_bftest.model.referee import Verdict, referee
 from pymc_bftest.model.structure.discontinuities import irregular_columns
 from pymc_bftest.model.structure.gaussian import Chart
 from pymc_bftest.model.structure.reduction import Reduction, unreduced
-from pymc_bftest.numerics.budget import probe_count
+from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Share, probe_count
 from pymc_bftest.numerics.chains import Chains
 from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS, chunks
 
@@ -155,11 +155,16 @@ class ReducedModel:
         size, rng = probe_count(self.density.cost), self.structure.rng.spawn(1)[0]
         points, weights = self._log.sample(size)
         if not len(self.kept) or not len(points):
-            count = min(size, 16) if self.reduction else 1
+            count = (
+                DEFAULT_BUDGET.count(self.target.cost, Share.PROBE, 1, min(size, 16))
+                if self.reduction
+                else 1
+            )
             points, weights = np.zeros((count, len(self.kept))), np.full(count, 1 / count)
         if (full := self.full_points(points, rng)) is not None:
             return referee(self.density, full, weights)
-        # Values from the prior show a fault in our evaluation, but not what rounding costs.
+        # Conjugate groups have no rounding, or they would not have fitted their closed form. Values
+        # from the prior are enough to show a fault in our evaluation.
         full = rng.choice(self.structure.prior_points, size)
         full[:, self.kept] = self._chart.to_model(np.resize(points, (size, len(self.kept))))
         return referee(self.density, full)

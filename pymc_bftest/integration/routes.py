@@ -135,15 +135,6 @@ def _from_prior(task: Task) -> Outcome:
     return importance_from_prior(task.integrand)
 
 
-def _line_scans_as_fallback(task: Task) -> Outcome:
-    if declined := _needs_draws(task) or _cannot_scan(task) or _has_hidden_mass(task):
-        return declined
-    # In few dimensions, irregular columns were scanned first. In many, only they are worth it.
-    if bool(len(task.integrand.hints.irregular)) == (task.model.n_free <= LOW_DIMENSION):
-        return Declined("They would add nothing to the routes above.")
-    return task.scans.importance()
-
-
 def _within_region(task: Task) -> Outcome:
     model, region = task.model, task.region
     assert region
@@ -193,7 +184,6 @@ ROUTES = (
     Route(QUADRATURE, _quadrature, enough=lambda budget: 4 * budget.error),
     Route("importance sampling from the modes", _from_modes),
     Route("importance sampling from the prior", _from_prior),
-    Route("importance sampling from line scans, as a fallback", _line_scans_as_fallback),
     Route("importance sampling within a region", _within_region, ("region",)),
     Route(
         "bridge sampling without the reduction",

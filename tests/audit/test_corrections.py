@@ -267,7 +267,12 @@ def test_prior_potentials_are_normalised(name):
 
 @pytest.mark.slow
 def test_a_simulated_corrections_error_is_its_real_spread():
-    model = build(lambda: pm.Normal("x", pm.Normal("m", [-1, 1]), **ORDERED))
+    def define():
+        # A common shift leaves the chance of each order alone, and puts a grid out of reach.
+        shift = pm.Laplace("shift", 0, 1, shape=3).sum()
+        pm.Normal("x", pm.Normal("m", [-1, 1]) + shift, **ORDERED)
+
+    model = build(define)
     found = [corrections(model, seed)[0] for seed in range(16)]
     z = np.array([(c.log_factor + stats.norm.logcdf(1)) / c.error for c in found])
     assert abs(z.mean()) < 1 and 0.4 < z.std() < 1.8

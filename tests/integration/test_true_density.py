@@ -225,3 +225,16 @@ def test_an_operation_that_always_fails_is_a_refusal():
         pm.Normal("y", Broken()(pm.Normal("b")), observed=1.0)
     with pytest.raises(bft.UnsupportedModelError, match="the solver is missing"):
         bft.evidence(model)
+
+
+def test_rounding_is_seen_when_a_discrete_variable_is_summed_out():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    y = 1 * (rng.random(300) < special.ndtr(2 * x))
+    x[0], y[0] = 9, 0
+    with pm.Model() as model:
+        eta = pm.Normal("b", 0, 2) * x + 0.2 * pm.Bernoulli("k", 0.5)
+        pm.Bernoulli("y", p=(1 + pt.erf(eta / 2**0.5)) / 2, observed=y)
+    b, step = np.linspace(-1, 4, 4001, retstep=True)
+    terms = [special.log_ndtr((2 * y - 1) * (b[:, None] * x + k)).sum(axis=1) for k in (0, 0.2)]
+    assert_evidence(special.logsumexp(terms + stats.norm.logpdf(b, 0, 2), b=step / 2), model)

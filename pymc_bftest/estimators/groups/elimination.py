@@ -45,6 +45,27 @@ class Elimination:
 
     def log_sum(self, tables: FloatArray, sizes: IntArray) -> FloatArray:
         """Sum tables of shape (points, *axes, variables) over each variable's first values."""
+        return self._forward(tables, sizes)[0]
+
+    def sample(self, tables: FloatArray, sizes: IntArray, rng: np.random.Generator) -> IntArray:
+        """A joint draw of the value indices for each point, by backward sampling."""
+        tables = self._forward(tables, sizes)[1]
+        count, points = tables.shape[:2]
+        # The place on each axis at which a variable's table is read. The last row is for roots.
+        places = np.zeros((count + 1, points, tables.ndim - 2), dtype=np.intp)
+        for variables, parents in reversed(self.rounds):
+            axis, places[variables] = self.colour[variables[0]], places[parents]
+            values = np.arange(tables.shape[2 + axis])[:, None, None]
+            where = [
+                values if i == axis else places[variables, :, i] for i in range(tables.ndim - 2)
+            ]
+            logs = tables[variables[:, None], np.arange(points), *where]
+            logs = np.where(values < sizes[variables, None], logs, -np.inf)
+            places[variables, :, axis] = (logs + rng.gumbel(size=logs.shape)).argmax(axis=0)
+        return places[np.arange(count), :, self.colour].T
+
+    def _forward(self, tables: FloatArray, sizes: IntArray) -> tuple[FloatArray, FloatArray]:
+        """The sum, and each variable's table with the sums that it has taken in."""
         tables = np.moveaxis(tables, -1, 0).copy()
         total = np.zeros(tables.shape[1])
         for variables, parents in self.rounds:
@@ -59,7 +80,7 @@ class Elimination:
                 tables[parents[~final]] += message[~final]
             else:
                 np.add.at(tables, parents[~final], message[~final])
-        return total
+        return total, tables
 
 
 def plan_elimination(scopes: sparse.csr_array, sizes: IntArray) -> Elimination | None:

@@ -60,6 +60,8 @@ def sum_discrete(density: ModelDensity, points: FloatArray, *, posterior: bool =
         target=Target(dim=len(marginal.kept), log_density=marginal, cost=cost),
         description=f"{listed(names)} ({counted(count, 'discrete value')}) summed out",
         error=TAIL if marginal.unbounded.any() else 0.0,
+        full_points=marginal.full_points,
+        exact_conditional=len(marginal.columns) == count and not marginal.unbounded.any(),
     )
 
 
@@ -94,6 +96,15 @@ class _DiscreteSum:
 
     def __call__(self, points: FloatArray) -> FloatArray:
         return self._evaluate(points)[0]
+
+    def full_points(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
+        """With the summed columns drawn given these continuous ones."""
+        full, sizes = np.tile(self.example, (len(points), 1)), self._sizes(self.window)
+        full[:, self.kept] = points
+        for rows in chunks(len(full) * bool(self.blocks), self._entries(self.window) * len(sizes)):
+            tables = self._tabulate(self.tables, full[rows], sizes)
+            full[rows, self.columns] = self.lower + self.plan.sample(tables, sizes, rng)
+        return full
 
     def prepare(self, trials: FloatArray, *, posterior: bool) -> float:
         """Refuse a sum that is too long, choose the first truncation and give a point's cost."""

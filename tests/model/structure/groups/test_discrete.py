@@ -356,3 +356,21 @@ def test_a_count_with_a_transform_is_refused():
         pm.Normal("y", z, 1, observed=2.0)
     with pytest.raises(bft.UnsupportedModelError, match="default_transform=None"):
         bft.evidence(model)
+
+
+def test_summed_variables_are_drawn_from_their_joint_conditional():
+    """A loop of three, with ranges of different lengths, and one variable on its own."""
+    with pm.Model() as model:
+        a, b = pm.Bernoulli("a", 0.3), pm.DiscreteUniform("b", 1, 3)
+        c, d = pm.Binomial("c", 3, 0.6), pm.Bernoulli("d", 0.5)
+        mu = pm.Normal("mu")
+        for i, mean in enumerate([a + b, b - c, a * c + mu, d + mu]):
+            pm.Normal(f"y{i}", mean, 0.8, observed=1.5)
+    density, rng, size = ModelDensity(model), np.random.default_rng(0), 20_000
+    states = np.array(list(np.ndindex(2, 3, 4, 2))) + np.array([0, 1, 0, 0])
+    points = np.column_stack([states, np.full(len(states), 0.4)])
+    exact = special.softmax(density.log_density(points))
+    draws = sum_discrete(density, points).full_points(np.full((size, 1), 0.4), rng)
+    counts = (draws[:, None] == points).all(axis=2).sum(axis=0)
+    assert counts.sum() == size
+    assert (np.abs(counts - size * exact) < 4 * np.sqrt(size * exact) + 2).all()
