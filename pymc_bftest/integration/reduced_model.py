@@ -10,13 +10,13 @@ import numpy as np
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.modes.search import ModeHints
 from pymc_bftest.estimators.target import EvaluationLog, Target
+from pymc_bftest.integration.partial_correlations import PartialCorrelations
 from pymc_bftest.integration.reductions import ModelStructure
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.quantities import Values
 from pymc_bftest.model.referee import Verdict, referee
 from pymc_bftest.model.structure.discontinuities import irregular_columns
-from pymc_bftest.model.structure.gaussian import Chart
 from pymc_bftest.model.structure.reduction import Reduction, unreduced
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Share, probe_count
 from pymc_bftest.numerics.chains import Chains
@@ -65,25 +65,27 @@ class ReducedModel:
         self.names = [self.density.owners[column] for column in self.kept]
         self.fixed = np.flatnonzero(np.isin(self.kept, self.partition.indicator_columns))
         self.n_free = len(self.kept) - len(self.fixed)
-        # The chart has no gradient, so it is used only where a reduction has removed that anyway.
-        self._chart = Chart(self.density, self.kept if reduction else self.kept[:0])
+        # These have no gradient, so they are used only where a reduction has removed that anyway.
+        self._coordinates = PartialCorrelations(
+            self.density, self.kept if reduction else self.kept[:0]
+        )
         self._pseudo_priors = self.partition.pseudo_priors(self.kept)
 
     def project(self, full: FloatArray) -> FloatArray:
-        return self._chart.from_model(full[:, self.kept]) if self.reduction else full
+        return self._coordinates.forward(full[:, self.kept]) if self.reduction else full
 
     def embed(self, points: FloatArray) -> FloatArray:
         """Full points, with arbitrary values in the columns that are integrated out."""
         if not self.reduction:
             return points
         full = np.tile(self.structure.prior_points[0], (len(points), 1))
-        full[:, self.kept] = self._chart.to_model(points)
+        full[:, self.kept] = self._coordinates.backward(points)
         return full
 
     def full_points(self, points: FloatArray, rng: np.random.Generator) -> FloatArray | None:
         """With likely values in the columns that are integrated out; None if those are unknown."""
         with suppress(np.linalg.LinAlgError):
-            return self._reduction.full_points(self._chart.to_model(points), rng)
+            return self._reduction.full_points(self._coordinates.backward(points), rng)
         return None
 
     @property
@@ -166,13 +168,13 @@ class ReducedModel:
         # Conjugate groups have no rounding, or they would not have fitted their closed form. Values
         # from the prior are enough to show a fault in our evaluation.
         full = rng.choice(self.structure.prior_points, size)
-        full[:, self.kept] = self._chart.to_model(np.resize(points, (size, len(self.kept))))
+        full[:, self.kept] = self._coordinates.backward(np.resize(points, (size, len(self.kept))))
         return referee(self.density, full)
 
     @cached_property
     def _log(self) -> EvaluationLog:
         stepped = not self.structure.steps.names.isdisjoint(self.names)
-        base = replace(self._chart.target(self._reduction.target), stepped=stepped)
+        base = replace(self._coordinates.target(self._reduction.target), stepped=stepped)
         if (extra := self._pseudo_priors) is None:
             return EvaluationLog(base)
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import BFTestError
 from pymc_bftest.integration.partition import Partition
 from pymc_bftest.model.density import ModelDensity
@@ -57,6 +58,14 @@ class ModelStructure:
         """The discrete variables, other than the indicators of spike-and-slab priors."""
         atoms = self.partition.indicator_columns
         return [b.name for b in self.density.blocks if b.discrete and b.columns.start not in atoms]
+
+    @cached_property
+    def kept_columns(self) -> IntArray:
+        """Those of ``keep``, and of any variable that their transforms depend on."""
+        density = self.density
+        rvs = [block.rv for block in density.blocks if block.name in self.keep]
+        used = set(ancestors(density.in_values(rvs))) if rvs else set()
+        return density.columns_of([block.name for block in density.blocks if block.value in used])
 
     def reduction(self, method: str, budget: Budget, log: RouteLog) -> Reduction | None:
         """The one that leaves the fewest parameters, of those that ``method`` allows."""
@@ -119,7 +128,11 @@ class ModelStructure:
 
     @property
     def _needed(self) -> list[str]:
-        return [*self.keep, *self.partition.needed, *self.steps.names]
+        return [
+            *self.density.names_of(self.kept_columns),
+            *self.partition.needed,
+            *self.steps.names,
+        ]
 
     @property
     def _typical_points(self) -> FloatArray:

@@ -138,7 +138,7 @@ def _from_prior(task: Task) -> Outcome:
 def _within_region(task: Task) -> Outcome:
     model, region = task.model, task.region
     assert region
-    tested = model.density.columns_of(model.structure.keep)
+    tested = model.structure.kept_columns
     if len(model.fixed) or not np.isin(tested, model.kept).all():
         return Declined("It cannot move discrete variables.")
     integrand = Integrand(

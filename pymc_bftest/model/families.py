@@ -69,6 +69,8 @@ class Family:
     has_atoms: bool = False
     #: Whether PyMC can draw from it correctly.
     has_generator: bool = True
+    #: 1 if it is conjugate for a normal's precision, and -1 if for its variance.
+    conjugate_power: int = 0
     #: Whether the density is zero at the location.
     is_nonlocal: bool = False
     #: If it is a normal density times ``(x - location)**(2 * r)``, the name of ``r``.
@@ -113,10 +115,16 @@ _CONTINUOUS = {
     "CauchyRV": _real("Cauchy", Symmetric("student"), alpha=LOCATION, beta=SCALE),
     "ExGaussianRV": _real("ExGaussian", **_MU_SIGMA, nu=POSITIVE),
     "ExponentialRV": Family(
-        "Exponential", {"1/lam": POSITIVE}, (0, inf), Symmetric("laplace", scale="lam")
+        "Exponential",
+        {"1/lam": POSITIVE},
+        (0, inf),
+        Symmetric("laplace", scale="lam"),
+        conjugate_power=1,
     ),
     "FlatRV": _real("Flat", Symmetric("flat", scale=inf)).where(improper=True, has_generator=False),
-    "GammaRV": Family("Gamma", {"alpha": POSITIVE, "1/beta": POSITIVE}, (0, inf)),
+    "GammaRV": Family(
+        "Gamma", {"alpha": POSITIVE, "1/beta": POSITIVE}, (0, inf), conjugate_power=1
+    ),
     "GenExtremeRV": _real("GenExtreme", **_MU_SIGMA, xi=CORRELATION),
     "GumbelRV": _real("Gumbel", mu=REAL, beta=POSITIVE),
     "HalfCauchyRV": _positive("HalfCauchy", Symmetric("student"), beta=SCALE),
@@ -130,7 +138,7 @@ _CONTINUOUS = {
     "InterpolatedRV": _on(lambda p: p["x"][0], lambda p: p["x"][-1])(
         "Interpolated", x=REAL, pdf=POSITIVE, cdf=SETTING
     ),
-    "InvGammaRV": _positive("InverseGamma", **_TWO_SHAPES),
+    "InvGammaRV": _positive("InverseGamma", **_TWO_SHAPES).where(conjugate_power=-1),
     "KumaraswamyRV": _unit("Kumaraswamy", a=POSITIVE, b=POSITIVE),
     "LaplaceRV": _real("Laplace", Symmetric("laplace"), mu=LOCATION, b=SCALE),
     "LogNormalRV": _positive("LogNormal", **_MU_SIGMA),

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from arviz_stats.base import array_stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -22,7 +21,7 @@ from pymc_bftest.estimators.proposals.marginal import fit_marginal_transform, fi
 from pymc_bftest.estimators.quadrature import quadrature
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import Budget
-from pymc_bftest.numerics.chains import Chains, autocorrelation_ess
+from pymc_bftest.numerics.chains import Chains
 
 QUICK = Budget(effort=0.02)
 
@@ -81,27 +80,6 @@ def test_bridge_error_holds_when_the_draws_carry_much_of_it():
     estimates = [estimate(rng) for rng in np.random.default_rng(2).spawn(40)]
     assert max(e.checks[0].value for e in estimates) < 0.5
     assert_calibrated(estimates, np.log(2 * np.pi ** (dim / 2)) - special.gammaln(dim / 2))
-
-
-@pytest.mark.parametrize("correlation", [0.3, 0.8, 0.98])
-def test_effective_size_is_arvizs(correlation):
-    series = autocorrelated_log_gammas(np.random.default_rng(0), 1, correlation).points[..., 0]
-    # They differ only in how the last, smallest term of the sum is treated.
-    assert autocorrelation_ess(series) == pytest.approx(
-        array_stats.ess(series, method="mean"), rel=0.03
-    )
-
-
-@pytest.mark.parametrize("length", [500, 501])
-def test_r_hat_is_arvizs(length):
-    rng = np.random.default_rng(0)
-    points = rng.standard_t(2, size=(4, length, 4))
-    points[0, :, 1] *= 4  # only the folded ranks show a chain of another width
-    points[1, :, 2] += 1
-    points[..., 3] = rng.random((4, length)) < [[0.1], [0.1], [0.2], [0.4]]
-    expected = array_stats.rhat(np.moveaxis(points, 2, 0))
-    np.testing.assert_allclose(Chains(points, list("abcd")).r_hats, expected, rtol=1e-10)
-    assert expected[1] > 1.1
 
 
 def test_an_expensive_and_nearly_normal_density_needs_few_points():

@@ -143,3 +143,12 @@ def test_sensitivity_of_a_result_from_other_processes():
     for scale, log_bf, error in zip([0.5, 2], curve.log_bf, curve.error, strict=True):
         truth = stats.cauchy(0, scale).expect(lambda mu: np.exp(mu * y.sum() - 1.5 * mu**2))
         assert abs(log_bf - np.log(truth)) < 4 * error + 1e-7 < 0.08
+
+
+def test_a_region_is_not_integrated_with_the_bound_of_its_variable_summed_out():
+    with pm.Model() as model:
+        pm.Uniform("x", 0, 1 + pm.Bernoulli("k", 0.5))
+    around = np.random.default_rng(0).normal(size=(100, 2))
+    region = Region(lambda values: values["x"] > 0.5, 1, around[:0], around)
+    with pytest.raises(bft.UnsupportedModelError, match="discrete"):
+        integrator_for(model, keep=["x"])[0].integrate(region=region)

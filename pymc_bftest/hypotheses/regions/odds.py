@@ -74,7 +74,6 @@ class Regions:
             raise InputError(f"'{self._conditions[0].text}' involves no free variable.")
         self.tested, self._seen_in_prior = tested, [self._points[:0], self._points[:0]]
         self._prior = RestrictedPrior(audit, density, tested, rng)
-        self._focus = density.columns_of(tested)
         self._width = sum(quantities.evaluate(name, probes)[0].size for name in used)
 
     @property

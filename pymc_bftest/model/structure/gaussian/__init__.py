@@ -5,7 +5,6 @@ squares of affine expressions will do.
 """
 
 from pymc_bftest.model.structure.gaussian.block import GaussianBlock
-from pymc_bftest.model.structure.gaussian.chart import Chart
 from pymc_bftest.model.structure.gaussian.collapse import GaussianReduction, collapse_gaussian
 
-__all__ = ["Chart", "GaussianBlock", "GaussianReduction", "collapse_gaussian"]
+__all__ = ["GaussianBlock", "GaussianReduction", "collapse_gaussian"]

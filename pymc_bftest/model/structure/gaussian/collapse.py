@@ -19,9 +19,6 @@ from pymc_bftest.model.structure.gaussian.restating import restated_terms
 from pymc_bftest.model.structure.reduction import Reduction
 from pymc_bftest.results.numbers import counted, listed
 
-#: Priors that can be conjugate: 1 if for a precision, -1 if for a variance.
-CONJUGATE = {"Gamma": 1, "Exponential": 1, "InverseGamma": -1}
-
 
 @dataclass(frozen=True, kw_only=True)
 class GaussianReduction(Reduction):
@@ -144,7 +141,7 @@ def _conjugate_sign(remaining: list[Block], keep: Collection[str]) -> int:
     if len(remaining) != 1 or remaining[0].size != 1 or remaining[0].name in keep:
         return 0
     family = family_of(core_op(remaining[0].rv.owner.op))
-    return CONJUGATE.get(family.name, 0) if family else 0
+    return family.conjugate_power if family else 0
 
 
 def _reaches_the_data(

@@ -16,7 +16,7 @@ from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.density import ModelDensity
 
 
-class Chart:
+class PartialCorrelations:
     """A change of variables within the columns ``kept``. Other columns pass through."""
 
     def __init__(self, density: ModelDensity, kept: IntArray) -> None:
@@ -30,37 +30,37 @@ class Chart:
                 for factor in places:
                     self._rows += np.split(factor, np.cumsum(np.arange(1, order)))[1:]
 
-    def from_model(self, points: FloatArray) -> FloatArray:
-        charted = points.copy()
+    def forward(self, points: FloatArray) -> FloatArray:
+        mapped = points.copy()
         for row in self._rows:
             length = np.exp(points[:, row[-1]])
             for column in row[-2::-1]:
-                charted[:, column] = np.arcsinh(points[:, column] / length)
+                mapped[:, column] = np.arcsinh(points[:, column] / length)
                 length = np.hypot(length, points[:, column])
-            charted[:, row[-1]] = np.log(length)
-        return charted
+            mapped[:, row[-1]] = np.log(length)
+        return mapped
 
-    def to_model(self, charted: FloatArray) -> FloatArray:
-        return self._with_jacobian(charted)[0]
+    def backward(self, mapped: FloatArray) -> FloatArray:
+        return self._with_jacobian(mapped)[0]
 
     def target(self, base: Target) -> Target:
         """``base`` in these coordinates, with the same integral."""
         if not self._rows:
             return base
 
-        def log_density(charted: FloatArray) -> FloatArray:
-            points, log_jacobian = self._with_jacobian(charted)
+        def log_density(mapped: FloatArray) -> FloatArray:
+            points, log_jacobian = self._with_jacobian(mapped)
             return base.log_density(points) + log_jacobian
 
         return replace(base, log_density=log_density, gradient=None, cost=base.cost + 40 * base.dim)
 
-    def _with_jacobian(self, charted: FloatArray) -> tuple[FloatArray, FloatArray]:
-        points, log_jacobian = charted.copy(), np.zeros(len(charted))
+    def _with_jacobian(self, mapped: FloatArray) -> tuple[FloatArray, FloatArray]:
+        points, log_jacobian = mapped.copy(), np.zeros(len(mapped))
         with np.errstate(all="ignore"):
             for row in self._rows:
-                log_length = charted[:, row[-1]].copy()
+                log_length = mapped[:, row[-1]].copy()
                 for column in row[:-1]:
-                    angle = charted[:, column]
+                    angle = mapped[:, column]
                     points[:, column] = np.exp(log_length) * np.tanh(angle)
                     log_jacobian += log_length
                     log_length -= np.logaddexp(angle, -angle) - math.log(2)
