@@ -175,11 +175,7 @@ def _try_routes(task: Task, log: RouteLog) -> Integral:
         if any(e.passed and e.error <= route.enough(task.budget) for e in estimates.values()):
             break
     if not estimates:
-        # Under our priors, the Gaussian block only says that they must be kept.
-        skipped = [GAUSSIAN_BLOCK] if task.model.partition else []
-        declined = (text for name, text in log.items() if name not in skipped)
-        reasons = (text.partition(" ")[2] for text in declined if text.startswith("Declined"))
-        raise refusal or UnsupportedModelError(f'{next(reasons)} Use method="auto".')
+        raise refusal or UnsupportedModelError(f'{_main_reason(task, log)} Use method="auto".')
     passed = {name: each for name, each in estimates.items() if each.passed}
     name = (
         min(reversed(passed), key=lambda name: passed[name].error) if passed else [*estimates][-1]
@@ -187,6 +183,14 @@ def _try_routes(task: Task, log: RouteLog) -> Integral:
     log[name] = f"Used. {failures(estimates[name].checks)}".strip()
     estimate = _with_disagreement(estimates[name], passed.values())
     return Integral(estimate=estimate, route=name, routes=log, model=task.model)
+
+
+def _main_reason(task: Task, log: RouteLog) -> str:
+    """Why the method's first route declined, or the Gaussian block if a closed form needed that."""
+    name = next(route.name for route in ROUTES if task.method in route.methods)
+    if task.method == "analytic" and not (task.model.reduction or task.model.partition):
+        name = GAUSSIAN_BLOCK
+    return log[name].removeprefix("Declined: ")
 
 
 def _refereed(route: Route, task: Task) -> Outcome:
