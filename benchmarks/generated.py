@@ -37,7 +37,7 @@ def main() -> None:
         if arguments.log:
             with arguments.log.open("a") as log:
                 print(json.dumps(row), file=log)
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame(rows, columns=["outcome", "z", "error", "seconds"])
     answered = table.dropna(subset="z")
     print(table["outcome"].value_counts().to_string())
     print(f"Within 2 errors: {(answered['z'].abs() <= 2).mean():.1%} of {len(answered)} answers")

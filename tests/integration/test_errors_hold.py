@@ -195,3 +195,7 @@ def test_generated_models(seed):
     row = score(seed)
     assert row["outcome"] == "right", row
     assert row["error"] < 0.01, row
+
+
+def test_curvature_near_overflow_under_vague_priors():
+    assert score(40062)["outcome"] == "right"

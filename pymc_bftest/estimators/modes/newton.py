@@ -21,6 +21,8 @@ FIRST_STEPS = np.array([1.0, 0.4, 3.0])
 SHORT_STEPS = np.array([0.1, 0.02, 3e-3, 3e-4, 1e-5, 1e-7])
 #: A root's columns grow or shrink by at most this factor in one iteration.
 LARGEST_RESCALING = 30.0
+#: LAPACK fails on entries whose squares overflow, as they do far up an exponential wall.
+LARGEST_CURVATURE = 1e100
 
 #: Labels each point with the cell of the space that it lies in. A run stays in its cell.
 type Labeller = Callable[[FloatArray], IntArray]
@@ -119,7 +121,7 @@ class _Ascent:
         usable = np.isfinite(slope).all(axis=1) & np.isfinite(curvature).all(axis=(1, 2))
         # Differences that reach past the support call for shorter ones.
         slope[~usable], curvature[~usable] = 0, -100 * np.eye(slope.shape[1])
-        values, axes = np.linalg.eigh(-curvature)
+        values, axes = np.linalg.eigh(-curvature.clip(-LARGEST_CURVATURE, LARGEST_CURVATURE))
         lengths = (np.abs(values) ** -0.5).clip(1 / LARGEST_RESCALING, LARGEST_RESCALING)
         self.roots[active] = self.roots[active] @ axes * lengths[:, None]
         newton = np.einsum("mij,mi->mj", axes, slope) * lengths
