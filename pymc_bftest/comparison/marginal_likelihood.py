@@ -17,13 +17,12 @@ from pymc_bftest.integration.integrator import Integrator
 from pymc_bftest.integration.mcmc import Mcmc
 from pymc_bftest.integration.routes import BRIDGE, LONGER_RUN
 from pymc_bftest.model.intake import is_model
-from pymc_bftest.numerics.budget import DEFAULT_ERROR, Budget
+from pymc_bftest.numerics.budget import DEFAULT_ERROR, LARGEST_EVIDENCE_ERROR, Budget
 from pymc_bftest.progress import progress
 from pymc_bftest.results import Check, Evidence, OnFailure, enforce
 from pymc_bftest.results.checks import ON_FAILURE
 
-METHODS = ("auto", "analytic", "laplace", "bridge")
-LARGEST_EVIDENCE_ERROR = 0.3
+METHODS = ("auto", "analytic", "laplace", "bridge", "smc")
 
 
 def evidence(

@@ -29,6 +29,7 @@ class Source(StrEnum):
     DIVERGENCES = "allowance for divergences"
     HEAVY_TAIL = "allowance for heavy-tailed weights"
     UNVISITED = "allowance for mass that the draws missed"
+    UNSEEN_MODES = "allowance for modes that were not found"
     DISAGREEMENT = "allowance for disagreement between estimators"
 
 

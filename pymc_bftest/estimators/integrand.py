@@ -6,7 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.modes.search import ModeHints, Modes, find_modes
+from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
+from pymc_bftest.estimators.smc.basins import MOST_BASINS
+from pymc_bftest.estimators.smc.survey import IslandSource, Survey, survey
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget
 from pymc_bftest.numerics.chains import Chains
@@ -22,6 +26,8 @@ class Integrand:
         Scattered points, such as prior draws, from which to search for modes.
     chains : Chains or None
         Posterior draws. Only bridge sampling needs them to have converged.
+    islands : callable or None
+        The source of exploration's points. None if the density is known to have no distant modes.
     """
 
     target: Target
@@ -30,22 +36,36 @@ class Integrand:
     budget: Budget = DEFAULT_BUDGET
     hints: ModeHints = field(default_factory=ModeHints)
     chains: Chains | None = None
+    islands: IslandSource | None = None
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey(self.target, self.chains, self.islands)
 
     @cached_property
     def modes(self) -> Modes:
-        """Some of the draws join its unconverged points, so that proposals must cover them too."""
-        modes = self.search_modes(per_chain=1)
-        if self.chains is None:
-            return modes
-        points = np.vstack([modes.unconverged_points, self.chains.spaced(100)])
-        return replace(modes, unconverged_points=points)
+        """Some of the draws join its unconverged points, so that proposals must cover them too.
 
-    def search_modes(self, per_chain: int) -> Modes:
+        Newton's method covers a few dimensions by itself, until it finds more than one mode.
+        """
+        likely, dim = [self.starts[:0]], self.target.dim
+        few = self.search_modes(per_chain=1) if dim <= LOW_DIMENSION or not self.islands else None
+        if few is None or (self.islands and dim > 2 and len(few) > 1):
+            if self.survey.crowded and few is None:
+                raise LimitError(f"The posterior has over {MOST_BASINS} modes. {self.hints.advice}")
+            likely += [basin.points[[basin.heights.argmax()]] for basin in self.survey.basins]
+            likely += [few.peaks.points] if few else []
+            few = self.search_modes(per_chain=1, likely=np.vstack(likely))
+        if self.chains is not None:
+            likely.append(self.chains.spaced(100))
+        return replace(few, unconverged_points=np.vstack([few.unconverged_points, *likely]))
+
+    def search_modes(self, per_chain: int, likely: FloatArray | None = None) -> Modes:
         """From ``starts``, some draws of each chain, and a draw from each cell visited."""
-        likely = self.starts[:0]
+        likely = self.starts[:0] if likely is None else likely
         if (chains := self.chains) is not None:
             spaced = np.linspace(chains.points.shape[1] - 1, 0, per_chain, endpoint=False)
-            likely = chains.points[:, spaced.astype(int)].reshape(-1, self.target.dim)
+            likely = np.vstack([likely, *chains.points[:, spaced.astype(int)]])
             if self.hints.has_cells:
                 first = np.unique(self.hints.label(chains.flat), return_index=True)[1]
                 likely = np.vstack([likely, chains.flat[first]])

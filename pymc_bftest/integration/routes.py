@@ -1,12 +1,14 @@
 """The ordered table of routes. A route gives an estimate, or says why it does not apply."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import LimitError
+from pymc_bftest.estimators.bridge_modes import bridge_all_modes
 from pymc_bftest.estimators.estimate import Declined, Estimate
 from pymc_bftest.estimators.importance.samplers import importance_from_modes, importance_from_prior
 from pymc_bftest.estimators.importance.spikes import ScansThroughMode
@@ -14,22 +16,27 @@ from pymc_bftest.estimators.importance.t_mixture import importance_from_t_mixtur
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE, quadrature
+from pymc_bftest.estimators.smc.estimator import sequential_monte_carlo
+from pymc_bftest.estimators.smc.survey import Expeditions
 from pymc_bftest.integration import patterns
 from pymc_bftest.integration.closed_forms import closed_form, moment_closed_form
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
 from pymc_bftest.integration.reductions import FEW_LEFT, MAX_DIM_GROUP_LEVEL
 from pymc_bftest.integration.symmetries.domains import Symmetries
 from pymc_bftest.model.draws import Draws
-from pymc_bftest.numerics.budget import ROUGH_ERROR, Budget
+from pymc_bftest.numerics.budget import (
+    ACCEPTABLE_ERROR,
+    LARGEST_EVIDENCE_ERROR,
+    ROUGH_ERROR,
+    Budget,
+)
 
 #: The most parameters for which the routes that need no draws come before MCMC, and before draws
 #: that are at hand. After a reduction, the second limit is `FEW_LEFT`.
 MAX_DIM_BEFORE_MCMC, MAX_DIM_BEFORE_DRAWS = 40, 3
-MAX_DIM_BRIDGE = 20_000
+MAX_DIM_BRIDGE, MAX_DIM_SMC = 20_000, 5_000
 #: With this much work for a point, a reduction is expensive as soon as a grid cannot finish it.
 EXPENSIVE_EVALUATION = 1e6
-#: No further route is tried once one has passed its checks with this error.
-ACCEPTABLE_ERROR = 0.05
 
 type Outcome = Estimate | Declined
 
@@ -77,7 +84,16 @@ class Task:
     def integrand_with(self, draws: Draws | None) -> Integrand:
         model, chains = self.model, self.model.chains(draws) if draws else None
         rng, hints = model.structure.rng, self.symmetries.hints
-        return Integrand(model.target, model.starts, rng, self.budget, hints, chains)
+        explored = not (hints.has_cells or model.is_generalised_linear)
+        islands = self.islands if explored else None
+        return Integrand(model.target, model.starts, rng, self.budget, hints, chains, islands)
+
+    def islands(self, index: int) -> FloatArray | None:
+        return self._expeditions.islands(index)
+
+    @cached_property
+    def _expeditions(self) -> Expeditions:
+        return Expeditions(self.model.explorer, self.model.structure.rng, self.budget)
 
 
 @dataclass(frozen=True)
@@ -168,13 +184,39 @@ def _bridge(task: Task, longer: bool = False) -> Outcome:
     assert integrand.chains
     integrand.chains.require_length()
     if patterns.enumerable(model, task.budget):
-        return task.symmetries.bridge(integrand)
+        return task.symmetries.in_one_domain(bridge_all_modes, integrand)
     return patterns.from_visited(model, integrand)
+
+
+def _bridge_given_draws(task: Task) -> Outcome:
+    if task.method == "bridge" or _cannot_anneal(task):
+        return _bridge(task)
+    if not task.draws:
+        return Declined("No draws were given.")
+    # Annealing comes next, and makes better use of a large budget.
+    return _bridge(task)
+
+
+def _smc(task: Task) -> Outcome:
+    if declined := _cannot_anneal(task):
+        return declined
+    integrand = task.integrand
+    if integrand.chains is None or not integrand.chains.converged:
+        integrand = replace(integrand, islands=task.islands)
+    return task.symmetries.in_one_domain(sequential_monte_carlo, integrand)
+
+
+def _cannot_anneal(task: Task) -> Declined | None:
+    if task.model.partition:
+        return Declined("Sequential Monte Carlo cannot move between signs or inclusion patterns.")
+    if task.model.n_free > MAX_DIM_SMC:
+        return Declined(f"Sequential Monte Carlo takes up to {MAX_DIM_SMC:,} parameters.")
+    return None
 
 
 QUADRATURE, BRIDGE, LONGER_RUN = "quadrature", "bridge sampling", "bridge sampling of a longer run"
 ROUTES = (
-    Route("closed form", _closed_form, ("auto", "analytic", "bridge")),
+    Route("closed form", _closed_form, ("auto", "analytic", "bridge", "smc")),
     Route(
         "closed form for moment priors",
         lambda task: moment_closed_form(task.model),
@@ -192,7 +234,13 @@ ROUTES = (
         enough=lambda budget: budget.target_error or 2 * ROUGH_ERROR,
         reduced=False,
     ),
-    Route(BRIDGE, _bridge, ("auto", "bridge")),
+    Route(BRIDGE, _bridge_given_draws, ("auto", "bridge")),
+    Route(
+        "sequential Monte Carlo",
+        _smc,
+        ("auto", "smc"),
+        enough=lambda budget: LARGEST_EVIDENCE_ERROR,
+    ),
     Route(LONGER_RUN, lambda task: _bridge(task, longer=True), ("auto", "bridge")),
 )
 

@@ -71,6 +71,8 @@ class Family:
     has_generator: bool = True
     #: 1 if it is conjugate for a normal's precision, and -1 if for its variance.
     conjugate_power: int = 0
+    #: Whether it can give a generalised linear model several modes, as heavy tails or a mixture can.
+    makes_modes: bool = False
     #: Whether the density is zero at the location.
     is_nonlocal: bool = False
     #: If it is a normal density times ``(x - location)**(2 * r)``, the name of ``r``.
@@ -242,6 +244,14 @@ _COMPOSITE = {
 }
 
 _BUILT_IN = _CONTINUOUS | _DISCRETE | _MULTIVARIATE | _COMPOSITE
+_BUILT_IN |= {
+    name: _BUILT_IN[name].where(makes_modes=True)
+    for name in (
+        *("CauchyRV", "MvStudentTRV", "SkewStudentTRV", "StudentTRV"),
+        *("InterpolatedRV", "MixtureRV", "VonMisesRV"),
+        *("AutoRegressiveRV", "DiscreteMarkovChainRV", "EulerMaruyamaRV", "GARCH11RV"),
+    )
+}
 _REGISTERED: dict[type, Family] = {}
 
 

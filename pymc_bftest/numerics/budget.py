@@ -5,11 +5,14 @@ The unit of work is one array element computed, which takes about a nanosecond.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 DEFAULT_ERROR = 0.0002
-#: An estimate with a larger error than this gets `Share.REPAIR`.
-ROUGH_ERROR = 0.01
+#: An estimate with a larger error than the first gets `Share.IMPROVE`. One that is not safely within
+#: the second gets `Share.REPAIR`, and other routes are tried. Beyond the third it is refused.
+ROUGH_ERROR, ACCEPTABLE_ERROR, LARGEST_EVIDENCE_ERROR = 0.01, 0.05, 0.3
 #: The default budget, which takes about half a second.
 DEFAULT_WORK = 9e8
 
@@ -27,7 +30,9 @@ class Share:
     FIT = 1 / 8
     #: The estimate itself.
     ESTIMATE = 1.0
-    #: An estimate that would otherwise be rough or wrong.
+    #: An estimate that would otherwise be rough.
+    IMPROVE = 3.0
+    #: An estimate that would otherwise be of little use, or wrong.
     REPAIR = 30.0
     #: An error that the user asked for.
     REQUEST = 300.0
@@ -47,6 +52,8 @@ class Budget:
         Whether an estimate may go beyond the default budget.
     advance : callable
         Is told of the work as it is done, for a progress bar.
+    weight : float
+        Multiplies an estimate's error before it is judged, if that is only part of a sum.
     """
 
     target_error: float | None = None
@@ -54,6 +61,7 @@ class Budget:
     effort: float = 1.0
     repair: bool = True
     advance: Callable[[float], None] = lambda work: None
+    weight: float = 1.0
 
     @property
     def error(self) -> float:
@@ -68,18 +76,30 @@ class Budget:
         """How many items of this cost the share pays for, within the limits."""
         return int(min(max(self.work(share) / max(cost, 1), least), most))
 
+    def for_part(self, share: float) -> "Budget":
+        """For a term with this share of a sum. Together the terms do the work of one estimate."""
+        return replace(self, weight=math.sqrt(share), effort=self.effort * max(share, 0.02))
+
     def further_work(self, error: float, spent: float) -> float:
         """The work still worth doing on an estimate that has reached ``error`` for ``spent``."""
-        if error <= self.error:
+        if (error := error * self.weight) <= self.error:
             return 0.0
         share = Share.ESTIMATE
         if self.repair and self.target_error is None and error > ROUGH_ERROR:
-            share = Share.REPAIR
+            share = Share.REPAIR if error > 0.9 * ACCEPTABLE_ERROR else Share.IMPROVE
         # Sobol points can beat the square-root rate, but hardly the first power.
         elif self.repair and self.target_error:
             within_reach = spent * error / self.error < self.work(Share.REQUEST)
             share = Share.REQUEST if within_reach else share
         return max(0.0, self.work(share) - spent)
+
+    def next_run(self, error: float, behind: float, spent: float) -> float:
+        """The work for one more run, or 0. The ``error`` so far rests on the work ``behind`` it."""
+        allowed, error = self.further_work(error, spent), error * self.weight
+        goal = self.target_error or (0.8 * ACCEPTABLE_ERROR if error > ACCEPTABLE_ERROR / 2 else 0)
+        wanted = behind * float(np.clip((error / (goal or self.error)) ** 2 - 1, 0.5, 10))
+        hopeless = error * math.sqrt(behind / (behind + allowed)) > LARGEST_EVIDENCE_ERROR
+        return 0.0 if hopeless or allowed < behind / 2 else min(wanted, allowed)
 
 
 #: For tasks that ``effort`` does not reach.

@@ -50,8 +50,7 @@ class ConditionalAffine:
         factors = self._factors(x)
         return factors[self._left] * factors[self._right]
 
-    def inner_gradients(self, x: FloatArray, g: FloatArray) -> FloatArray:
-        """The chain rule: the gradient of the density of z, Jacobian included."""
+    def inner_gradients(self, z: FloatArray, x: FloatArray, g: FloatArray) -> FloatArray:
         factors, own = self._factors(x), g[self.children]
         location, log_scale = _evaluate(self.coefficients, self.features(x))
         by_feature = self.coefficients[:, 0].T @ own
@@ -88,7 +87,8 @@ def fit_conditional_affine(sample: Sample) -> Fitted:
         some = slice(None, None, max(1, min(len(children) // 100, x.shape[1] // 600)))
         layer, _ = _fit(children, parents, x[:, some], g[:, some])
         layers.append(layer)
-        return layer.inverse(x)[0], layer.inner_gradients(x, g)
+        z = layer.inverse(x)[0]
+        return z, layer.inner_gradients(z, x, g)
 
     if len(leaves):
         x, g = add_layer(leaves, hubs, x, g)

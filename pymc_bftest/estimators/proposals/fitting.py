@@ -30,7 +30,7 @@ LOW_RANKS = (4, 24)
 NEAR_PERFECT = 0.01
 
 
-def fit(recipe: Recipe, sample: Sample, tail_weight: float = 1.0) -> Proposal:
+def fit(recipe: Sequence[Step], sample: Sample, tail_weight: float = 1.0) -> Proposal:
     """Fit the layers of a recipe, such as one that `choose` has found, to a sample."""
     layers: list[Layer] = []
     for step in recipe:

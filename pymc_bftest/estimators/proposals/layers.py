@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.quadrature_rules import sinh_stretch
 
 
@@ -29,6 +30,9 @@ class Layer(Protocol):
     def forward(self, z: FloatArray) -> tuple[FloatArray, Any]: ...
 
     def inverse(self, x: FloatArray) -> tuple[FloatArray, Any]: ...
+
+    def inner_gradients(self, z: FloatArray, x: FloatArray, g: FloatArray) -> FloatArray:
+        """From a density's gradient ``g`` at ``x``, that of the density of ``z``."""
 
 
 #: New layers, outermost first, and the sample mapped back through them.
@@ -53,6 +57,10 @@ class HeavyTails:
     def inverse(self, x: FloatArray) -> tuple[FloatArray, Any]:
         scaled = self.rate * x
         return np.arcsinh(scaled) / self.rate, np.log1p(scaled**2).sum(axis=0) / 2
+
+    def inner_gradients(self, z: FloatArray, x: FloatArray, g: FloatArray) -> FloatArray:
+        slopes = np.sqrt(1 + np.square(self.rate * x))
+        return g * slopes + self.rate**2 * x / slopes
 
 
 class Proposal:
@@ -80,6 +88,30 @@ class Proposal:
     def log_density(self, x: FloatArray) -> FloatArray:
         z, log_jacobian = pull(self.layers, x)
         return standard_normal(z) - log_jacobian
+
+    def scores(self, x: FloatArray) -> FloatArray:
+        """The normal scores that `push` maps to ``x``."""
+        return pull(self.layers, x)[0]
+
+    def pull_back(self, target: Target) -> Target:
+        """``target`` as a density of the normal scores. It has the same integral."""
+
+        def log_density(scores: FloatArray) -> FloatArray:
+            x, log_proposal = self.push(scores.T)
+            return target.log_density(x.T) - log_proposal + standard_normal(scores.T)
+
+        def gradient(scores: FloatArray) -> FloatArray:
+            assert target.gradient
+            stages = [scores.T]
+            for layer in reversed(self.layers):
+                stages.append(layer.forward(stages[-1])[0])
+            g = target.gradient(stages[-1].T).T
+            for layer, x, z in zip(self.layers, stages[::-1], stages[-2::-1], strict=False):
+                g = layer.inner_gradients(z, x, g)
+            return g.T
+
+        slopes, cost = gradient if target.gradient else None, target.cost + self.cost
+        return replace(target, log_density=log_density, gradient=slopes, cost=cost)
 
 
 class Blend(Proposal):

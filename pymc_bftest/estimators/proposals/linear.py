@@ -24,6 +24,9 @@ class Rescale:
     def inverse(self, x: FloatArray) -> tuple[FloatArray, Any]:
         return (x - self.centre) / self.scale, np.log(self.scale).sum()
 
+    def inner_gradients(self, z: FloatArray, x: FloatArray, g: FloatArray) -> FloatArray:
+        return g * self.scale
+
 
 @dataclass(frozen=True)
 class Correlate:
@@ -49,6 +52,9 @@ class Correlate:
 
     def inverse(self, x: FloatArray) -> tuple[FloatArray, Any]:
         return self.times(x - self.shift, -1), np.log(self.stretches).sum()
+
+    def inner_gradients(self, z: FloatArray, x: FloatArray, g: FloatArray) -> FloatArray:
+        return self.times(g)
 
 
 def gaussian(centre: FloatArray, root: FloatArray) -> list[Layer]:
@@ -76,7 +82,9 @@ def correlate(sample: Sample, rank: int) -> Fitted:
     x, g = sample.points, sample.gradients
     mean = x.mean(axis=1, keepdims=True)
     dim = len(x)
-    basis = np.eye(dim) if rank >= dim else _leading(x - mean if g is None else x + g, rank)
+    basis = (
+        np.eye(dim) if rank >= dim else leading_directions(x - mean if g is None else x + g, rank)
+    )
     covariance = _covariance(basis.T @ x)
     if g is not None:
         # The geometric mean of this and the gradients' inverse covariance is exact for a normal.
@@ -99,7 +107,7 @@ def _power(matrix: FloatArray, exponent: float) -> FloatArray:
     return (vectors * np.maximum(values, 1e-14 * max(values[-1], 1)) ** exponent) @ vectors.T
 
 
-def _leading(rows: FloatArray, rank: int) -> FloatArray:
+def leading_directions(rows: FloatArray, rank: int) -> FloatArray:
     """Roughly the leading left singular vectors, by subspace iteration."""
     basis = rows[:, np.linspace(0, rows.shape[1] - 1, rank).astype(int)]
     for _ in range(3):

@@ -4,10 +4,11 @@ They are fitted to draws, or without draws to the density's profiles through its
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import interpolate, special
+from scipy import interpolate, ndimage, special
 from scipy.integrate import cumulative_trapezoid
 
 from pymc_bftest.arguments import FloatArray, IntArray
@@ -59,6 +60,11 @@ class Sinh:
         z[self.rows] = np.arcsinh((x[self.rows] - self.centre) / self.scale)
         return z, self._log_slope(z)
 
+    def inner_gradients(self, z: FloatArray, x: FloatArray, g: FloatArray) -> FloatArray:
+        inner, own = g.copy(), z[self.rows]
+        inner[self.rows] = g[self.rows] * self.scale * np.cosh(own) + np.tanh(own)
+        return inner
+
     def _log_slope(self, z: FloatArray) -> FloatArray:
         return np.log(self.scale * np.cosh(z[self.rows])).sum(axis=0)
 
@@ -71,11 +77,8 @@ def fit_tail_transform(sample: Sample) -> Fitted:
         return [], sample
     layer = Sinh(rows, middle[rows], (high - low)[rows] / 2)
     z = layer.inverse(sample.points)[0]
-    if sample.gradients is None:
-        return [layer], Sample(z, None)
-    gradients = sample.gradients.copy()
-    gradients[rows] = gradients[rows] * layer.scale * np.cosh(z[rows]) + np.tanh(z[rows])
-    return [layer], Sample(z, gradients)
+    x, g = sample.points, sample.gradients
+    return [layer], Sample(z, None if g is None else layer.inner_gradients(z, x, g))
 
 
 class MarginalTransform:
@@ -90,14 +93,29 @@ class MarginalTransform:
         self.cost = 14.0 * len(values)
 
     def forward(self, z: FloatArray) -> tuple[FloatArray, Any]:
-        cells = ((z - NODES[0]) / SPACING).clip(0, len(NODES) - 2).astype(np.intp)
-        cells += self._first_cell
+        cells = self._cells(z)
         slopes = self._slopes.take(cells, mode="clip")
         return self._intercepts.take(cells, mode="clip") + slopes * z, np.log(slopes).sum(axis=0)
 
     def inverse(self, x: FloatArray) -> tuple[FloatArray, Any]:
         z, slopes = self.inverse_with_slopes(x)
         return z, np.log(slopes).sum(axis=0)
+
+    def inner_gradients(self, z: FloatArray, x: FloatArray, g: FloatArray) -> FloatArray:
+        """As if the slopes changed smoothly."""
+        cells = self._cells(z)
+        return g * self._slopes.take(cells, mode="clip") + self._bends.take(cells, mode="clip")
+
+    @cached_property
+    def _bends(self) -> FloatArray:
+        log_slopes = np.log(self._slopes).reshape(len(self._values), -1)
+        bends = ndimage.uniform_filter1d(np.gradient(log_slopes, SPACING, axis=1), 9)
+        bends[:, [0, -1]] = 0
+        return bends.ravel()
+
+    def _cells(self, z: FloatArray) -> IntArray:
+        cells = ((z - NODES[0]) / SPACING).clip(0, len(NODES) - 2).astype(np.intp)
+        return cells + self._first_cell
 
     def inverse_with_slopes(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         cells = np.array(list(map(np.searchsorted, self._values[:, 1:-1], x))) + self._first_cell

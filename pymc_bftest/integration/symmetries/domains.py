@@ -1,17 +1,19 @@
 """Counts the images of a symmetry: as starts for the mode search, or in one fundamental domain."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.bridge_modes import bridge_all_modes
 from pymc_bftest.estimators.estimate import Estimate
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.search import ModeHints
+from pymc_bftest.estimators.smc.exploration import promising
 from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.integration.symmetries.labels import LabelSwitches
 from pymc_bftest.integration.symmetries.signs import SignSwitches
+from pymc_bftest.numerics.chains import Chains
 
 
 class Symmetries:
@@ -26,23 +28,35 @@ class Symmetries:
         hints = self._model.hints
         return hints if hints.has_cells else replace(hints, neighbours=self._neighbours)
 
-    def bridge(self, integrand: Integrand) -> Estimate:
-        """If the chains do not cross a symmetry freely, they are moved into one domain of it."""
-        chains, hints = integrand.chains, integrand.hints
-        assert chains
-        if hints.has_cells:
-            return bridge_all_modes(integrand)
-        ordering = self._labels.ordering(chains)
-        if not (domain := ordering or self._signs.one_side(chains)):
-            return bridge_all_modes(integrand)
+    def in_one_domain(
+        self, estimator: Callable[[Integrand], Estimate], integrand: Integrand
+    ) -> Estimate:
+        """If the chains do not cross a symmetry freely, they are moved into one domain of it.
+
+        Without chains, the islands of an exploration show the symmetries.
+        """
+        chains, hints, find = integrand.chains, integrand.hints, integrand.islands
+        if hints.has_cells or not find or self._model.is_generalised_linear:
+            return estimator(integrand)
+        runs = chains or Chains(promising(integrand.target, find(0)), [])
+        ordering = self._labels.ordering(runs) if runs.size else None
+        if not runs.size or not (domain := ordering or self._signs.one_side(runs)):
+            return estimator(integrand)
+
+        def folded(index: int) -> FloatArray | None:
+            if (islands := find(index)) is None:
+                return None
+            return domain.impose(islands.reshape(-1, islands.shape[2])).reshape(islands.shape)
+
         within = replace(
             integrand,
             target=domain.target(integrand.target),
-            chains=chains.moved_to(domain.impose(chains.flat), chains.names),
+            chains=chains and chains.moved_to(domain.impose(chains.flat), chains.names),
             hints=ModeHints() if ordering else replace(hints, neighbours=self._labels.neighbours),
+            islands=folded,
         )
         # Points from one domain are no sample of the whole density.
-        return replace(bridge_all_modes(within), draw=None).described(f", counting {domain}")
+        return replace(estimator(within), draw=None).described(f", counting {domain}")
 
     def _neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
         found = [symmetry.neighbours(points) for symmetry in (self._labels, self._signs)]

@@ -1,0 +1,148 @@
+"""Cuts the space along the valleys between groups of points, so that each part holds one mode.
+
+The parts cover the whole space, so a needless cut costs time and not accuracy.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.modes.starts import VALLEY_DEPTH
+from pymc_bftest.estimators.proposals.linear import leading_directions
+from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.machine import TINY
+
+#: Beyond this many, the points are left in one part.
+MOST_BASINS = 24
+LEAST_SIDE, WINDOW = 8, 48
+#: A gap counts if it is this wide, in the summed spreads of the points on its two sides.
+LEAST_GAP = 1.0
+PRINCIPAL_AXES, TESTED_GAPS = 6, 5
+#: Modes with one centre differ in height, by at least this many of its standard deviations.
+HEIGHT_GAP = 3.0
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The side on which ``points @ normal + slope * log density`` is above ``level``."""
+
+    normal: FloatArray
+    slope: float
+    level: float
+
+    def contains(self, points: FloatArray, heights: FloatArray) -> np.ndarray:
+        return points @ self.normal + (self.slope * heights if self.slope else 0) > self.level
+
+    def __neg__(self) -> "Cut":
+        return Cut(-self.normal, -self.slope, -self.level)
+
+
+@dataclass(frozen=True)
+class Basin:
+    """The part of the space within all ``cuts``, its points, and the run that gave each."""
+
+    points: FloatArray
+    heights: FloatArray
+    runs: IntArray
+    cuts: tuple[Cut, ...] = ()
+
+    def contains(self, points: FloatArray, heights: FloatArray) -> np.ndarray:
+        sides = [cut.contains(points, heights) for cut in self.cuts]
+        return np.all([np.ones(len(points), bool), *sides], axis=0)
+
+    def within(self, cut: Cut) -> "Basin":
+        own = cut.contains(self.points, self.heights)
+        return Basin(self.points[own], self.heights[own], self.runs[own], (*self.cuts, cut))
+
+
+def restricted(target: Target, basins: list[Basin]) -> Target:
+    """``target`` within these basins, and zero elsewhere."""
+    if not basins[0].cuts:
+        return target
+
+    def log_density(points: FloatArray) -> FloatArray:
+        heights = target.log_density(points)
+        inside = np.any([basin.contains(points, heights) for basin in basins], axis=0)
+        return np.where(inside | np.isnan(heights), heights, -np.inf)
+
+    cost = target.cost + target.dim * sum(len(basin.cuts) for basin in basins) / 4
+    return replace(target, log_density=log_density, cost=cost)
+
+
+def split(target: Target, whole: Basin) -> list[Basin] | None:
+    """None if there are too many basins."""
+    waiting, done = [whole], list[Basin]()
+    while waiting:
+        basin = waiting.pop()
+        if cut := next(_valleys(target, basin), None):
+            waiting += [basin.within(cut), basin.within(-cut)]
+        else:
+            done.append(basin)
+        if len(waiting) + len(done) > MOST_BASINS:
+            return None
+    return done
+
+
+def _valleys(target: Target, basin: Basin) -> Iterator[Cut]:
+    """Gaps along a coordinate or a principal axis in which the density dips; then in its height."""
+    points, dim = basin.points, target.dim
+    if len(points) < 2 * LEAST_SIDE:
+        return
+    widths = _spread_within_runs(points, basin.runs)
+    standard = (points - points.mean(axis=0)) / widths
+    axes = leading_directions(standard.T, PRINCIPAL_AXES if dim > 1 else 0)
+    projections = np.hstack([standard, standard @ axes]).T
+    scores, lows, highs = _widest_gaps(projections)
+    for row in np.argsort(-scores)[:TESTED_GAPS]:
+        if not scores[row] > LEAST_GAP:
+            break
+        axis = axes[:, row - dim] if row >= dim else 1.0 * (np.arange(dim) == row)
+        order, level = np.argsort(projections[row]), (lows[row] + highs[row]) / 2
+        place = np.searchsorted(projections[row, order], level)
+        sides = order[max(place - WINDOW, 0) : place], order[place : place + WINDOW]
+        if _dips(target, [points[side] for side in sides], axis * widths, axis / widths):
+            yield Cut(axis / widths, 0, level + points.mean(axis=0) @ (axis / widths))
+    [score], [low], [high] = _widest_gaps(basin.heights[None])
+    usual = _spread_within_runs(basin.heights[:, None], basin.runs)[0]
+    if score > LEAST_GAP and high - low > HEIGHT_GAP * max(usual, (dim / 2) ** 0.5):
+        yield Cut(np.zeros(dim), 1, (low + high) / 2)
+
+
+def _spread_within_runs(points: FloatArray, runs: IntArray) -> FloatArray:
+    spreads = np.median([points[runs == run].std(axis=0) for run in np.unique(runs)], axis=0)
+    return np.maximum(spreads, 1e-6 * points.std(axis=0) + TINY)
+
+
+def _widest_gaps(rows: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """For each row: its most marked gap, over the spreads beside it, and that gap's two ends.
+
+    One stray value may lie in a gap.
+    """
+    ordered, size = np.sort(rows, axis=1), rows.shape[1]
+    places = np.arange(LEAST_SIDE - 1, size - LEAST_SIDE)
+    lows, highs = ordered[:, places], ordered[:, np.minimum(places + 2, size - 1)]
+    below = lows - ordered[:, np.maximum(places - WINDOW, 0)]
+    above = ordered[:, np.minimum(places + WINDOW, size - 1)] - highs
+    # A range is about four standard deviations.
+    scores = 4 * (highs - lows) / (below + above + 1e-3)
+    best = np.arange(len(rows)), scores.argmax(axis=1)
+    middle = ordered[best[0], places[best[1]] + 1]
+    left = middle - lows[best] > highs[best] - middle
+    return scores[best], np.where(left, lows[best], middle), np.where(left, middle, highs[best])
+
+
+def _dips(
+    target: Target, sides: list[FloatArray], direction: FloatArray, normal: FloatArray
+) -> bool:
+    """Whether the density falls from both sides as their points slide into the gap."""
+    levels = np.linspace(*(np.median(side @ normal) for side in sides), 9)[:, None, None]
+    profiles = []
+    for side in sides:
+        some = side[:: max(1, len(side) // LEAST_SIDE)]
+        moved = some + (levels - (some @ normal)[:, None]) * direction
+        heights = target.log_density(moved.reshape(-1, target.dim)).reshape(moved.shape[:2])
+        profiles.append(np.median(np.nan_to_num(heights, nan=-1e300, neginf=-1e300), axis=1))
+    envelope = np.max(profiles, axis=0)
+    return bool(envelope.min() < min(envelope[0], envelope[-1]) - VALLEY_DEPTH)

@@ -1,0 +1,104 @@
+"""The sum of the integrals over a density's basins."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import DiagnosticError
+from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
+from pymc_bftest.estimators.integrand import Integrand
+from pymc_bftest.estimators.smc.annealing import Annealer
+from pymc_bftest.estimators.smc.basins import Basin, restricted
+from pymc_bftest.estimators.smc.survey import Survey
+from pymc_bftest.numerics.weights import WeightedSample
+from pymc_bftest.results.checks import Check
+from pymc_bftest.results.numbers import counted
+
+#: A basin whose pilot run gives it less than this share is left out. Pilots err by a few nats.
+LEAST_SHARE = 1e-7
+#: The most mass that may lie in basins that one island alone has found.
+LARGEST_LUCKY_SHARE = 0.2
+
+
+def sequential_monte_carlo(integrand: Integrand) -> Estimate:
+    if not integrand.survey.basins:
+        raise DiagnosticError(
+            "The density is zero at every point tried. Check the model with model.debug(), and "
+            "give vague priors the scale of the effects that you expect."
+        )
+    return over_basins(integrand, integrand.survey.basins)
+
+
+def over_basins(
+    integrand: Integrand, basins: Sequence[Basin], known: Estimate | None = None
+) -> Estimate:
+    """``known`` is the integral over the rest of the space."""
+    budget = integrand.budget
+    annealers = [_annealer(integrand, basin) for basin in basins]
+    guesses = [each.log_mass for each in annealers] + ([known.log_value] if known else [])
+    shares = np.nan_to_num(special.softmax(guesses), nan=1.0)
+    parts, lucky = [known] if known else [], [-math.inf]
+    for basin, annealer, share in zip(basins, annealers, shares, strict=False):
+        if share > LEAST_SHARE:
+            parts.append(annealer.estimate(budget.for_part(share)))
+            lucky += [parts[-1].log_value] * Survey.was_found_by_luck(basin)
+    total = _sum(parts)
+    # By Good and Turing's argument, about as much again lies in basins that nothing has found.
+    unseen = math.exp(special.logsumexp(lucky) - total.log_value)
+    advice = (
+        "The posterior has more modes than can be found. Raise effort, or narrow the priors of the "
+        "parameters that cause them, such as a period."
+    )
+    check = Check.at_most("mass in modes found only once", unseen, LARGEST_LUCKY_SHARE, advice)
+    return total.with_error(Source.UNSEEN_MODES, unseen).checked(*[check] * (unseen > 0))
+
+
+def _annealer(integrand: Integrand, basin: Basin) -> Annealer:
+    target, chains, rng = restricted(integrand.target, [basin]), integrand.chains, integrand.rng
+    runs = np.unique(basin.runs)
+    # Whole runs stay together, so that a fit is judged on runs that it did not see.
+    points = np.vstack([basin.points[basin.runs == run] for run in rng.permutation(runs)])
+    if chains is None or not chains.converged or not Survey.is_visited(basin):
+        return Annealer(target, points, rng, integrand.budget)
+    own = chains.flat[np.isfinite(target.log_density(chains.flat))]
+    enough = len(own) > chains.size / 4 and not integrand.survey.crowded
+    return Annealer(target, own if enough else points, rng, integrand.budget, converged=enough)
+
+
+def _sum(parts: list[Estimate]) -> Estimate:
+    """A part that fails its checks adds its whole share to the error, and fails the sum if large."""
+    if len(parts) == 1:
+        return parts[0]
+    values = np.array([part.log_value for part in parts])
+    shares, largest = special.softmax(values), parts[int(values.argmax())]
+    errors, checks = [], list(largest.checks)
+    for part, share in zip(parts, shares, strict=True):
+        errors.append({source: share * error for source, error in part.errors.items()})
+        if part is not largest and not part.passed:
+            errors.append({Source.UNVISITED: share})
+            checks += [check for check in part.checks if share > 0.05 and not check.passed]
+    modes = int((shares > 1e-4).sum())
+    return replace(
+        largest.described(f", over {counted(modes, 'mode')}" if modes > 1 else ""),
+        log_value=float(special.logsumexp(values)),
+        errors={Source(name): error for name, error in combined_errors(*errors).items()},
+        checks=tuple(checks),
+        draw=partial(_draw, parts, shares) if all(part.draw for part in parts) else None,
+    )
+
+
+def _draw(
+    parts: list[Estimate], shares: FloatArray, size: int, rng: np.random.Generator
+) -> WeightedSample:
+    points, log_weights = [], []
+    for part, share, count in zip(parts, shares, rng.multinomial(size, shares), strict=True):
+        if count and part.draw:
+            sample = part.draw(int(count), rng)
+            points.append(sample.points)
+            log_weights.append(sample.log_weights - math.log(share))
+    return WeightedSample(np.vstack(points), np.concatenate(log_weights))

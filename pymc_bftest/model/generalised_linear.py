@@ -1,0 +1,85 @@
+"""Recognises generalised linear and mixed models, whose posteriors have no distant modes.
+
+Given its scales, such a model is log-concave or nearly so. Any other model is explored for modes,
+so the rules here err towards saying no.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import ancestors, toposort
+
+from pymc_bftest.model import ops
+from pymc_bftest.model.dists import Dist, constant, read_dist
+
+
+class _Form(IntEnum):
+    """How an array depends on the free variables."""
+
+    CONSTANT = 0
+    #: Products, powers and sums of positive variables.
+    SCALE = 1
+    #: Linear in the other variables, given the scales.
+    LINEAR = 2
+    #: A monotone function of one linear array.
+    LINKED = 3
+    OTHER = 4
+
+
+_PASSING = (*ops.IDENTITIES, *ops.CHECKS, *ops.MOVES, "Alloc", "Cast", "Identity")
+_STACKING = (*ops.JOINS, *ops.SCATTERS, "Second")
+_SUMS = ("Add", "Sub", "Neg", "Sum", "CumOp")
+_POWERS = ("Abs", "Cholesky", "Pow", "Reciprocal", "Sign", "Sqr", "Sqrt")
+_LINKS = ("Erf", "Erfc", "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Softplus", *ops.SOFTMAXES[::2])
+
+
+def is_generalised_linear(model: pm.Model) -> bool:
+    dists = {rv: read_dist(rv) for rv in model.basic_RVs}
+    parts = [part for dist in dists.values() for part in dist.parts()]
+    if model.potentials or not all(p.family and not p.family.makes_modes for p in parts):
+        return False
+    forms = {rv: _Form.SCALE if _is_scale(dists[rv]) else _Form.LINEAR for rv in model.free_RVs}
+    parameters = [value for dist in dists.values() for value in dist.numeric_parameters()]
+    inside = set(ancestors(parameters, model.basic_RVs))
+    for node in toposort(parameters, model.basic_RVs):
+        if form := _form_of(node, [forms.get(each, _Form.CONSTANT) for each in node.inputs]):
+            forms |= dict.fromkeys(node.outputs, form)
+    return all(forms.get(each) is not _Form.OTHER for each in inside.intersection(parameters))
+
+
+def _is_scale(dist: Dist) -> bool:
+    if dist.kind == "LKJCholeskyCov":
+        return True
+    lower: Variable = dist.bounds()[0]
+    return (value := constant(lower)) is not None and bool(np.all(value >= 0))
+
+
+def _form_of(node: Apply, inputs: list[_Form]) -> _Form:
+    op, highest = getattr(node.op, "scalar_op", None), max(inputs, default=_Form.CONSTANT)
+    op = op if ops.class_name(node.op) == "Elemwise" else ops.core_op(node.op)
+    if not highest or ops.is_a(op, *ops.SHAPES):
+        return _Form.CONSTANT
+    first, others = inputs[0], max(inputs[1:], default=_Form.CONSTANT)
+    varying = sum(form > _Form.SCALE for form in inputs)
+    if ops.is_a(op, *ops.CHECKS) or (ops.is_a(op, *_PASSING) and not others):
+        return first
+    if ops.is_a(op, *_STACKING) and highest < _Form.LINKED:
+        return highest
+    if ops.is_a(op, *_SUMS) and getattr(op, "mode", "add") == "add":
+        if highest is _Form.LINKED:
+            return highest if varying == 1 and ops.is_a(op, *_SUMS[:3]) else _Form.OTHER
+        positive = min(inputs) is _Form.SCALE and not ops.is_a(op, "Sub", "Neg")
+        return highest if positive else max(highest, _Form.LINEAR)
+    if ops.is_a(op, "Mul") and varying <= 1:
+        return highest
+    if ops.is_a(op, *ops.MATRIX_PRODUCTS) and varying <= 1 and highest < _Form.LINKED:
+        return highest
+    if ops.is_a(op, "TrueDiv") and varying <= 1 and others is not _Form.LINEAR:
+        return highest
+    if ops.is_a(op, *_POWERS) and first is _Form.SCALE and not others:
+        return first
+    if ops.is_a(op, *_LINKS) or (ops.is_a(op, "Reciprocal", "Sqrt") and first is _Form.LINKED):
+        return max(first, _Form.LINKED)
+    return _Form.OTHER
