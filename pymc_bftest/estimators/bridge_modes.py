@@ -9,7 +9,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.bridge import affordable_draws, bridge, bridge_with_proposal
-from pymc_bftest.estimators.estimate import Estimate, Source
+from pymc_bftest.estimators.estimate import Declined, Estimate, Source
 from pymc_bftest.estimators.importance.adaptation import adapt, with_gradients
 from pymc_bftest.estimators.importance.line_scans import MarginalMap
 from pymc_bftest.estimators.importance.spikes import scans_through_draws
@@ -26,6 +26,7 @@ from pymc_bftest.estimators.warp_u import WarpU
 from pymc_bftest.numerics.budget import Share
 from pymc_bftest.numerics.chains import LARGEST_R_HAT, Chains
 from pymc_bftest.numerics.machine import TINY
+from pymc_bftest.results.checks import failures
 from pymc_bftest.results.numbers import counted
 
 #: Unvisited modes with less than this share of the mass may be left out of a bridge.
@@ -39,16 +40,26 @@ HIGH_CURVATURE = 8.0
 FUNNEL_ERROR = 0.1
 
 
-def bridge_all_modes(integrand: Integrand) -> Estimate:
-    """Over the basins that converged chains visit. Any others are integrated without the draws."""
+def bridge_all_modes(integrand: Integrand, *, hasty: bool = False) -> Estimate | Declined:
+    """Over the basins that converged chains visit. Any others are integrated without the draws.
+
+    If ``hasty``, it leaves poor draws, and repairs, to a later estimator.
+    """
     target, chains = integrand.target, integrand.chains
     assert chains
     if integrand.hints.has_cells:
         return _bridge_cells(integrand, chains)
     if marginals := scans_through_draws(integrand, chains):
         return _bridge_scores(integrand, chains, marginals).mapped(marginals.backward)
+    if hasty and not chains.converged:
+        return Declined(failures(chains.checks()))
+    own = (
+        replace(integrand, budget=replace(integrand.budget, most_share=Share.IMPROVE))
+        if hasty
+        else integrand
+    )
     if not integrand.islands and chains.converged:
-        return _with_funnel(_bridge_one_mode(integrand, chains), integrand, chains)
+        return _with_funnel(_bridge_one_mode(own, chains), integrand, chains)
     survey = integrand.survey
     if survey.crowded or (len(survey.basins) > 1 and not chains.converged):
         return over_basins(integrand, survey.basins)
@@ -59,7 +70,7 @@ def bridge_all_modes(integrand: Integrand) -> Estimate:
         if not within or not np.isfinite(within.log_density(chains.flat)).all():
             return over_basins(integrand, survey.basins)
         target = within
-    estimate = _bridge_one_mode(replace(integrand, target=target), chains)
+    estimate = _bridge_one_mode(replace(own, target=target), chains)
     estimate = _with_funnel(estimate, integrand, chains)
     return over_basins(integrand, unvisited, estimate) if unvisited else estimate
 

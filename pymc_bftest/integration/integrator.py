@@ -195,9 +195,10 @@ def _main_reason(task: Task, log: RouteLog) -> str:
 
 def _refereed(route: Route, task: Task) -> Outcome:
     """The route's answer or refusal stands only if the density was PyMC's where it looked."""
-    if not route.reduced:
-        if not routes.reduction_is_expensive(task):
-            return Declined("There is no expensive reduction to avoid.")
+    unreduced = not route.reduced and routes.reduction_is_expensive(task)
+    if route.reduced is False and not unreduced:
+        return Declined("There is no expensive reduction to avoid.")
+    if unreduced:
         task = replace(task, model=ReducedModel(task.model.structure, None))
     try:
         outcome = route.run(task)
@@ -213,7 +214,7 @@ def _refereed(route: Route, task: Task) -> Outcome:
     if reduction := task.model.reduction:
         outcome = outcome.described(f", with {reduction.description}")
         outcome = outcome.with_error(Source.REDUCTION, reduction.error)
-    if not route.reduced:
+    if unreduced:
         outcome = replace(outcome, draw=None)  # its points are not in the reduced model's columns
     return outcome.with_error(Source.ROUNDING, verdict.rounding).checked(*verdict.checks)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -106,15 +106,16 @@ class Route:
         The values of `Task.method` under which it is tried.
     enough : callable
         Gives the error at which no later route is tried.
-    reduced : bool
-        Whether it works on the model after its reduction, or on all the parameters.
+    reduced : bool or None
+        Whether it works on the model after its reduction, or on all the parameters. If None, that
+        depends on whether the reduction is expensive.
     """
 
     name: str
     run: Callable[[Task], Outcome]
     methods: tuple[str, ...] = ("auto", "laplace")
     enough: Callable[[Budget], float] = lambda budget: ACCEPTABLE_ERROR
-    reduced: bool = True
+    reduced: bool | None = True
 
 
 def _closed_form(task: Task) -> Outcome:
@@ -168,10 +169,12 @@ def _within_region(task: Task) -> Outcome:
 
 
 def _bridge_unreduced(task: Task) -> Outcome:
-    return _bridge(task) if task.model.n_free <= MAX_DIM_BRIDGE else Declined("It is too large.")
+    if task.model.n_free > MAX_DIM_BRIDGE:
+        return Declined("It is too large.")
+    return _bridge_given_draws(task)
 
 
-def _bridge(task: Task, longer: bool = False) -> Outcome:
+def _bridge(task: Task, *, longer: bool = False, hasty: bool = False) -> Outcome:
     model = task.model
     require_dimension(model, MAX_DIM_BRIDGE, "Bridge sampling")
     if task.draws and not longer:
@@ -180,21 +183,21 @@ def _bridge(task: Task, longer: bool = False) -> Outcome:
         draws = task.mcmc(longer)
     else:
         return Declined("No draws may be made here.")
-    integrand = task.integrand_with(draws)
+    integrand = task.integrand if draws is task.draws else task.integrand_with(draws)
     assert integrand.chains
     integrand.chains.require_length()
     if patterns.enumerable(model, task.budget):
-        return task.symmetries.in_one_domain(bridge_all_modes, integrand)
+        return task.symmetries.in_one_domain(partial(bridge_all_modes, hasty=hasty), integrand)
     return patterns.from_visited(model, integrand)
 
 
 def _bridge_given_draws(task: Task) -> Outcome:
+    """Where annealing can follow, it needs no MCMC, and makes better use of a large budget."""
     if task.method == "bridge" or _cannot_anneal(task):
         return _bridge(task)
     if not task.draws:
         return Declined("No draws were given.")
-    # Annealing comes next, and makes better use of a large budget.
-    return _bridge(task)
+    return _bridge(task, hasty=True)
 
 
 def _smc(task: Task) -> Outcome:
@@ -240,6 +243,7 @@ ROUTES = (
         _smc,
         ("auto", "smc"),
         enough=lambda budget: LARGEST_EVIDENCE_ERROR,
+        reduced=None,
     ),
     Route(LONGER_RUN, lambda task: _bridge(task, longer=True), ("auto", "bridge")),
 )

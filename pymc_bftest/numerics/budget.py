@@ -54,6 +54,8 @@ class Budget:
         Is told of the work as it is done, for a progress bar.
     weight : float
         Multiplies an estimate's error before it is judged, if that is only part of a sum.
+    most_share : float
+        What a repair may spend.
     """
 
     target_error: float | None = None
@@ -62,6 +64,7 @@ class Budget:
     repair: bool = True
     advance: Callable[[float], None] = lambda work: None
     weight: float = 1.0
+    most_share: float = Share.REPAIR
 
     @property
     def error(self) -> float:
@@ -86,7 +89,7 @@ class Budget:
             return 0.0
         share = Share.ESTIMATE
         if self.repair and self.target_error is None and error > ROUGH_ERROR:
-            share = Share.REPAIR if error > 0.9 * ACCEPTABLE_ERROR else Share.IMPROVE
+            share = self.most_share if error > 0.9 * ACCEPTABLE_ERROR else Share.IMPROVE
         # Sobol points can beat the square-root rate, but hardly the first power.
         elif self.repair and self.target_error:
             within_reach = spent * error / self.error < self.work(Share.REQUEST)

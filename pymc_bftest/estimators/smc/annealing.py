@@ -25,7 +25,7 @@ from pymc_bftest.numerics.budget import ACCEPTABLE_ERROR, Budget, Share
 from pymc_bftest.numerics.weights import WeightedSample, relative_standard_error
 from pymc_bftest.results.checks import Check
 
-MOST_REFITS, MOST_TEMPERATURES, MOST_LEAPS = 3, 150, 32
+MOST_REFITS, MOST_TEMPERATURES, MOST_LEAPS = 3, 150, 12
 #: The share of the particles that each step of the pilot leaves effective.
 STEP_EFFICIENCY = 0.7
 #: With no more steps than this, plain importance sampling is tried first.
@@ -47,10 +47,15 @@ class _Stage:
 
 
 class Annealer:
-    """Making one fits the proposal and runs the pilot. ``log_mass`` is the pilot's estimate.
+    """``points`` (rows) should be spread roughly like the density. Call `pilot`, then `estimate`.
 
-    ``points`` (rows) should be spread roughly like the density. If they are ``converged``, the
-    proposal is not refitted to points of our own.
+    If the points are ``converged``, the proposal is not refitted to points of our own. If the
+    density is ``multimodal``, the moves include jumps.
+
+    Attributes
+    ----------
+    log_mass : float
+        A guess at the log integral. Before `pilot` it is too high, by the proposal's misfit.
     """
 
     def __init__(
@@ -61,23 +66,31 @@ class Annealer:
         budget: Budget,
         *,
         converged: bool = False,
+        multimodal: bool = False,
     ) -> None:
         self._target, self._rng, self._budget = target, rng, budget
-        dim = target.dim
+        dim, self._jumps = target.dim, multimodal
         self._normal = Target(
             dim=dim, log_density=lambda z: standard_normal(z.T), gradient=np.negative, cost=dim
         )
         self._spread = Logistic(np.zeros((dim, 1)), np.full((dim, 1), 0.6))
         self._batch = budget.count(target.cost + 60 * dim, Share.ROUTINE_CHECK / 4, 128, 512)
-        self._work = 0.0
-        self._proposal, misfit = self._fit(points)
-        for _ in range(0 if converged else MOST_REFITS):
-            points = self._sample_from(points)
-            before, (self._proposal, misfit) = misfit, self._fit(points)
-            if misfit < 0.1 or 0.6 * before < misfit < 1.6 * before:
+        self._points, self._refits = points, 0 if converged else MOST_REFITS
+        self._proposal, self.log_mass, self._misfit = self._fit(points)
+        self._stages: list[_Stage] = []
+
+    def pilot(self) -> None:
+        for refit in range(self._refits):
+            before, points = self._misfit, self._sample_from(self._points)
+            risen = np.subtract(
+                *(np.median(self._target.log_density(each[::4])) for each in (points, self._points))
+            )
+            self._points, (self._proposal, _, self._misfit) = points, self._fit(points)
+            settled = abs(risen) < 0.5 * self._target.dim**0.5
+            if settled and (self._misfit < 0.5 or (refit and self._misfit > 0.6 * before)):
                 break
-        self._scores = self._proposal.pull_back(target)
-        self._stages, self.log_mass = self._pilot()
+        self._scores = self._proposal.pull_back(self._target)
+        self._stages, self.log_mass = self._schedule()
 
     def estimate(self, budget: Budget) -> Estimate:
         if len(self._stages) <= FEW_TEMPERATURES:
@@ -97,8 +110,8 @@ class Annealer:
             spent += work
         return estimate
 
-    def _fit(self, points: FloatArray) -> tuple[Proposal, float]:
-        """The proposal that best covers the later points, and its log weights' variance there."""
+    def _fit(self, points: FloatArray) -> tuple[Proposal, float, float]:
+        """The proposal that best covers the later points, and its log weights' moments there."""
         target, step = self._target, math.ceil(len(points) / (3000 + 10 * self._target.dim))
         own, unseen = np.split(points[::step].T, [2 * len(points[::step]) // 3], axis=1)
         heights, sample = target.log_density(unseen.T), with_gradients(target, own, self._budget)
@@ -107,11 +120,10 @@ class Annealer:
         for each in (sample, Sample(own, None))[: 1 + (sample.gradients is not None)]:
             proposal = proposals.choose(each, unseen, heights, good_enough=1e-3)[1]
             log_weights = np.nan_to_num(heights - proposal.log_density(unseen), nan=1e100)
-            found.append((log_weights.mean(), log_weights.var(), proposal))
+            found.append((proposal, log_weights.mean(), log_weights.var()))
             if log_weights.var() < 1:
                 break
-        _, variance, proposal = min(found, key=lambda each: each[0])
-        return proposal, variance
+        return min(found, key=lambda each: each[1])
 
     def _sample_from(self, points: FloatArray) -> FloatArray:
         """By Markov chains that start at some of the points. Rows go chain by chain."""
@@ -120,17 +132,18 @@ class Annealer:
         population = self._population(scores, self._proposal.scores(starts.T), 1)
         population.hold()
         population.steps /= 2
-        kept = []
-        for _ in range(8 + max(4, (1500 + 6 * scores.dim) // self._batch)):
-            self._tuned_move(population)
+        kept, wanted = [], 4 + max(4, (700 + 8 * scores.dim) // self._batch)
+        per_leap = GRADIENT_COST * cost_of_batch(scores, size=self._batch)
+        most = self._budget.count(wanted * per_leap, Share.ESTIMATE / 2, 3, MOST_LEAPS)
+        for _ in range(wanted):
+            self._tuned_move(population, most)
             kept.append(population.points)
-        self._work += population.work
-        moved = self._proposal.push(np.stack(kept[8:], axis=2).reshape(scores.dim, -1))[0].T
+        moved = self._proposal.push(np.stack(kept[4:], axis=2).reshape(scores.dim, -1))[0].T
         moved = moved.reshape(self._batch, -1, scores.dim)[self._rng.permutation(self._batch)]
         moved = moved.reshape(-1, scores.dim)
         return moved[np.isfinite(self._target.log_density(moved))]
 
-    def _pilot(self) -> tuple[list[_Stage], float]:
+    def _schedule(self) -> tuple[list[_Stage], float]:
         normal = self._rng.standard_normal((self._scores.dim, self._batch))
         population, stages = self._population(self._scores, normal, 1), list[_Stage]()
         while population.beta < 1:
@@ -141,14 +154,13 @@ class Annealer:
             for _ in range(1 if stages else 3):
                 stage = self._tuned_move(population)
             stages.append(stage)
-        self._work += population.work
         return stages, float(population.log_masses[0])
 
-    def _tuned_move(self, population: Population) -> _Stage:
+    def _tuned_move(self, population: Population, most: int = MOST_LEAPS) -> _Stage:
         """The trajectory is about a standard deviation of the proposal long."""
-        leaps = int(min(math.ceil(0.8 / np.median(population.steps)), MOST_LEAPS))
-        leaps = population.move(leaps if population.smooth else min(2 * leaps, 12), adapt=True)
-        jumps = int(population.jump(self._spread, 1) > LEAST_JUMP_RATE and leaps > 2)
+        leaps = int(min(math.ceil(0.8 / np.median(population.steps)), most))
+        leaps = population.move(leaps if population.smooth else min(2 * leaps, 8), adapt=True)
+        jumps = int(self._jumps and population.jump(self._spread, 1) > LEAST_JUMP_RATE)
         return _Stage(population.beta, population.steps.copy(), leaps, jumps)
 
     def _run(self, multiple: float, budget: Budget) -> Estimate:

@@ -20,7 +20,7 @@ from pymc_bftest.results.checks import Check
 from pymc_bftest.results.numbers import counted
 
 #: A basin whose pilot run gives it less than this share is left out. Pilots err by a few nats.
-LEAST_SHARE = 1e-7
+LEAST_SHARE = 1e-6
 #: The most mass that may lie in basins that one island alone has found.
 LARGEST_LUCKY_SHARE = 0.2
 
@@ -40,6 +40,11 @@ def over_basins(
     """``known`` is the integral over the rest of the space."""
     budget = integrand.budget
     annealers = [_annealer(integrand, basin) for basin in basins]
+    best = known.log_value if known else -math.inf
+    for annealer in sorted(annealers, key=lambda each: -each.log_mass):
+        if not annealer.log_mass < best + math.log(LEAST_SHARE):
+            annealer.pilot()
+            best = max(best, annealer.log_mass)
     guesses = [each.log_mass for each in annealers] + ([known.log_value] if known else [])
     shares = np.nan_to_num(special.softmax(guesses), nan=1.0)
     parts, lucky = [known] if known else [], [-math.inf]
@@ -63,11 +68,12 @@ def _annealer(integrand: Integrand, basin: Basin) -> Annealer:
     runs = np.unique(basin.runs)
     # Whole runs stay together, so that a fit is judged on runs that it did not see.
     points = np.vstack([basin.points[basin.runs == run] for run in rng.permutation(runs)])
-    if chains is None or not chains.converged or not Survey.is_visited(basin):
-        return Annealer(target, points, rng, integrand.budget)
-    own = chains.flat[np.isfinite(target.log_density(chains.flat))]
-    enough = len(own) > chains.size / 4 and not integrand.survey.crowded
-    return Annealer(target, own if enough else points, rng, integrand.budget, converged=enough)
+    crowded, converged = integrand.survey.crowded, False
+    if chains and chains.converged and Survey.is_visited(basin):
+        own = chains.flat[np.isfinite(target.log_density(chains.flat))]
+        if converged := len(own) > chains.size / 4 and not crowded:
+            points = own
+    return Annealer(target, points, rng, integrand.budget, converged=converged, multimodal=crowded)
 
 
 def _sum(parts: list[Estimate]) -> Estimate:

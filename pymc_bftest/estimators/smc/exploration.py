@@ -72,14 +72,14 @@ def explore(
 ) -> Exploration:
     """It does `GROWTH` times the work of ``last``: on longer trajectories, or on more particles."""
     target, dim = explorer.target, explorer.target.dim
-    jumps = 3 if dim <= MAX_DIM_MANY_JUMPS else 1
+    jumps = 5 if (few := dim <= MAX_DIM_MANY_JUMPS) else 1
     most_steps = min(30 + dim // 4, 80)
     if last is None:
-        leaps = math.ceil(1.5 * dim**0.25) if target.gradient else 4 + dim // 2
+        leaps = math.ceil(dim**0.25) + (not few) if target.gradient else 4 + dim // 2
         cost = (target.cost + explorer.prior.cost + 16 * dim) * (most_steps + 2 * KEPT_MOVES)
         cost *= jumps + (1 + leaps * GRADIENT_COST if target.gradient else leaps)
         size = budget.count(cost, Share.FIT, most=ISLANDS * LARGEST_ISLAND)
-    elif last.cramped:
+    elif last.cramped and not few:
         leaps, size = GROWTH * last.leaps, last.size
     else:
         leaps, size = last.leaps, GROWTH * last.size
@@ -122,7 +122,9 @@ def explore(
     points = points[:, np.linspace(0, points.shape[1] - 1, KEPT_POINTS).astype(int)]
     cramped = population.smooth and np.median(lengths) == leaps
     flat = explorer.project(points.reshape(-1, dim))
-    return Exploration(flat.reshape(islands, KEPT_POINTS, -1), population.work, size, leaps, cramped)
+    return Exploration(
+        flat.reshape(islands, KEPT_POINTS, -1), population.work, size, leaps, cramped
+    )
 
 
 def promising(target: Target, islands: FloatArray) -> FloatArray:

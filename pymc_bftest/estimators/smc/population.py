@@ -160,7 +160,9 @@ class Population:
         trajectory ends early once most have slowed in their outward course. Returns the leaps made.
         """
         for _ in range(1 if self.smooth else leaps):
-            points, slopes, gain, made = self._trajectory(leaps if self.smooth else 1, metric, adapt)
+            points, slopes, gain, made = self._trajectory(
+                leaps if self.smooth else 1, metric, adapt
+            )
             chances = self._accept(points, gain, slopes)
             if adapt:
                 wanted = HAMILTONIAN_ACCEPTANCE if self.smooth else RANDOM_WALK_ACCEPTANCE
@@ -176,7 +178,7 @@ class Population:
         steps = self.steps * self._rng.uniform(0.7, 1.1, len(self.steps))
         cosine, sine, energy = np.cos(steps), np.sin(steps), _half_squares(momenta)
         kick, travelled = self._force(points, slopes, metric) * steps / 2, np.zeros_like(points)
-        for made in range(1, leaps + 1):  # noqa: B007
+        for made in range(1, leaps + 1):
             momenta += kick
             if may_stop:
                 travelled += momenta

@@ -82,11 +82,18 @@ def survey(target: Target, chains: Chains | None, find: IslandSource | None) -> 
         earlier, new = (rough_log_masses(target, each) for each in (islands, latest))
         before, level = level, np.median(new) if len(new) else -np.inf
         # Earlier islands had less time to settle, so only their better finds are kept.
-        islands, index = np.concatenate([latest, islands[earlier > level + target.dim**0.5]]), index + 1
+        islands, index = (
+            np.concatenate([latest, islands[earlier > level + target.dim**0.5]]),
+            index + 1,
+        )
         found = _basins(target, np.concatenate([drawn, islands]), len(drawn))
         if found.crowded and level < before + target.dim**0.5:
             break
-        if not found.crowded and found.basins and not any(map(Survey.was_found_by_luck, found.basins)):
+        if (
+            not found.crowded
+            and found.basins
+            and not any(map(Survey.was_found_by_luck, found.basins))
+        ):
             break
     return found or _basins(target, drawn, len(drawn))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.estimate import Estimate
+from pymc_bftest.estimators.estimate import Declined, Estimate
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.search import ModeHints
 from pymc_bftest.estimators.smc.exploration import promising
@@ -29,8 +29,8 @@ class Symmetries:
         return hints if hints.has_cells else replace(hints, neighbours=self._neighbours)
 
     def in_one_domain(
-        self, estimator: Callable[[Integrand], Estimate], integrand: Integrand
-    ) -> Estimate:
+        self, estimator: Callable[[Integrand], Estimate | Declined], integrand: Integrand
+    ) -> Estimate | Declined:
         """If the chains do not cross a symmetry freely, they are moved into one domain of it.
 
         Without chains, the islands of an exploration show the symmetries.
@@ -55,8 +55,10 @@ class Symmetries:
             hints=ModeHints() if ordering else replace(hints, neighbours=self._labels.neighbours),
             islands=folded,
         )
+        if isinstance(estimate := estimator(within), Declined):
+            return estimate
         # Points from one domain are no sample of the whole density.
-        return replace(estimator(within), draw=None).described(f", counting {domain}")
+        return replace(estimate, draw=None).described(f", counting {domain}")
 
     def _neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
         found = [symmetry.neighbours(points) for symmetry in (self._labels, self._signs)]
