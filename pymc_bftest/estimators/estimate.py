@@ -87,6 +87,9 @@ class Estimate:
         total = self._combined(self.errors.get(source, 0.0), amount)
         return replace(self, errors=self.errors | {source: total}) if amount else self
 
+    def scaled_errors(self, factor: float) -> dict[Source, float]:
+        return {source: factor * error for source, error in self.errors.items()}
+
     def checked(self, *checks: Check) -> "Estimate":
         return replace(self, checks=(*self.checks, *checks))
 

@@ -14,7 +14,7 @@ from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators import proposals
-from pymc_bftest.estimators.estimate import Estimate, Source
+from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
 from pymc_bftest.estimators.importance.adaptation import with_gradients
 from pymc_bftest.estimators.importance.sobol import REPLICATES, SobolWeights, importance_estimate
 from pymc_bftest.estimators.proposals import Proposal, Sample
@@ -32,6 +32,10 @@ STEP_EFFICIENCY = 0.7
 FEW_TEMPERATURES = 3
 #: Beyond this standard deviation of the runs' log estimates, their spread understates the error.
 LARGEST_RUN_SPREAD = 1.0
+#: The mean of skewed runs is usually too low. The allowance is this multiple of their variance.
+SKEW_ALLOWANCE = 0.25
+#: Pilots of the same mass differ by about this many nats.
+PILOT_NOISE = 1.0
 #: Jumps are left out at temperatures where fewer than this share are accepted.
 LEAST_JUMP_RATE = 0.03
 
@@ -46,11 +50,22 @@ class _Stage:
     jumps: int
 
 
+@dataclass(frozen=True)
+class _Pilot:
+    proposal: Proposal
+    stages: list[_Stage]
+    population: Population
+
+    @property
+    def log_mass(self) -> float:
+        return float(self.population.log_masses[0])
+
+
 class Annealer:
     """``points`` (rows) should be spread roughly like the density. Call `pilot`, then `estimate`.
 
-    If the points are ``converged``, the proposal is not refitted to points of our own. If the
-    density is ``multimodal``, the moves include jumps.
+    Unless the points are ``converged``, Markov chains first move them. If the density is
+    ``multimodal``, the moves include jumps.
 
     Attributes
     ----------
@@ -75,28 +90,35 @@ class Annealer:
         )
         self._spread = Logistic(np.zeros((dim, 1)), np.full((dim, 1), 0.6))
         self._batch = budget.count(target.cost + 60 * dim, Share.ROUTINE_CHECK / 4, 128, 512)
-        self._points, self._refits = points, 0 if converged else MOST_REFITS
-        self._proposal, self.log_mass, self._misfit = self._fit(points)
-        self._stages: list[_Stage] = []
+        self._points, self._converged = points, converged
+        self._proposal, self.log_mass = self._fit(points)
 
     def pilot(self) -> None:
-        for refit in range(self._refits):
-            before, points = self._misfit, self._sample_from(self._points)
-            risen = np.subtract(
-                *(np.median(self._target.log_density(each[::4])) for each in (points, self._points))
-            )
-            self._points, (self._proposal, _, self._misfit) = points, self._fit(points)
-            settled = abs(risen) < 0.5 * self._target.dim**0.5
-            if settled and (self._misfit < 0.5 or (refit and self._misfit > 0.6 * before)):
+        """Refit the proposal to the pilot's own particles, while that shortens the path."""
+        if not self._converged:
+            self._proposal = self._fit(self._settled())[0]
+        best = latest = self._pilot(self._proposal)
+        for _ in range(MOST_REFITS):
+            if len(best.stages) <= FEW_TEMPERATURES - 1:
                 break
+            latest = self._pilot(self._fit(self._draws(latest.proposal, latest.population))[0])
+            # A short path is no gain if the proposal has closed in on part of the mass.
+            gain, before = latest.log_mass - best.log_mass, len(best.stages)
+            if gain > PILOT_NOISE or (gain > -PILOT_NOISE and len(latest.stages) < before):
+                best = latest
+            if gain < PILOT_NOISE and len(best.stages) > 0.85 * before:
+                break
+        self._proposal, self._stages = best.proposal, best.stages
         self._scores = self._proposal.pull_back(self._target)
-        self._stages, self.log_mass = self._schedule()
+        self.log_mass = best.log_mass
 
     def estimate(self, budget: Budget) -> Estimate:
         if len(self._stages) <= FEW_TEMPERATURES:
             weights = SobolWeights(self._target, self._proposal, self.log_mass, self._rng)
-            plain = importance_estimate(weights, replace(budget, repair=bool(budget.target_error)))
-            if plain.passed and plain.error <= (budget.target_error or ACCEPTABLE_ERROR / 2):
+            plain = importance_estimate(weights, replace(budget, most_share=Share.IMPROVE))
+            if plain.passed and plain.error * budget.weight <= (
+                budget.target_error or ACCEPTABLE_ERROR / 2
+            ):
                 return plain
         unit = sum(map(partial(self._cost, size=REPLICATES * 8), self._stages))
         work = spent = max(budget.work(Share.ESTIMATE / 2), unit)
@@ -110,8 +132,8 @@ class Annealer:
             spent += work
         return estimate
 
-    def _fit(self, points: FloatArray) -> tuple[Proposal, float, float]:
-        """The proposal that best covers the later points, and its log weights' moments there."""
+    def _fit(self, points: FloatArray) -> tuple[Proposal, float]:
+        """The proposal that best covers the later points, and its mean log weight there."""
         target, step = self._target, math.ceil(len(points) / (3000 + 10 * self._target.dim))
         own, unseen = np.split(points[::step].T, [2 * len(points[::step]) // 3], axis=1)
         heights, sample = target.log_density(unseen.T), with_gradients(target, own, self._budget)
@@ -120,46 +142,56 @@ class Annealer:
         for each in (sample, Sample(own, None))[: 1 + (sample.gradients is not None)]:
             proposal = proposals.choose(each, unseen, heights, good_enough=1e-3)[1]
             log_weights = np.nan_to_num(heights - proposal.log_density(unseen), nan=1e100)
-            found.append((proposal, log_weights.mean(), log_weights.var()))
+            found.append((proposal, log_weights.mean()))
             if log_weights.var() < 1:
                 break
         return min(found, key=lambda each: each[1])
 
-    def _sample_from(self, points: FloatArray) -> FloatArray:
-        """By Markov chains that start at some of the points. Rows go chain by chain."""
-        scores = self._proposal.pull_back(self._target)
+    def _settled(self) -> FloatArray:
+        """Draws of Markov chains that start at the given points, once they have stopped rising."""
+        scores, points = self._proposal.pull_back(self._target), self._points
         starts = points[np.linspace(0, len(points) - 1, self._batch).astype(int)]
-        population = self._population(scores, self._proposal.scores(starts.T), 1)
+        population = self._population(scores, self._proposal.scores(starts.T))
         population.hold()
         population.steps /= 2
-        kept, wanted = [], 4 + max(4, (700 + 8 * scores.dim) // self._batch)
-        per_leap = GRADIENT_COST * cost_of_batch(scores, size=self._batch)
-        most = self._budget.count(wanted * per_leap, Share.ESTIMATE / 2, 3, MOST_LEAPS)
-        for _ in range(wanted):
-            self._tuned_move(population, most)
-            kept.append(population.points)
-        moved = self._proposal.push(np.stack(kept[4:], axis=2).reshape(scores.dim, -1))[0].T
-        moved = moved.reshape(self._batch, -1, scores.dim)[self._rng.permutation(self._batch)]
-        moved = moved.reshape(-1, scores.dim)
-        return moved[np.isfinite(self._target.log_density(moved))]
+        for _ in range(MOST_REFITS + 2):
+            before = self._target.log_density(self._proposal.push(population.points)[0].T)
+            for _ in range(3):
+                self._tuned_move(population)
+            after = self._target.log_density(self._proposal.push(population.points)[0].T)
+            if not np.median(after - before) > 0.3 * scores.dim**0.5:
+                break
+        return self._draws(self._proposal, population)
 
-    def _schedule(self) -> tuple[list[_Stage], float]:
-        normal = self._rng.standard_normal((self._scores.dim, self._batch))
-        population, stages = self._population(self._scores, normal, 1), list[_Stage]()
+    def _draws(self, proposal: Proposal, population: Population) -> FloatArray:
+        """From further moves of its particles. Rows go particle by particle."""
+        dim, kept = proposal.dim, []
+        for _ in range(max(3, (600 + 10 * dim) // self._batch)):
+            self._tuned_move(population)
+            kept.append(population.points)
+        points = proposal.push(np.stack(kept, axis=2).reshape(dim, -1))[0].T
+        return points[np.isfinite(self._target.log_density(points))]
+
+    def _pilot(self, proposal: Proposal) -> _Pilot:
+        normal = self._rng.standard_normal((proposal.dim, self._batch))
+        population = self._population(proposal.pull_back(self._target), normal)
+        stages: list[_Stage] = []
         while population.beta < 1:
             beta, left = population.next_beta(STEP_EFFICIENCY), MOST_TEMPERATURES - len(stages)
             if population.beta:
                 beta = max(beta, population.beta ** (1 - 1 / left))
             population.reweight(beta, always_resample=True)
-            for _ in range(1 if stages else 3):
+            for _ in range(1 if stages else 2):
                 stage = self._tuned_move(population)
             stages.append(stage)
-        return stages, float(population.log_masses[0])
+        return _Pilot(proposal, stages, population)
 
-    def _tuned_move(self, population: Population, most: int = MOST_LEAPS) -> _Stage:
+    def _tuned_move(self, population: Population) -> _Stage:
         """The trajectory is about a standard deviation of the proposal long."""
-        leaps = int(min(math.ceil(0.8 / np.median(population.steps)), most))
+        leaps = int(min(math.ceil(0.8 / np.median(population.steps)), MOST_LEAPS))
         leaps = population.move(leaps if population.smooth else min(2 * leaps, 8), adapt=True)
+        # A particle that kept its own step size would linger wherever that is small.
+        population.steps = self._rng.permutation(population.steps)
         jumps = int(self._jumps and population.jump(self._spread, 1) > LEAST_JUMP_RATE)
         return _Stage(population.beta, population.steps.copy(), leaps, jumps)
 
@@ -178,7 +210,10 @@ class Annealer:
         spread = float(np.nan_to_num(np.log(ratios.clip(0.01)).std(), nan=np.inf))
         return Estimate(
             log_value=log_value,
-            errors={Source.MONTE_CARLO: relative_standard_error(ratios)},
+            errors={
+ Source.MONTE_CARLO: relative_standard_error(ratios),
+ Source.HEAVY_TAIL: SKEW_ALLOWANCE * spread**2,
+},
             method="smc",
             description=(
                 f"Sequential Monte Carlo with {REPLICATES} runs of {size:,} particles and "
@@ -209,8 +244,8 @@ class Annealer:
         population = self._anneal(size, 1, finer, rng, budget)
         return WeightedSample(self._proposal.push(population.points)[0].T, population.log_weights)
 
-    def _population(self, scores: Target, points: FloatArray, islands: int) -> Population:
-        return Population(self._normal, scores, points, islands, self._rng, self._budget.advance)
+    def _population(self, scores: Target, points: FloatArray) -> Population:
+        return Population(self._normal, scores, points, 1, self._rng, self._budget.advance)
 
     def _cost(self, stage: _Stage, size: int) -> float:
         move = 1 + GRADIENT_COST * stage.leaps if self._scores.gradient else stage.leaps
@@ -222,6 +257,6 @@ def _pooled(earlier: Estimate, later: Estimate, share: float) -> Estimate:
     gap = later.log_value - earlier.log_value
     if abs(gap) > 3 * math.hypot(earlier.error, later.error):
         return later.with_error(Source.DISAGREEMENT, max(-gap, 0))
-    error = math.hypot(share * later.error, (1 - share) * earlier.error)
+    errors = combined_errors(later.scaled_errors(share), earlier.scaled_errors(1 - share))
     log_value = earlier.log_value + math.log1p(share * math.expm1(gap))
-    return replace(later, log_value=log_value, errors={Source.MONTE_CARLO: error})
+    return replace(later, log_value=log_value, errors=errors)

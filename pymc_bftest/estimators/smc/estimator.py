@@ -84,7 +84,7 @@ def _sum(parts: list[Estimate]) -> Estimate:
     shares, largest = special.softmax(values), parts[int(values.argmax())]
     errors, checks = [], list(largest.checks)
     for part, share in zip(parts, shares, strict=True):
-        errors.append({source: share * error for source, error in part.errors.items()})
+        errors.append(part.scaled_errors(share))
         if part is not largest and not part.passed:
             errors.append({Source.UNVISITED: share})
             checks += [check for check in part.checks if share > 0.05 and not check.passed]
@@ -92,7 +92,7 @@ def _sum(parts: list[Estimate]) -> Estimate:
     return replace(
         largest.described(f", over {counted(modes, 'mode')}" if modes > 1 else ""),
         log_value=float(special.logsumexp(values)),
-        errors={Source(name): error for name, error in combined_errors(*errors).items()},
+        errors=combined_errors(*errors),
         checks=tuple(checks),
         draw=partial(_draw, parts, shares) if all(part.draw for part in parts) else None,
     )

@@ -7,6 +7,7 @@ out is not taken as a measure of that mass; they only have to find each mode.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -23,10 +24,11 @@ from pymc_bftest.numerics.machine import TINY
 ISLANDS, LEAST_ISLAND, LARGEST_ISLAND = 32, 4, 64
 #: Each further exploration does this many times the work of the one before.
 GROWTH = 4
-#: Each island gives this many points, from this many moves at the end.
-KEPT_POINTS, KEPT_MOVES = 48, 12
-#: Up to this dimension, a redrawn coordinate often lands in another mode.
-MAX_DIM_MANY_JUMPS = 16
+#: Each island gives this many points, from its last moves.
+KEPT_POINTS = 48
+#: Up to this dimension, a redrawn coordinate may land in another mode. So there are many jumps at
+#: the late temperatures, at which modes part.
+MAX_DIM_MANY_JUMPS, MANY_JUMPS, LATE_BETA = 16, 12, 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,12 +74,12 @@ def explore(
 ) -> Exploration:
     """It does `GROWTH` times the work of ``last``: on longer trajectories, or on more particles."""
     target, dim = explorer.target, explorer.target.dim
-    jumps = 5 if (few := dim <= MAX_DIM_MANY_JUMPS) else 1
+    few = dim <= MAX_DIM_MANY_JUMPS
     most_steps = min(30 + dim // 4, 80)
     if last is None:
         leaps = math.ceil(dim**0.25) + (not few) if target.gradient else 4 + dim // 2
-        cost = (target.cost + explorer.prior.cost + 16 * dim) * (most_steps + 2 * KEPT_MOVES)
-        cost *= jumps + (1 + leaps * GRADIENT_COST if target.gradient else leaps)
+        cost = (target.cost + explorer.prior.cost + 16 * dim) * (most_steps + 20)
+        cost *= 1 + 2 * few + (1 + leaps * GRADIENT_COST if target.gradient else leaps)
         size = budget.count(cost, Share.FIT, most=ISLANDS * LARGEST_ISLAND)
     elif last.cramped and not few:
         leaps, size = GROWTH * last.leaps, last.size
@@ -95,9 +97,9 @@ def explore(
     population.steps /= 2
     lengths: list[int] = []
 
-    def move() -> None:
-        metric.update(population)
+    def move(jumps: int = 1) -> None:
         population.jump(spread, jumps)
+        metric.update(population)
         lengths.append(population.move(leaps, metric, adapt=True))
 
     for left in range(most_steps, 0, -1):
@@ -105,7 +107,7 @@ def explore(
         if now := population.beta:  # in time to arrive, but never so fast as to quench the islands
             beta = min(max(min(beta, 2 * now), now ** (1 - 1 / left)), 1.0)
         population.reweight(beta if left > 1 else 1.0, always_resample=beta == 1 or left == 1)
-        move()
+        move(MANY_JUMPS if few and population.beta > LATE_BETA else 1)
         if population.beta == 1:
             break
     for _ in range(most_steps // 4):  # until the particles have stopped climbing
@@ -115,8 +117,8 @@ def explore(
         if np.quantile(population.heights[1] - before, 0.6) < 0.5 * math.sqrt(dim):
             break
     kept = []
-    for _ in range(KEPT_MOVES):
-        move()
+    for _ in range(max(4, math.ceil(KEPT_POINTS * islands / size))):
+        move(0)
         kept.append(population.points.T.reshape(islands, -1, dim)[:, : KEPT_POINTS // 4])
     points = np.concatenate(kept, axis=1)
     points = points[:, np.linspace(0, points.shape[1] - 1, KEPT_POINTS).astype(int)]
@@ -137,11 +139,16 @@ def promising(target: Target, islands: FloatArray) -> FloatArray:
 
 
 def rough_log_masses(target: Target, islands: FloatArray) -> FloatArray:
-    """As if each island's coordinates were independent and normal, less a constant."""
     some = islands[:, :: KEPT_POINTS // 8]
     heights = target.log_density(some.reshape(-1, target.dim)).reshape(some.shape[:2])
-    widths = np.median(np.abs(islands - np.median(islands, axis=1, keepdims=True)), axis=1)
-    return np.nan_to_num(np.median(heights, axis=1) + np.log(widths + TINY).sum(axis=1), nan=-1e300)
+    return rough_log_mass(islands, heights)
+
+
+def rough_log_mass(points: FloatArray, heights: FloatArray) -> FloatArray:
+    """As if the coordinates were independent and normal, less a constant. It takes stacks too."""
+    widths = np.median(np.abs(points - np.median(points, axis=-2, keepdims=True)), axis=-2)
+    log_mass = np.median(heights, axis=-1) + np.log(widths + TINY).sum(axis=-1)
+    return np.nan_to_num(log_mass, nan=-1e300, neginf=-1e300)
 
 
 def depth_of_doubt(dim: int) -> float:
@@ -150,12 +157,13 @@ def depth_of_doubt(dim: int) -> float:
 
 
 class _Metric:
-    """A root of the covariance within modes, from the last few moves of the population."""
+    """A root of the covariance within modes. Each island has its own scales, as modes differ."""
 
     def __init__(self, islands: int) -> None:
         self._islands, self._count = islands, 0
         self._recent: list[tuple[FloatArray, FloatArray | None]] = []
-        self._scale, self._shape = np.ones((1, 1)), list[Correlate]()
+        self._log_scales: FloatArray | None = None
+        self._stretch, self._shape = np.ones((1, 1)), list[Correlate]()
 
     def times(self, z: FloatArray) -> FloatArray:
         return self._scale * (self._shape[0].times(z) if self._shape else z)
@@ -166,33 +174,38 @@ class _Metric:
     def update(self, population: Population) -> None:
         (dim, size), gradients = population.points.shape, population.gradients
         grouped = population.points.reshape(dim, self._islands, -1)
-        deviations = (grouped - grouped.mean(axis=2, keepdims=True)).reshape(dim, size)
-        some = slice(None, None, max(1, size // (100 + 4 * dim)))
-        latest = deviations[:, some], None if gradients is None else gradients[:, some]
-        self._recent, self._count = [*self._recent[-2:], latest], self._count + 1
-        if self._count % 3 != 1:
-            return
-        x = np.hstack([each for each, _ in self._recent])
-        scale = _spread(x)
+        x = (grouped - grouped.mean(axis=2, keepdims=True)).reshape(dim, size)
         if gradients is None:
-            g, scale = None, np.where(scale > TINY, scale, self._scale)
+            own = np.log(np.maximum(_spread(x), TINY)) + np.zeros((dim, self._islands))
         else:
-            g = np.hstack([each for _, each in self._recent if each is not None])
-            # Given the others, a coordinate's spread is one over its gradient's. Clones show less.
-            given = 1 / np.maximum(_spread(g), 1e-3 / np.maximum(scale, 1e-100))
-            scale = np.sqrt(np.maximum(scale, given) * given)
-            g = g * scale
-        x = x / scale
+            # Given the others, a coordinate's spread is one over its gradient's.
+            own = -np.log(1.25 * np.abs(gradients).reshape(grouped.shape).mean(axis=2) + TINY)
+            own = np.minimum(own, np.log(30 * population.points.std(axis=1, keepdims=True) + TINY))
+        before = own if self._log_scales is None else self._log_scales
+        self._log_scales = before + (own - before).clip(-4, 4) / 3
+        scale = np.exp(self._log_scales).repeat(size // self._islands, axis=1)
+        some = slice(None, None, max(1, size // (100 + 4 * dim)))
+        latest = (x / scale)[:, some], None if gradients is None else (gradients * scale)[:, some]
+        self._recent, self._count = [*self._recent[-2:], latest], self._count + 1
+        if self._count % 3 == 1:
+            self._fit_shape()
+        self._scale = scale * self._stretch
+
+    def _fit_shape(self) -> None:
+        x, slopes = (
+            np.hstack([x for x, _ in self._recent]),
+            [g for _, g in self._recent if g is not None],
+        )
+        self._stretch = np.sqrt(np.maximum(_spread(x), 1))
+        x, g = x / self._stretch, np.hstack(slopes) * self._stretch if slopes else None
         # A few particles far up a wall must not set the shape for all.
         lengths = np.square(x).sum(axis=0) + (0 if g is None else np.square(g).sum(axis=0))
-        usual = lengths <= np.quantile(lengths, 0.85)
+        dim, usual = len(x), lengths <= np.quantile(lengths, 0.85)
         sample = Sample(x[:, usual], None if g is None else g[:, usual])
         rank = dim if 4 * dim < usual.sum() else min(dim, usual.sum() // 8, 24)
-        fitted = proposals.fit([lambda each: correlate(each, rank)], sample).layers[:-1]
-        self._scale = scale
         self._shape = [
             replace(layer, stretches=layer.stretches.clip(1e-4, 1e2))
-            for layer in fitted
+            for layer in proposals.fit([partial(correlate, rank=rank)], sample).layers
             if isinstance(layer, Correlate)
         ]
 

@@ -14,6 +14,7 @@ from pymc_bftest.estimators.smc.exploration import (
     Explorer,
     depth_of_doubt,
     explore,
+    rough_log_mass,
     rough_log_masses,
 )
 from pymc_bftest.estimators.target import Target
@@ -23,6 +24,8 @@ from pymc_bftest.numerics.chains import Chains
 #: Each chain is cut into this many runs, each as long as an island's.
 RUNS_PER_CHAIN = 4
 MOST_EXPLORATIONS = 4
+#: Exploration goes on, while it finds more mass, unless this share of the islands agree on where.
+LEAST_FINDERS = 0.25
 
 #: Maps 0, 1, ... to the islands of each `Expeditions` in turn.
 type IslandSource = Callable[[int], FloatArray | None]
@@ -77,25 +80,30 @@ def survey(target: Target, chains: Chains | None, find: IslandSource | None) -> 
     if chains is not None:
         rows = np.linspace(0, chains.points.shape[1] - 1, RUNS_PER_CHAIN * KEPT_POINTS).astype(int)
         drawn = chains.points[:, rows].reshape(-1, KEPT_POINTS, target.dim)
-    found, index, level = None, 0, -np.inf
+    found, index, level, top = None, 0, -np.inf, -np.inf
     while find and (latest := find(index)) is not None:
         earlier, new = (rough_log_masses(target, each) for each in (islands, latest))
-        before, level = level, np.median(new) if len(new) else -np.inf
         # Earlier islands had less time to settle, so only their better finds are kept.
-        islands, index = (
-            np.concatenate([latest, islands[earlier > level + target.dim**0.5]]),
-            index + 1,
-        )
+        better = earlier > np.quantile(new, 0.75) + target.dim**0.5 if len(new) else slice(None)
+        islands, index = np.concatenate([latest, islands[better]]), index + 1
         found = _basins(target, np.concatenate([drawn, islands]), len(drawn))
-        if found.crowded and level < before + target.dim**0.5:
-            break
-        if (
-            not found.crowded
-            and found.basins
-            and not any(map(Survey.was_found_by_luck, found.basins))
-        ):
+        if not len(new):
+            continue
+        before, (level, top) = (level, top), np.quantile(new, [0.5, 1])
+        stalled = np.max([level, top] - np.array(before)) < 2 + target.dim**0.5
+        if stalled if found.crowded else _is_complete(found.basins, len(islands), stalled):
             break
     return found or _basins(target, drawn, len(drawn))
+
+
+def _is_complete(basins: list[Basin], n_islands: int, stalled: bool) -> bool:
+    """If few islands reach the best basins, a better one with a smaller catchment is likely."""
+    log_masses = np.array([rough_log_mass(basin.points, basin.heights) for basin in basins])
+    floor = log_masses.max(initial=-np.inf) - 5 - basins[0].points.shape[1] / 8 if basins else 0
+    heavy = [basin for basin, log_mass in zip(basins, log_masses, strict=True) if log_mass > floor]
+    finders = {run for basin in heavy for run in basin.runs.tolist() if run >= 0}
+    common = len(finders) >= LEAST_FINDERS * n_islands
+    return (common or stalled) and not any(map(Survey.was_found_by_luck, heavy))
 
 
 def _basins(target: Target, runs: FloatArray, from_chains: int) -> Survey:
