@@ -58,13 +58,12 @@ def bridge_all_modes(integrand: Integrand, *, hasty: bool = False) -> Estimate |
         if hasty
         else integrand
     )
-    if not integrand.islands and chains.converged:
+    if not integrand.explored_runs and chains.converged:
         return _with_funnel(_bridge_one_mode(own, chains), integrand, chains)
     survey = integrand.survey
     if survey.crowded or (len(survey.basins) > 1 and not chains.converged):
         return over_basins(integrand, survey.basins)
-    visited = [basin for basin in survey.basins if survey.is_visited(basin)]
-    unvisited = [basin for basin in survey.basins if not survey.is_visited(basin)]
+    visited, unvisited = survey.parted_by(target, chains)
     if unvisited:
         within = restricted(target, visited) if visited else None
         if not within or not np.isfinite(within.log_density(chains.flat)).all():

@@ -10,7 +10,7 @@ from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.modes.search import ModeHints, Modes, find_modes
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.smc.basins import MOST_BASINS
-from pymc_bftest.estimators.smc.survey import IslandSource, Survey, survey
+from pymc_bftest.estimators.smc.survey import RunSource, Survey, survey
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget
 from pymc_bftest.numerics.chains import Chains
@@ -26,7 +26,7 @@ class Integrand:
         Scattered points, such as prior draws, from which to search for modes.
     chains : Chains or None
         Posterior draws. Only bridge sampling needs them to have converged.
-    islands : callable or None
+    explored_runs : callable or None
         The source of exploration's points. None if the density is known to have no distant modes.
     """
 
@@ -36,11 +36,11 @@ class Integrand:
     budget: Budget = DEFAULT_BUDGET
     hints: ModeHints = field(default_factory=ModeHints)
     chains: Chains | None = None
-    islands: IslandSource | None = None
+    explored_runs: RunSource | None = None
 
     @cached_property
     def survey(self) -> Survey:
-        return survey(self.target, self.chains, self.islands)
+        return survey(self.target, self.chains, self.explored_runs)
 
     @cached_property
     def modes(self) -> Modes:
@@ -49,8 +49,12 @@ class Integrand:
         Newton's method covers a few dimensions by itself, until it finds more than one mode.
         """
         likely, dim = [self.starts[:0]], self.target.dim
-        few = self.search_modes(per_chain=1) if dim <= LOW_DIMENSION or not self.islands else None
-        if few is None or (self.islands and dim > 2 and len(few) > 1):
+        few = (
+            self.search_modes(per_chain=1)
+            if dim <= LOW_DIMENSION or not self.explored_runs
+            else None
+        )
+        if few is None or (self.explored_runs and dim > 2 and len(few) > 1):
             if self.survey.crowded and few is None:
                 raise LimitError(f"The posterior has over {MOST_BASINS} modes. {self.hints.advice}")
             likely += [basin.points[[basin.heights.argmax()]] for basin in self.survey.basins]

@@ -84,12 +84,12 @@ class Task:
     def integrand_with(self, draws: Draws | None) -> Integrand:
         model, chains = self.model, self.model.chains(draws) if draws else None
         rng, hints = model.structure.rng, self.symmetries.hints
-        explored = not (hints.has_cells or model.is_generalised_linear)
-        islands = self.islands if explored else None
-        return Integrand(model.target, model.starts, rng, self.budget, hints, chains, islands)
+        may_have_modes = not (hints.has_cells or model.is_generalised_linear)
+        explored_runs = self.explored_runs if may_have_modes else None
+        return Integrand(model.target, model.starts, rng, self.budget, hints, chains, explored_runs)
 
-    def islands(self, index: int) -> FloatArray | None:
-        return self._expeditions.islands(index)
+    def explored_runs(self, index: int) -> FloatArray | None:
+        return self._expeditions.runs(index)
 
     @cached_property
     def _expeditions(self) -> Expeditions:
@@ -205,7 +205,7 @@ def _smc(task: Task) -> Outcome:
         return declined
     integrand = task.integrand
     if integrand.chains is None or not integrand.chains.converged:
-        integrand = replace(integrand, islands=task.islands)
+        integrand = replace(integrand, explored_runs=task.explored_runs)
     return task.symmetries.in_one_domain(sequential_monte_carlo, integrand)
 
 

@@ -36,7 +36,9 @@ def _normal_posterior(design, y, noise, mean, sd):
     centre = covariance @ (design.T @ y / noise**2 + mean / sd**2)
     marginal = sd**2 * design @ design.T + noise**2 * np.eye(len(y))
     log_evidence = stats.multivariate_normal.logpdf(y, design @ mean, marginal)
-    return log_evidence, lambda rng, shape: {"x": rng.multivariate_normal(centre, covariance, shape)}
+    return log_evidence, lambda rng, shape: {
+        "x": rng.multivariate_normal(centre, covariance, shape)
+    }
 
 
 def _design(rng, dim, rows):
@@ -46,12 +48,16 @@ def _design(rng, dim, rows):
 
 
 def rival_likelihoods(rng, dim):
-    """The data follow one of several designs, which differ in scale, sign and noise."""
+    """The data follow one of several designs, which differ in their signs and a little in scale.
+
+    A much narrower mode would draw nothing to it from the prior, and no method could find it.
+    """
     count, design = rng.integers(2, 5), _design(rng, dim, 2 * dim)
     y = design @ rng.normal(size=dim) + 0.2 * rng.normal(size=2 * dim)
     mirror = rng.random() < 0.4
     factors = [np.ones(dim)] + [
-        np.where(rng.random(dim) < rng.uniform(0.2, 1), -1, 1) * (1 if mirror else rng.uniform(0.7, 1.5))
+        np.where(rng.random(dim) < rng.uniform(0.2, 1), -1, 1)
+        * (1 if mirror else np.exp(rng.normal(0, 3 / dim)))
         for _ in range(count - 1)
     ]
     mean = np.full(dim, rng.choice([0, 0.05]))

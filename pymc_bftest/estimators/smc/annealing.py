@@ -19,6 +19,7 @@ from pymc_bftest.estimators.importance.adaptation import with_gradients
 from pymc_bftest.estimators.importance.sobol import REPLICATES, SobolWeights, importance_estimate
 from pymc_bftest.estimators.proposals import Proposal, Sample
 from pymc_bftest.estimators.proposals.layers import standard_normal
+from pymc_bftest.estimators.smc.basins import Cut, beyond_reach
 from pymc_bftest.estimators.smc.population import GRADIENT_COST, Logistic, Population, cost_of_batch
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import ACCEPTABLE_ERROR, Budget, Share
@@ -109,8 +110,17 @@ class Annealer:
             if gain < PILOT_NOISE and len(best.stages) > 0.85 * before:
                 break
         self._proposal, self._stages = best.proposal, best.stages
-        self._scores = self._proposal.pull_back(self._target)
-        self.log_mass = best.log_mass
+        self._points = best.proposal.push(best.population.points)[0].T
+        self._scores, self.log_mass = best.proposal.pull_back(self._target), best.log_mass
+
+    @property
+    def beyond_reach(self) -> Cut:
+        """The part of the space that the pilot's particles show no sign of."""
+        return beyond_reach(self._target, self._proposal, self._points)
+
+    def confine(self, target: Target) -> None:
+        """Integrate ``target`` instead, which may differ only beyond reach."""
+        self._target, self._scores = target, self._proposal.pull_back(target)
 
     def estimate(self, budget: Budget) -> Estimate:
         if len(self._stages) <= FEW_TEMPERATURES:
@@ -211,9 +221,9 @@ class Annealer:
         return Estimate(
             log_value=log_value,
             errors={
- Source.MONTE_CARLO: relative_standard_error(ratios),
- Source.HEAVY_TAIL: SKEW_ALLOWANCE * spread**2,
-},
+                Source.MONTE_CARLO: relative_standard_error(ratios),
+                Source.HEAVY_TAIL: SKEW_ALLOWANCE * spread**2,
+            },
             method="smc",
             description=(
                 f"Sequential Monte Carlo with {REPLICATES} runs of {size:,} particles and "

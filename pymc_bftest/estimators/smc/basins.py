@@ -3,13 +3,15 @@
 The parts cover the whole space, so a needless cut costs time and not accuracy.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.modes.starts import VALLEY_DEPTH
+from pymc_bftest.estimators.proposals import Proposal
 from pymc_bftest.estimators.proposals.linear import leading_directions
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.machine import TINY
@@ -19,24 +21,39 @@ MOST_BASINS = 24
 LEAST_SIDE, WINDOW = 8, 48
 #: A gap counts if it is this wide, in the summed spreads of the points on its two sides.
 LEAST_GAP = 1.0
-PRINCIPAL_AXES, TESTED_GAPS = 6, 5
+PRINCIPAL_AXES, TESTED_GAPS, MAX_DIM_WHITENED = 6, 3, 500
 #: Modes with one centre differ in height, by at least this many of its standard deviations.
 HEIGHT_GAP = 3.0
+#: A proposal is taken to reach weights this many nats above those that were seen.
+REACH = 6.0
 
 
 @dataclass(frozen=True)
 class Cut:
-    """The side on which ``points @ normal + slope * log density`` is above ``level``."""
+    """One side of a level of ``feature``, which is a function of points and their log densities."""
 
-    normal: FloatArray
-    slope: float
+    feature: Callable[[FloatArray, FloatArray], FloatArray]
     level: float
+    cost: float
+    above: bool = True
 
     def contains(self, points: FloatArray, heights: FloatArray) -> np.ndarray:
-        return points @ self.normal + (self.slope * heights if self.slope else 0) > self.level
+        return (self.feature(points, heights) > self.level) == self.above
 
     def __neg__(self) -> "Cut":
-        return Cut(-self.normal, -self.slope, -self.level)
+        return replace(self, above=not self.above)
+
+
+def beyond_reach(target: Target, proposal: Proposal, own: FloatArray) -> Cut:
+    """Where the density over the proposal's is far higher than at any of the points ``own``."""
+
+    def log_weights(points: FloatArray, heights: FloatArray) -> FloatArray:
+        return heights - np.nan_to_num(proposal.log_density(points.T), nan=-np.inf)
+
+    known = log_weights(own, target.log_density(own))
+    known = known[np.isfinite(known)]
+    level = known.max() + REACH + 2 * known.std() if len(known) else np.inf
+    return Cut(log_weights, level, proposal.cost)
 
 
 @dataclass(frozen=True)
@@ -67,7 +84,7 @@ def restricted(target: Target, basins: list[Basin]) -> Target:
         inside = np.any([basin.contains(points, heights) for basin in basins], axis=0)
         return np.where(inside | np.isnan(heights), heights, -np.inf)
 
-    cost = target.cost + target.dim * sum(len(basin.cuts) for basin in basins) / 4
+    cost = target.cost + sum(cut.cost for basin in basins for cut in basin.cuts)
     return replace(target, log_density=log_density, cost=cost)
 
 
@@ -91,23 +108,62 @@ def _valleys(target: Target, basin: Basin) -> Iterator[Cut]:
     if len(points) < 2 * LEAST_SIDE:
         return
     widths = _spread_within_runs(points, basin.runs)
-    standard = (points - points.mean(axis=0)) / widths
-    axes = leading_directions(standard.T, PRINCIPAL_AXES if dim > 1 else 0)
-    projections = np.hstack([standard, standard @ axes]).T
+    directions, normals = _separating_axes(target, basin, widths)
+    projections = np.hstack([points / widths, points @ normals]).T
     scores, lows, highs = _widest_gaps(projections)
-    for row in np.argsort(-scores)[:TESTED_GAPS]:
+    ranked = np.argsort(-scores)
+    for row in [*ranked[ranked >= dim][:TESTED_GAPS], *ranked[ranked < dim][:TESTED_GAPS]]:
         if not scores[row] > LEAST_GAP:
-            break
-        axis = axes[:, row - dim] if row >= dim else 1.0 * (np.arange(dim) == row)
+            continue
+        unit = np.arange(dim) == row
+        direction = directions[:, row - dim] if row >= dim else unit * widths
+        normal = normals[:, row - dim] if row >= dim else unit / widths
         order, level = np.argsort(projections[row]), (lows[row] + highs[row]) / 2
         place = np.searchsorted(projections[row, order], level)
         sides = order[max(place - WINDOW, 0) : place], order[place : place + WINDOW]
-        if _dips(target, [points[side] for side in sides], axis * widths, axis / widths):
-            yield Cut(axis / widths, 0, level + points.mean(axis=0) @ (axis / widths))
+        if _dips(target, [points[side] for side in sides], direction, normal):
+            yield Cut(partial(_projection, normal), level, dim / 4)
     [score], [low], [high] = _widest_gaps(basin.heights[None])
     usual = _spread_within_runs(basin.heights[:, None], basin.runs)[0]
     if score > LEAST_GAP and high - low > HEIGHT_GAP * max(usual, (dim / 2) ** 0.5):
-        yield Cut(np.zeros(dim), 1, (low + high) / 2)
+        yield Cut(lambda points, heights: heights, (low + high) / 2, 0)
+
+
+def _projection(normal: FloatArray, points: FloatArray, heights: FloatArray) -> FloatArray:
+    return points @ normal
+
+
+def _separating_axes(
+    target: Target, basin: Basin, widths: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Directions in which the runs differ most for their own spread, and the normals across them.
+
+    The spread comes from the gradients if there are any. What they predict of a point's place is
+    also taken out, which in a normal mode leaves just its centre.
+    """
+    x, dim = (basin.points - basin.points.mean(axis=0)) / widths, target.dim
+    root = inverse = np.eye(dim if dim <= MAX_DIM_WHITENED else 0)
+    if 2 * dim < len(x) and len(root):
+        within = x - _run_means(x, basin.runs)
+        variances, axes = np.linalg.eigh(within.T @ within / len(x) + np.eye(dim) * dim / len(x))
+        if target.gradient:
+            g = np.nan_to_num(target.gradient(basin.points) * widths).clip(-1e50, 1e50)
+            usual = (lengths := np.square(g).sum(axis=1)) <= 4 * np.median(lengths)
+            precisions, axes = np.linalg.eigh(g[usual].T @ g[usual] / usual.sum())
+            variances = 1 / np.maximum(precisions, 1e-2)
+            slopes = np.linalg.lstsq(g[usual] - _run_means(g, basin.runs)[usual], within[usual])[0]
+            x = (x - g @ slopes)[usual]
+        root, inverse = axes * np.sqrt(variances), axes / np.sqrt(variances)
+        x = (x - x.mean(axis=0)) @ inverse
+    leading = leading_directions(x.T, min(PRINCIPAL_AXES, dim))
+    leading = leading @ np.linalg.eigh(np.atleast_2d(np.cov((x @ leading).T)))[1]
+    pair = (root @ leading, inverse @ leading) if len(root) else (leading, leading)
+    return pair[0] * widths[:, None], pair[1] / widths[:, None]
+
+
+def _run_means(rows: FloatArray, runs: IntArray) -> FloatArray:
+    members = np.equal.outer(np.unique(runs), runs) * 1.0
+    return members.T @ (members @ rows / members.sum(axis=1, keepdims=True))
 
 
 def _spread_within_runs(points: FloatArray, runs: IntArray) -> FloatArray:

@@ -13,7 +13,7 @@ from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.smc.annealing import Annealer
-from pymc_bftest.estimators.smc.basins import Basin, restricted
+from pymc_bftest.estimators.smc.basins import LEAST_SIDE, MOST_BASINS, Basin, restricted, split
 from pymc_bftest.estimators.smc.survey import Survey
 from pymc_bftest.numerics.weights import WeightedSample
 from pymc_bftest.results.checks import Check
@@ -21,8 +21,9 @@ from pymc_bftest.results.numbers import counted
 
 #: A basin whose pilot run gives it less than this share is left out. Pilots err by a few nats.
 LEAST_SHARE = 1e-6
-#: The most mass that may lie in basins that one island alone has found.
+#: The most mass that may lie in basins that one chain alone has found.
 LARGEST_LUCKY_SHARE = 0.2
+TOO_MANY_MODES = "Raise effort, or narrow the priors of the parameters that cause them."
 
 
 def sequential_monte_carlo(integrand: Integrand) -> Estimate:
@@ -39,12 +40,7 @@ def over_basins(
 ) -> Estimate:
     """``known`` is the integral over the rest of the space."""
     budget = integrand.budget
-    annealers = [_annealer(integrand, basin) for basin in basins]
-    best = known.log_value if known else -math.inf
-    for annealer in sorted(annealers, key=lambda each: -each.log_mass):
-        if not annealer.log_mass < best + math.log(LEAST_SHARE):
-            annealer.pilot()
-            best = max(best, annealer.log_mass)
+    basins, annealers = _piloted(integrand, basins, known.log_value if known else -math.inf)
     guesses = [each.log_mass for each in annealers] + ([known.log_value] if known else [])
     shares = np.nan_to_num(special.softmax(guesses), nan=1.0)
     parts, lucky = [known] if known else [], [-math.inf]
@@ -55,12 +51,34 @@ def over_basins(
     total = _sum(parts)
     # By Good and Turing's argument, about as much again lies in basins that nothing has found.
     unseen = math.exp(special.logsumexp(lucky) - total.log_value)
-    advice = (
-        "The posterior has more modes than can be found. Raise effort, or narrow the priors of the "
-        "parameters that cause them, such as a period."
-    )
+    advice = f"The posterior has more modes than can be found. {TOO_MANY_MODES}"
     check = Check.at_most("mass in modes found only once", unseen, LARGEST_LUCKY_SHARE, advice)
     return total.with_error(Source.UNSEEN_MODES, unseen).checked(*[check] * (unseen > 0))
+
+
+def _piloted(
+    integrand: Integrand, basins: Sequence[Basin], best: float
+) -> tuple[list[Basin], list[Annealer]]:
+    """Those that may hold mass. Points that a pilot does not reach become a further basin."""
+    target, done = integrand.target, list[tuple[Basin, Annealer]]()
+    waiting = [(basin, _annealer(integrand, basin)) for basin in basins]
+    while waiting:
+        waiting.sort(key=lambda pair: pair[1].log_mass)
+        basin, annealer = waiting.pop()
+        # Before a pilot the guess is a bound, but only if the points had stopped rising.
+        if annealer.log_mass < best + math.log(LEAST_SHARE) - target.dim / 4:
+            break
+        annealer.pilot()
+        best, cut = max(best, annealer.log_mass), annealer.beyond_reach
+        if len((missed := basin.within(cut)).points) >= LEAST_SIDE:
+            if len(done) + len(waiting) > 2 * MOST_BASINS:
+                raise DiagnosticError(f"The posterior has too many modes. {TOO_MANY_MODES}")
+            parts = split(target, missed) or [missed]
+            waiting += [(part, _annealer(integrand, part)) for part in parts]
+            basin = replace(basin, cuts=(*basin.cuts, -cut))
+            annealer.confine(restricted(target, [basin]))
+        done.append((basin, annealer))
+    return [basin for basin, _ in done], [annealer for _, annealer in done]
 
 
 def _annealer(integrand: Integrand, basin: Basin) -> Annealer:

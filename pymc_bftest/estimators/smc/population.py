@@ -15,6 +15,7 @@ from scipy import optimize, special
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.machine import CALL_COST
+from pymc_bftest.numerics.weights import kish_ess
 
 #: The work of a gradient, in evaluations of the density.
 GRADIENT_COST = 2.5
@@ -111,15 +112,12 @@ class Population:
         return None if self._slopes is None else self._blend(self._slopes)
 
     def next_beta(self, efficiency: float) -> float:
-        """Where reweighting would leave this share of the median island's particles effective."""
-        ratios = (self.heights[1] - self.heights[0]).reshape(self._log_weights.shape)
-        ratios = ratios[np.isfinite(ratios).any(axis=1)]
-        ratios, alive = ratios - ratios.max(axis=1, keepdims=True), np.isfinite(ratios).sum(axis=1)
+        """Where reweighting would leave this share of the particles effective."""
+        ratios = self.heights[1] - self.heights[0]
+        ratios = ratios[np.isfinite(ratios)]
 
         def surplus(log_increment: float) -> float:
-            weights = np.exp(math.exp(log_increment) * ratios)
-            shares = weights.sum(axis=1) ** 2 / np.square(weights).sum(axis=1) / alive
-            return float(np.median(shares)) - efficiency
+            return kish_ess(math.exp(log_increment) * ratios) / len(ratios) - efficiency
 
         most = math.log(1 - self.beta)
         if not len(ratios) or surplus(most) >= 0:

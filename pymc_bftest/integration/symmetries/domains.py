@@ -33,9 +33,9 @@ class Symmetries:
     ) -> Estimate | Declined:
         """If the chains do not cross a symmetry freely, they are moved into one domain of it.
 
-        Without chains, the islands of an exploration show the symmetries.
+        Without chains, an exploration's chains show the symmetries.
         """
-        chains, hints, find = integrand.chains, integrand.hints, integrand.islands
+        chains, hints, find = integrand.chains, integrand.hints, integrand.explored_runs
         if hints.has_cells or not find or self._model.is_generalised_linear:
             return estimator(integrand)
         runs = chains or Chains(promising(integrand.target, find(0)), [])
@@ -44,16 +44,18 @@ class Symmetries:
             return estimator(integrand)
 
         def folded(index: int) -> FloatArray | None:
-            if (islands := find(index)) is None:
+            if (explored_runs := find(index)) is None:
                 return None
-            return domain.impose(islands.reshape(-1, islands.shape[2])).reshape(islands.shape)
+            return domain.impose(explored_runs.reshape(-1, explored_runs.shape[2])).reshape(
+                explored_runs.shape
+            )
 
         within = replace(
             integrand,
             target=domain.target(integrand.target),
             chains=chains and chains.moved_to(domain.impose(chains.flat), chains.names),
             hints=ModeHints() if ordering else replace(hints, neighbours=self._labels.neighbours),
-            islands=folded,
+            explored_runs=folded,
         )
         if isinstance(estimate := estimator(within), Declined):
             return estimate
