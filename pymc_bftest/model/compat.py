@@ -5,9 +5,10 @@ After an upgrade of one of them, look here first. The exception is the dispatche
 """
 
 import inspect
+import threading
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -19,6 +20,8 @@ from pymc.model import fgraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
+from pytensor.scalar import float64
+from scipy.integrate import ODEintWarning
 
 from pymc_bftest.model.ops import is_a
 
@@ -44,6 +47,22 @@ def with_properties(op: Op, **changes: Any) -> Op:
     return type(op)(**op._props_dict() | changes)
 
 
+def with_body(op: Any, change: Callable[[list[Variable]], list[Variable]]) -> Op:
+    """A Scan whose body's outputs are changed. The body itself is frozen, so it is copied first."""
+    inputs = [variable.type() for variable in op.inner_inputs]
+    return op.clone_with_inner_graph(FunctionGraph(inputs, change(list(op.fgraph.bind(inputs)))))
+
+
+class DoublePrecision:
+    """A base for scalar operations. PyTensor 3.4 calls the first method, and 3.3 the second."""
+
+    def resolve_dtypes(self, dtypes: Sequence[Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return ("float64",) * len(dtypes), ("float64",)
+
+    def output_types_preference(self, *types: Any) -> list[Any]:
+        return [float64]
+
+
 # PyMC's distributions
 
 LKJ_IS_WRONG = tuple(map(int, pm.__version__.split(".")[:2])) < (6, 4)
@@ -66,6 +85,15 @@ def quantile(rv: Variable, level: Variable) -> Variable | None:
         return _icdf(rv.owner.op, level, *rv.owner.inputs)
     except NotImplementedError:
         return None
+
+
+_ONE_SOLVE = threading.Lock()
+
+
+def solved_by_pymc(op: Op, start: Any, theta: Any) -> tuple[Any, Any]:
+    """A `DifferentialEquation`'s path and sensitivities. Raises if its solver gives up."""
+    with _ONE_SOLVE, warnings.catch_warnings(action="error", category=ODEintWarning):
+        return op._simulate(start, theta)
 
 
 def default_transform(rv: Variable) -> Any:

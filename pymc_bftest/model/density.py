@@ -1,7 +1,6 @@
 """A model's log density as a batched function of one flat, unconstrained vector."""
 
 import math
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,18 +10,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike, NDArray
-from pytensor.gradient import grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors, applys_between
-from pytensor.scalar.loop import ScalarLoop
-from pytensor.scan.op import Scan
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.batched import BatchedFunction
 from pymc_bftest.model.batched.pointwise import PointwiseOp, rewritten
+from pymc_bftest.model.derivatives import gradients, has_open_loop
 from pymc_bftest.model.dims import as_tensors, plain_input, with_dims_of
 from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.log_scale import on_log_scale
@@ -134,7 +131,20 @@ class ModelDensity:
 
     def gradient(self, points: FloatArray) -> FloatArray:
         """Zero in discrete columns."""
-        return self.join(self._gradient(points), len(points))
+        return self._mended(self.join(self._gradient(points), len(points)), points, self._gradient)
+
+    def log_density_and_gradient(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Both, for little more than the cost of the gradient."""
+        values, *parts = self._both(points)
+        return values, self._mended(self.join(parts, len(points)), points, self._both)
+
+    def _mended(
+        self, slopes: FloatArray, points: FloatArray, function: "PointFunction"
+    ) -> FloatArray:
+        if len(rows := np.flatnonzero(np.isnan(slopes).any(axis=1))):
+            parts = function.batched.with_strong_zeros(*self.split(points[rows]))
+            slopes[rows] = self.join(parts[-len(self.blocks) :], len(rows))
+        return slopes
 
     def hessian(self, point: FloatArray) -> FloatArray:
         """Exact second derivatives at one point, from a batch of directional derivatives."""
@@ -143,14 +153,9 @@ class ModelDensity:
 
     @cached_property
     def differentiable(self) -> bool:
-        # The gradient of a Scan is a backward recursion, which has no batched form.
-        if any(isinstance(node.op, Scan) for node in applys_between([], [self._total])):
+        if has_open_loop([self._total]):
             return False
-        # Nor has that of an incomplete gamma or beta function, in its shape.
-        return self._can_build("_slopes") and not any(
-            isinstance(getattr(node.op, "scalar_op", None), ScalarLoop)
-            for node in applys_between([], self._slopes)
-        )
+        return self._can_build("_slopes") and not has_open_loop(self._slopes)
 
     @cached_property
     def twice_differentiable(self) -> bool:
@@ -164,7 +169,13 @@ class ModelDensity:
 
     @cached_property
     def cost(self) -> float:
+        """The work for one point of a large batch."""
         return self._log_density.cost
+
+    def work(self, n: int, *, gradient: bool = False) -> float:
+        """That of one call with ``n`` points, to `log_density` or `log_density_and_gradient`."""
+        function = self._both if gradient else self._log_density
+        return n * function.cost + function.batched.overhead
 
     @cached_property
     def target(self) -> Target:
@@ -223,6 +234,10 @@ class ModelDensity:
         return PointFunction(self, self._slopes)
 
     @cached_property
+    def _both(self) -> "PointFunction":
+        return PointFunction(self, [self._total, *self._slopes])
+
+    @cached_property
     def _curvature(self) -> BatchedFunction:
         directions = [slope.type() for slope in self._slopes]
         along = sum((s * d).sum() for s, d in zip(self._slopes, directions, strict=True))
@@ -245,9 +260,7 @@ class ModelDensity:
 
     def _derivatives(self, scalar: TensorVariable) -> list[TensorVariable]:
         continuous = [block.value for block in self.blocks if not block.discrete]
-        # PyMC's own operations raise these.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            slopes = iter(grad(scalar, continuous, disconnected_inputs="ignore"))
+        slopes = iter(gradients(scalar, continuous))
         graphs = [pt.zeros(b.shape) if b.discrete else next(slopes) for b in self.blocks]
         return rewritten(graphs) if self.rewritten else graphs
 
@@ -275,15 +288,15 @@ class PointFunction:
 
     def __init__(self, density: ModelDensity, outputs: Sequence[TensorVariable]) -> None:
         self._density = density
-        self._function = BatchedFunction([block.value for block in density.blocks], outputs)
+        self.batched = BatchedFunction([block.value for block in density.blocks], outputs)
 
-    @property
+    @cached_property
     def cost(self) -> float:
         self(np.zeros((1, self._density.dim)))
-        return self._function.cost
+        return self.batched.cost
 
     def __call__(self, points: FloatArray) -> list[NDArray[Any]]:
-        results = self._function(*self._density.split(np.asarray(points, dtype=np.float64)))
+        results = self.batched(*self._density.split(np.asarray(points, dtype=np.float64)))
         if self._density.blocks:
             return results
         return [np.repeat(result, len(points), axis=0) for result in results]

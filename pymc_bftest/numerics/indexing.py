@@ -8,6 +8,9 @@ from scipy import sparse
 
 from pymc_bftest.arguments import FloatArray, IntArray
 
+#: Below this an exponential underflows, which takes ten times as long.
+LOWEST_EXPONENT = -700.0
+
 
 def runs(starts: IntArray, lengths: IntArray) -> IntArray:
     """The ranges with these starts and lengths, end to end."""
@@ -41,6 +44,12 @@ def row_hashes(words: Any, starts: IntArray) -> Any:
 @np.errstate(all="ignore")
 def log_sum_exp(array: FloatArray, axis: int | tuple[int, ...]) -> FloatArray:
     """With the axes kept. SciPy's takes several times as long, which matters in inner loops."""
-    top = array.max(axis=axis, keepdims=True)
-    top = np.where(np.isinf(top), 0.0, top)
-    return top + np.log(np.exp(array - top).sum(axis=axis, keepdims=True))
+    if array.size > 4096 and array.shape[-1] < 256 and len(axes := np.ravel(axis)) == 1:
+        # With that axis first in memory, every loop below is long.
+        moved = np.moveaxis(array, axes[0], 0)
+        array = np.moveaxis(np.ascontiguousarray(moved), 0, axes[0]) if len(moved) < 64 else array
+    top = np.maximum.reduce(array, axis=axis, keepdims=True)
+    terms = np.subtract(array, top, dtype=float)
+    # The floor also removes the NaN that an infinite top leaves.
+    np.exp(np.fmax(terms, LOWEST_EXPONENT, out=terms), out=terms)
+    return top + np.log(np.add.reduce(terms, axis=axis, keepdims=True))

@@ -5,7 +5,6 @@ import xarray as xr
 from scipy import special, stats
 
 import pymc_bftest as bft
-from pymc_bftest.model.density import ModelDensity
 from references.evidence import CASES
 from tests.exact import SHAPE, as_posterior, assert_within_error
 
@@ -236,13 +235,6 @@ def test_every_turn_of_an_angle_under_a_wide_prior(no_sampling):
     for seed in range(3):
         result = bft.evidence(model, random_seed=seed)
         assert_within_error(result, special.logsumexp(joint, b=0.02 * 0.04), 1e-6)
-
-
-def test_a_gradient_that_loops_is_not_used():
-    with pm.Model() as model:
-        lifetime = pm.Gamma.dist(pm.LogNormal("shape"), 1)
-        pm.Censored("t", lifetime, lower=None, upper=2, observed=[0.5, 2.0])
-    assert ModelDensity(model).target.gradient is None
 
 
 def test_the_narrow_spike_of_a_mixture_prior(no_sampling):

@@ -8,47 +8,24 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.model.batched import special as ours
 from pymc_bftest.model.batched.program import Traced, broadcast, traced, with_batch_axis
 from pymc_bftest.model.ops import COMPARISONS, class_name
-
-
-def _softplus(x: FloatArray) -> FloatArray:
-    result = np.abs(x)
-    np.log1p(np.exp(np.negative(result, out=result), out=result), out=result)
-    result += np.maximum(x, 0.0)
-    return result
-
-
-def _log1mexp(x: FloatArray) -> FloatArray:
-    return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
-
-
-def _log_gamma(x: FloatArray) -> FloatArray:
-    # Densities subtract such values. Past this, the difference is noise that can look like a mode.
-    return np.where(x < 1e12, special.gammaln(x), np.nan)
-
-
-def _switch(condition: Any, if_true: Any, if_false: Any) -> Any:
-    # Most switches guard a support and go one way for a whole batch, and np.where is slow.
-    count = np.count_nonzero(condition)
-    if 0 < count < condition.size:
-        return np.where(condition, if_true, if_false)
-    chosen = if_true if count else if_false
-    shape = np.broadcast(condition, if_true, if_false).shape
-    return chosen if chosen.shape == shape else np.broadcast_to(chosen, shape)
-
 
 #: By scalar op: those for which PyTensor names no NumPy function, or a slow one.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Clip": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
-    "Log1mexp": _log1mexp,
+    "BetaShapeSlope": ours.beta_shape_slope,
+    "Cos": ours.cos,
+    "GammaShapeSlope": ours.gamma_shape_slope,
+    "Log1mexp": ours.log1mexp,
     "LogAddExp": np.logaddexp,
     "LogNdtr": special.log_ndtr,
     "RoundHalfAwayFromZero": lambda x: np.trunc(x + np.copysign(0.5, x)),
-    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Softplus": _softplus,
-    "Switch": _switch,
+    "Sigmoid": ours.sigmoid,
+    "Sin": ours.sin,
+    "Softplus": ours.softplus,
+    "Switch": ours.switch,
     "TriGamma": lambda x: special.polygamma(1, x),
     "PolyGamma": special.polygamma,
     # The rest are here because rewrites introduce them.
@@ -62,6 +39,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 #: Work for one element, where it is far from that of an addition. SciPy's functions cost 25.
 COSTS = {"Exp": 2, "Log": 2, "Log1p": 3, "Sigmoid": 4, "Softplus": 7, "Pow": 10, "LogAddExp": 25}
+COSTS |= {"Sqrt": 1, "Log1mexp": 7, "Sin": 4, "Cos": 4, "Mod": 8, "IntDiv": 8, "ArcTan2": 3}
+COSTS |= dict.fromkeys(["Exp2", "Expm1", "Log2", "Log10", "Tan", "Sinh", "Cosh", "Tanh"], 2)
+COSTS |= dict.fromkeys(["ArcSin", "ArcCos", "ArcTan", "ArcSinh", "ArcCosh", "ArcTanh"], 2)
+COSTS |= dict.fromkeys(["GammaInc", "GammaIncC", "Owens_t"], 150)
+COSTS |= dict.fromkeys(["BetaInc", "GammaShapeSlope", "Ive", "Jv", "Kve", "Hyp2F1"], 300)
+COSTS |= dict.fromkeys(["GammaIncInv", "GammaIncCInv", "TriGamma", "PolyGamma"], 300)
+COSTS |= {"BetaShapeSlope": 600, "BetaIncInv": 1200}
 WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64, "c": np.complex128}
 BOUNDS = {"Sigmoid": (0.0, 1.0), "Exp": (0.0, math.inf), "Erfc": (0.0, 2.0), "Erf": (-1.0, 1.0)}
 
@@ -100,7 +84,7 @@ def apply(kind: str, *arguments: Any, function: Callable[..., Any] | None = None
     if (simpler := _simplify(kind, *arguments)) is not None:
         return broadcast(simpler, shape)
     from_scipy = getattr(special, getattr(function, "__name__", ""), None) is function
-    function = _log_gamma if kind == "GammaLn" else function
+    function = ours.log_gamma if kind == "GammaLn" else function
     cost = math.prod(shape) * COSTS.get(kind, 25 if from_scipy else 0.5)
     result = Traced(function, *map(with_batch_axis, arguments), kind=kind, cost=cost)
     result.bounds = _bounds(kind, *arguments)

@@ -12,11 +12,12 @@ from pytensor.graph.basic import Variable
 from threadpoolctl import ThreadpoolController
 
 from pymc_bftest.model.batched.elementwise import cast
+from pymc_bftest.model.batched.ode import SOLVER_ERROR
 from pymc_bftest.model.batched.pointwise import PointwiseFunction
 from pymc_bftest.model.batched.program import Program, Traced, placeholder, with_batch_axis
 from pymc_bftest.model.batched.tracing import Tracer
 from pymc_bftest.model.ops import ROUNDINGS
-from pymc_bftest.numerics.machine import EPSILON, TINY, chunks
+from pymc_bftest.numerics.machine import CALL_COST, EPSILON, MAX_BATCH_ELEMENTS, TINY, chunks
 
 #: Python's lock is held between NumPy calls, so more threads than this would only wait.
 MOST_THREADS = 4
@@ -25,6 +26,10 @@ EXACT = {"", "Abs", "Add", "Clip", "Maximum", "Minimum", "Mod", "Mul", "Neg", "S
 EXACT |= {"Switch", *ROUNDINGS}
 #: Functions that are zero or infinite at ordinary arguments.
 NO_UNDERFLOW = (EXACT - {"Mul", "Sqr"}) | {"GammaLn", "Log", "Log10", "Log2", "Log1mexp"}
+_STRONG = {
+    "Mul": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
+    "TrueDiv": lambda a, b: np.where(a == 0, 0, a / b),
+}
 
 
 def constant_values(outputs: Sequence[Variable]) -> list[Any]:
@@ -43,13 +48,23 @@ class BatchedFunction:
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.inputs, self.outputs = list(inputs), list(outputs)
         self._programs: dict[Any, Program | PointwiseFunction] = {}
+        self._strong: dict[Any, Program] = {}
 
     @property
     def cost(self) -> float:
         """The work for one point. Unless the inputs' shapes are static, call the function first."""
+        return self._latest.cost
+
+    @property
+    def overhead(self) -> float:
+        """The work for one call, however few its points."""
+        return self._latest.calls * CALL_COST / 2
+
+    @property
+    def _latest(self) -> Program | PointwiseFunction:
         if not self._programs:
             self(*(np.ones((1, *variable.type.shape)) for variable in self.inputs))
-        return next(reversed(self._programs.values())).cost
+        return next(reversed(self._programs.values()))
 
     def __call__(self, *arrays: ArrayLike) -> list[NDArray[Any]]:
         batches, shapes = self._batches(arrays)
@@ -70,6 +85,20 @@ class BatchedFunction:
             for sign in (1, -1):
                 yield _run(_perturbed(program, sign), batches)
 
+    def with_strong_zeros(self, *arrays: ArrayLike) -> list[NDArray[Any]]:
+        """The outputs if zero times anything is zero. Call the function itself first.
+
+        A gradient multiplies the slope of a branch that is not taken by zero, though it may be NaN.
+        """
+        batches, shapes = self._batches(arrays)
+        if isinstance(program := self._programs[shapes], Program):
+            if shapes not in self._strong:
+                self._strong[shapes] = program.with_functions(
+                    lambda step: _STRONG.get(step.kind, step.function)
+                )
+            program = self._strong[shapes]
+        return _run(program, batches)
+
     def _batches(self, arrays: Sequence[ArrayLike]) -> tuple[list[NDArray[Any]], tuple[Any, ...]]:
         batches = [
             cast(np.asarray(array), variable.type.dtype)
@@ -89,8 +118,11 @@ def _run(program: Program | PointwiseFunction, batches: list[NDArray[Any]]) -> l
     if size == 0:
         one_point = _run(program, [np.ones((1, *b.shape[1:]), b.dtype) for b in batches])
         return [result[:0] for result in one_point]
-    columns = [np.moveaxis(batch, 0, -1) for batch in batches]
+    if isinstance(program, PointwiseFunction):
+        program.expect(size)
+    columns = [batch.transpose(*range(1, batch.ndim), 0) for batch in batches]
     parts = list(chunks(size, 1, program.chunk))
+    _keep_freed_memory()
 
     def run(chunk: slice) -> list[Any]:
         with np.errstate(all="ignore"):  # each thread has its own
@@ -102,7 +134,17 @@ def _run(program: Program | PointwiseFunction, batches: list[NDArray[Any]]) -> l
             results = results or [np.empty((*v.shape[:-1], size), v.dtype) for v in values]
             for result, value in zip(results, values, strict=True):
                 result[..., chunk] = value
-    return [np.moveaxis(result, -1, 0) for result in results]
+    return [result.transpose(-1, *range(result.ndim - 1)) for result in results]
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Glibc returns memory to the system once twice the largest block yet freed lies idle.
+
+    Each chunk would then fault its pages in afresh, which doubles its time. This block, just under
+    the 32 MB that glibc counts, is never touched.
+    """
+    np.empty(MAX_BATCH_ELEMENTS - 1024)
 
 
 @contextmanager
@@ -142,6 +184,8 @@ def _perturbed(program: Program, sign: int) -> Program:
             return step.function
         if step.kind in ("Add", "Sub"):
             return partial(_difference, step.function, sign)
+        if step.kind == "ODE":
+            return lambda *inputs: step.function(*inputs) * (1 + sign * SOLVER_ERROR)
         if step.kind == "Log1p":
             return lambda x: np.log1p(x * (1 - EPSILON))
         if step.kind in ("Prod", "Det"):

@@ -35,9 +35,11 @@ def _dot(node: Apply, a: Any, b: Any) -> Any:
         return reshape(_left_product(a.reshape(-1, inner), reshape(b, b.shape[-2:]), cost), shape)
     if not isinstance(b, Traced):
         return Traced(lambda x: np.swapaxes(b, -1, -2)[..., None, :, :] @ x, a, cost=cost)
-    if inner <= SMALL_MATRIX:
+    if inner <= SMALL_MATRIX or max(shape[-2:]) <= SMALL_MATRIX:
         operands = map(with_batch_axis, (a, b))
-        return Traced(np.einsum, "...ijz,...jkz->...ikz", *operands, cost=np.prod(shape) * inner)
+        return Traced(
+            np.einsum, "...ijz,...jkz->...ikz", *operands, cost=np.prod(shape) * inner / 2
+        )
     return _stacked(np.matmul, a, b, cost=cost)
 
 
@@ -86,17 +88,32 @@ def _solve(node: Apply, a: Any, b: Any) -> Any:
     if unusual or has_complex_values(node):
         return None
     columns = reshape(b, (*b.shape, 1)) if op.b_ndim == 1 else b
+    stacked = columns.shape
+    if shares_matrix := a.size == a.shape[-1] ** 2 < a.shape[-1] * columns.size // stacked[-1]:
+        a, columns = reshape(a, a.shape[-2:]), _moved(columns, -2, 0)
+        side_by_side = columns.shape
+        columns = reshape(columns, (stacked[-2], columns.size // stacked[-2]))
     if class_name(op) == "Solve":
         solution = _stacked(partial(_solve_stack, structure, op.lower), a, columns)
     elif class_name(op) == "SolveTriangular":
         solution = _solve_triangular(a, columns, lower=op.lower)
     else:
-        flipped = Traced(np.swapaxes, a, -2, -3) if isinstance(a, Traced) else a.swapaxes(-1, -2)
+        flipped = _moved(a, -1, -2)
         below, above = (a, flipped) if op.lower else (flipped, a)
         solution = _solve_triangular(
             above, _solve_triangular(below, columns, lower=True), lower=False
         )
+    if shares_matrix:
+        solution = _moved(reshape(solution, side_by_side), 0, -2)
     return reshape(solution, solution.shape[:-1]) if op.b_ndim == 1 else solution
+
+
+def _moved(x: Any, source: int, destination: int) -> Any:
+    if not isinstance(x, Traced):
+        return np.moveaxis(x, source, destination)
+    order = list(range(x.ndim + 1))
+    order.insert(destination % x.ndim, order.pop(source % x.ndim))
+    return Traced(np.transpose, x, order, cost=0)
 
 
 def _solve_stack(structure: str, lower: bool, a: FloatArray, b: FloatArray) -> FloatArray:
@@ -127,8 +144,14 @@ def _solve_triangular(a: Any, b: Any, *, lower: bool) -> Traced:
         x = by_lapack(a.reshape(order, order), rows_first.reshape(order, -1))
         return np.moveaxis(x.reshape(rows_first.shape), 0, -3)
 
+    if not isinstance(b, Traced) and b.ndim == a.ndim == 2 and b.shape[1] > 2 * order:
+        # Many columns of data: one small inverse for each point, then one product for them all.
+        inverse = _solve_triangular(a, np.eye(order), lower=lower)
+        return Traced(partial(np.matmul, b.T), inverse, cost=b.size * (1 + order / BLAS_SPEED))
     if order <= SMALL_MATRIX:
-        return Traced(by_rows, with_batch_axis(a), with_batch_axis(b), cost=b.size * order)
+        result = Traced(by_rows, with_batch_axis(a), with_batch_axis(b), cost=b.size * order)
+        result.calls = 6 * order + 4
+        return result
     if not isinstance(a, Traced) and a.size == order**2:
         return Traced(one_matrix, b, cost=b.size * (2 + order / BLAS_SPEED))
     return _stacked(by_lapack, a, b, cost=LOOP_COST + b.size * order)
@@ -152,4 +175,6 @@ def _stacked(function: Callable[..., FloatArray], *operands: Any, cost: Any = No
 
     if cost is None:
         cost = 100 + operands[0].size * (6 + operands[0].shape[-1] / BLAS_SPEED)
-    return Traced(batch_last, *map(with_batch_axis, operands), cost=cost)
+    result = Traced(batch_last, *map(with_batch_axis, operands), cost=cost)
+    result.calls = 20
+    return result

@@ -1,5 +1,7 @@
 """Evaluation one point at a time, for operations and graphs that have no batched form."""
 
+import math
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -26,11 +28,15 @@ from pytensor.link.vm import VMLinker
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from pymc_bftest.model.batched.program import ShapeVariesError, Traced
-from pymc_bftest.model.ops import is_a
+from pymc_bftest.model.ops import class_name, is_a
 from pymc_bftest.numerics.machine import LOOP_COST
 
-#: Python takes about as long over this many points as compiling does.
-COMPILE_AFTER = 3000
+#: The work of compiling a graph, and of each operation in it.
+COMPILE_COST, COMPILE_COST_PER_NODE = 1e9, 2e7
+#: How many times as fast a graph runs once it is compiled.
+COMPILED_SPEED = 50
+#: The work of one call to a function, with the Python around it.
+PYTHON_CALL_COST = 300
 #: Rewrites that change no value. In Python they slow a graph down, or look for a compiler.
 _FOR_SPEED_ONLY = ("fusion", "inplace", "BlasOpt", "cxx_only", "local_pow_to_nested_squaring")
 
@@ -77,8 +83,29 @@ def looped(node: Apply, values: Sequence[Any]) -> list[Traced]:
                 raise ShapeVariesError
         return [np.stack(output, axis=-1) for output in zip(*results, strict=True)]
 
-    outputs = Traced(loop, *(values[i] for i in traced), cost=LOOP_COST)
+    outputs = Traced(loop, *(values[i] for i in traced), cost=0)
+    outputs.cost = work_of(loop, [values[i].example for i in traced])
     return [Traced(itemgetter(i), outputs) for i in range(len(node.outputs))]
+
+
+def work_of(function: Callable[..., Any], arguments: Sequence[Any]) -> float:
+    """The work of code that we cannot read, from the calls that it makes. It must have run before.
+
+    Unlike its time, that count is the same in every run. It is rounded in case a cache changes it.
+    """
+    calls, previous = 0, sys.getprofile()
+
+    def count(frame: Any, event: str, _: Any) -> None:
+        nonlocal calls
+        calls += event.endswith("call")
+
+    sys.setprofile(count)
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(previous if callable(previous) else None)
+    work = max(LOOP_COST, PYTHON_CALL_COST * calls) + 10 * sum(map(np.size, arguments))
+    return 2.0 ** round(math.log2(work))
 
 
 class _NanOnFailure:
@@ -104,18 +131,35 @@ class _NanOnFailure:
 class PointwiseFunction:
     """PyTensor's own evaluation of a whole graph, with the interface of a `Program`.
 
-    It starts in Python, which is ready at once, and is compiled if it is used a lot.
+    It starts in Python, which is ready at once, and is compiled once the work done and
+    expected in Python passes that of compiling.
     """
 
     chunk = 64
     releases_lock = False
-    cost = float(LOOP_COST)
+    calls = 0
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self._inputs, self._outputs = list(inputs), list(outputs)
         self._interpreted = _NanOnFailure(in_python(inputs, outputs, rewrite=True))
         self._compiled: Callable[..., list[Any]] | None = None
-        self._calls = 0
+        nodes = list(applys_between([], outputs))
+        self._compiles_well = all(class_name(node.op) for node in nodes)
+        self._work_before_compiling = COMPILE_COST + COMPILE_COST_PER_NODE * len(nodes)
+        self._python_cost, self._compiled_works = 0.0, False
+
+    @property
+    def cost(self) -> float:
+        """That of a long run, in which the graph is compiled."""
+        return LOOP_COST + self._python_cost / (COMPILED_SPEED if self._compiles_well else 1)
+
+    def expect(self, points: int) -> None:
+        """Compile now if so many more points would take longer in Python."""
+        if points * self._python_cost > self._work_before_compiling:
+            self._work_before_compiling = math.inf
+            # Not every operation compiles, and Python can do them all.
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                self._compiled = _function(self._inputs, self._outputs, get_default_mode())
 
     def __call__(self, *arrays: Any) -> list[Any]:
         points = range(arrays[0].shape[-1] if arrays else 1)
@@ -125,16 +169,19 @@ class PointwiseFunction:
     def at(self, *values: Any) -> list[Any]:
         """The outputs at one point."""
         typed = [np.array(x, v.type.dtype) for x, v in zip(values, self._inputs, strict=True)]
-        self._calls += 1
-        with suppress(Exception):  # not every operation compiles, and Python can do them all
-            if self._calls == COMPILE_AFTER:
-                with warnings.catch_warnings(action="ignore"):
-                    self._compiled = _function(self._inputs, self._outputs, get_default_mode())
-            if self._compiled:
-                return self._compiled(*typed)
-        if self._calls == COMPILE_AFTER:
-            self._compiled = None
-        return self._interpreted(*typed)
+        self.expect(1)
+        if self._compiled:
+            try:
+                results = self._compiled(*typed)
+            except Exception:
+                self._compiled = self._compiled if self._compiled_works else None
+            else:
+                self._compiled_works = True
+                return results
+        results = self._interpreted(*typed)
+        self._python_cost = self._python_cost or work_of(self._interpreted, typed)
+        self._work_before_compiling -= self._python_cost
+        return results
 
 
 class PointwiseOp(Op):

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ LEAST_CHUNK = 24
 LARGE_ARRAY = 2**13
 #: Calls on arrays this large run so long without Python's lock that threads can overlap them.
 THREADED_ARRAY = 40_000
+#: Elements in all the arrays that are live at once. A gradient keeps every step of a scan.
+LIVE_ELEMENTS = 4 * MAX_BATCH_ELEMENTS
 
 
 class ShapeVariesError(Exception):
@@ -26,10 +29,14 @@ class Traced:
     """An array that depends on the inputs. Whatever does not is held as a plain value.
 
     ``example`` is its value at one point. ``kind`` names an elementwise function, for rewrites,
-    and ``bounds`` is a range that it never leaves. ``cost`` is the work for one point.
+    and ``bounds`` is a range that it never leaves. ``cost`` is the work for one point, and
+    ``calls`` counts the calls to NumPy for one batch. If it only reshapes another array, that is
+    its ``base``. If it was stacked from others, they are its ``rows``.
     """
 
-    __slots__ = ("arguments", "bounds", "cost", "example", "function", "kind")
+    __slots__ = (
+        *("arguments", "base", "bounds", "calls", "cost", "example", "function", "kind", "rows"),
+    )
 
     def __init__(
         self,
@@ -43,7 +50,9 @@ class Traced:
             *(a.example if isinstance(a, Traced) else a for a in arguments)
         )
         self.cost = np.size(self.example) if cost is None else cost
-        self.bounds = (-math.inf, math.inf)
+        self.bounds, self.calls = (-math.inf, math.inf), 1
+        self.base: Traced | None = None
+        self.rows: list[Any] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,7 +96,16 @@ def reshape(value: Any, shape: tuple[int, ...]) -> Any:
         return value
     if not isinstance(value, Traced):
         return value.reshape(shape)
-    return Traced(lambda x: x.reshape(*shape, x.shape[-1]), value, cost=0)
+    base = value.base or value
+    result = Traced(lambda x: x.reshape(*shape, x.shape[-1]), base, cost=0)
+    result.base = base
+    return result
+
+
+def row(value: Any, index: int) -> Any:
+    if not isinstance(value, Traced):
+        return np.asarray(value[index])
+    return value.rows[index] if value.rows else Traced(itemgetter(index), value, cost=0)
 
 
 def batch_size(arrays: Sequence[NDArray[Any]]) -> int:
@@ -112,40 +130,90 @@ class Program:
             return addresses[id(value)]
 
         self._results = [address_of(output) for output in outputs]
-        self._steps = []
-        needed_later = set(self._results)
+        #: For each step: its function, what fetches its arguments, its address, and what it frees.
+        self._steps: list[tuple[Any, ...]] = []
+        self._quick_steps: list[tuple[Any, ...]] = []
+        needed_later, live, most_live = set(self._results), 0, 1
+        kept = _not_writable(inputs, steps)
         for step in reversed(steps):
-            read = set(map(address_of, traced(step.arguments)))
-            arguments = [address_of(argument) for argument in step.arguments]
-            self._steps.append((step.function, arguments, address_of(step), read - needed_later))
-            needed_later |= read
+            read = {address_of(argument): argument for argument in traced(step.arguments)}
+            last_read = {at: value for at, value in read.items() if at not in needed_later}
+            needed_later.update(last_read)
+            rest = address_of(step), tuple(last_read)
+            quick = _quick_arguments(step, [v for v in last_read.values() if id(v) not in kept])
+            for listed, arguments in [(self._steps, step.arguments), (self._quick_steps, quick)]:
+                listed.append((step.function, _fetcher(list(map(address_of, arguments))), *rest))
+            live += sum(map(_elements, last_read.values())) - _elements(step)
+            most_live = max(most_live, live)
         self._steps.reverse()
+        self._quick_steps.reverse()
 
         sizes = [v.size for v in [*inputs, *steps] if isinstance(v.example, np.ndarray)]
         largest, room = max([1, *sizes]), CHUNK_ELEMENTS // 2  # several arrays are live at once
         self.chunk = 1 if largest > LARGE_ARRAY else max(room // largest, LEAST_CHUNK)
+        self.calls = sum(step.calls for step in steps)
         # An unrolled scan has a few large arrays, but its many small ones take the time.
-        if (usual := sum(sizes) / max(len(sizes), 1)) < largest / 32:
+        if (usual := sum(sizes) / max(self.calls + len(inputs), 1)) < largest / 32:
             wanted = int(min(room / max(usual, 1), MAX_BATCH_ELEMENTS / largest))
             self.chunk = wanted if wanted >= max(LEAST_CHUNK, self.chunk) else self.chunk
+        self.chunk = max(1, min(self.chunk, LIVE_ELEMENTS // most_live))
         self.releases_lock = largest >= THREADED_ARRAY
-        self.cost = 1 + sum(step.cost + CALL_COST / self.chunk for step in steps)
+        self.cost = 1 + sum(step.cost for step in steps) + self.calls * CALL_COST / self.chunk
 
     def with_functions(self, function_of: Callable[[Traced], Callable[..., Any]]) -> "Program":
         """A copy that computes each step by another function."""
         other = copy.copy(self)
         pairs = zip(self.steps, self._steps, strict=True)
-        other._steps = [(function_of(step), *rest) for step, (_, *rest) in pairs]  # type: ignore[misc]
+        other._steps = [(function_of(step), *rest) for step, (_, *rest) in pairs]
+        other._quick_steps = other._steps
         return other
 
     def __call__(self, *arrays: NDArray[Any]) -> list[Any]:
         memory = self._memory.copy()
         memory[: len(arrays)] = arrays
-        for function, arguments, result, finished in self._steps:
-            memory[result] = function(*[memory[address] for address in arguments])
+        one_size = len({array.shape[-1] for array in arrays}) == 1
+        for function, fetch, result, finished in self._quick_steps if one_size else self._steps:
+            memory[result] = function(*fetch(memory))
             for address in finished:  # freed memory is reused while it is still in the cache
                 memory[address] = None
         return [memory[address] for address in self._results]
+
+
+def _fetcher(addresses: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(addresses) > 1:
+        return itemgetter(*addresses)
+    return itemgetter(slice(addresses[0], addresses[0] + 1) if addresses else slice(0))
+
+
+def _elements(value: Traced) -> int:
+    return value.size if isinstance(value.example, np.ndarray) else 0
+
+
+def _is_ufunc(step: Traced) -> bool:
+    return isinstance(step.function, np.ufunc) and step.function.nin == len(step.arguments)
+
+
+def _not_writable(inputs: Sequence[Traced], steps: Sequence[Traced]) -> set[int]:
+    """The arrays of which a view may be alive. Only a ufunc is known to return none."""
+    if not all(traced(step.arguments) for step in steps):  # then some arrays hold a single point
+        return set(map(id, [*inputs, *steps]))
+    viewed = [argument for step in steps if not _is_ufunc(step) for argument in step.arguments]
+    return set(map(id, [*inputs, *viewed]))
+
+
+def _quick_arguments(step: Traced, finished: list[Traced]) -> Sequence[Any]:
+    """A ufunc is twice as fast with bare scalars, and when it writes over a finished argument."""
+    if not _is_ufunc(step) or step.function in (np.maximum, np.minimum):
+        return step.arguments
+    if not any(argument.ndim == step.ndim for argument in traced(step.arguments)):
+        return step.arguments
+    arguments = [
+        a.reshape(()) if type(a) is np.ndarray and a.size == 1 else a for a in step.arguments
+    ]
+    fitting = [
+        v for v in finished if _is_ufunc(v) and (v.shape, v.dtype) == (step.shape, step.dtype)
+    ]
+    return [*arguments, *fitting[:1]]
 
 
 def _topological_order(inputs: Sequence[Traced], outputs: Sequence[Any]) -> list[Traced]:

@@ -4,6 +4,7 @@ A rule takes a node and its inputs' values, at least one of them traced. It retu
 or None for a form that it does not cover, which is then computed one point at a time.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -13,22 +14,21 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.subtensor import unflatten_index_variables
 
 from pymc_bftest.model import ops
-from pymc_bftest.model.batched import elementwise
-from pymc_bftest.model.batched.pointwise import performer
+from pymc_bftest.model.batched import elementwise, special
 from pymc_bftest.model.batched.program import (
     Traced,
-    batch_size,
     broadcast,
     reshape,
     traced,
     with_batch_axis,
 )
-from pymc_bftest.model.compat import join_axis, joined_inputs
 from pymc_bftest.model.ops import axes_of, class_name, failed_check_value, has_complex_values
-from pymc_bftest.numerics.indexing import log_sum_exp, summation
+from pymc_bftest.numerics.indexing import log_sum_exp
 
 #: NumPy reduces so short an axis slowly when the batch is small, so its slices are combined.
 SHORT_AXIS = 4
+#: Sums of this many elements for each point are left to BLAS.
+LONG_SUM = 128
 
 RULES = ops.OpTable[Callable[..., Any]]()
 rule = RULES.register
@@ -116,14 +116,17 @@ def reduce_rule(node: Apply, x: Any) -> Any:
     if not isinstance(x, Traced) or not isinstance(function, np.ufunc):
         return None
     x, axes = elementwise.cast(x, node.outputs[0].type.dtype), axes_of(node.op, x.ndim)
-    if not axes:
-        return x
+    if math.prod(x.shape[axis] for axis in axes) == 1:
+        return reshape(x, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
 
     def by_slices(array: Any) -> Any:
-        return reduce(function, np.moveaxis(array, axes[0], 0))
+        return reduce(function, array.transpose(order))
 
+    order = [axes[0], *(axis for axis in range(x.ndim + 1) if axis != axes[0])]
     short = len(axes) == 1 and 1 < x.shape[axes[0]] <= SHORT_AXIS
     reduction = by_slices if short else partial(function.reduce, axis=axes)
+    if function is np.add and x.dtype == float and x.size >= LONG_SUM and not short:
+        reduction = special.summer(x.shape, axes)
     return Traced(reduction, x, kind="Prod" if function is np.multiply else "", cost=x.size / 2)
 
 
@@ -136,7 +139,8 @@ def _cumulative(node: Apply, x: Traced) -> Any:
 @rule(*ops.SOFTMAXES)
 def _softmax(node: Apply, x: Traced) -> Any:
     axes = axes_of(node.op, x.ndim)
-    total = Traced(partial(log_sum_exp, axis=axes), x, cost=5 * x.size)
+    total = Traced(partial(log_sum_exp, axis=axes), x, cost=3 * x.size)
+    total.calls = 6
     if (name := class_name(node.op)) == "LogSumExp":
         return reshape(total, tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
     log_share = elementwise.apply("Sub", x, total)
@@ -155,7 +159,7 @@ def _shape(node: Apply, x: Traced) -> Any:
     return np.array(x.shape[node.op.i] if hasattr(node.op, "i") else x.shape, dtype=np.int64)
 
 
-@rule(*ops.IDENTITIES)
+@rule(*ops.IDENTITIES, "Differentiated")
 def _unchanged(node: Apply, x: Any, *_: Any) -> Any:
     return x
 
@@ -163,89 +167,6 @@ def _unchanged(node: Apply, x: Any, *_: Any) -> Any:
 @rule("Alloc")
 def _alloc(node: Apply, x: Any, *shape: Any) -> Any:
     return None if traced(shape) else broadcast(x, tuple(map(int, shape)))
-
-
-@rule(*ops.MOVES)
-def _rearrange(node: Apply, x: Any, *settings: Any) -> Any:
-    """These only move elements, so running one on the elements' positions shows where they go."""
-    positions = np.arange(x.size).reshape(x.shape)
-    if not traced(settings):
-        return [_gather(x, moved) for moved in performer(node)(positions, *settings)]
-    return _index_by_point(node, x, positions, settings) if hasattr(node.op, "idx_list") else None
-
-
-@rule("DimShuffle")  # replaces the rule above by one that copies nothing
-def _dimshuffle(node: Apply, x: Traced) -> Any:
-    shape = tuple(1 if axis == "x" else x.shape[axis] for axis in node.op.new_order)
-    if list(node.op.shuffle) != sorted(node.op.shuffle):
-        x = Traced(np.transpose, x, [*node.op.shuffle, *node.op.drop, x.ndim], cost=0)
-    return reshape(x, shape)
-
-
-def _gather(x: Traced, positions: Any) -> Traced:
-    flat, wanted = reshape(x, (x.size,)), positions.ravel()
-    if not wanted.size or not (np.diff(wanted) == 1).all():
-        return Traced(lambda a: a.take(positions, axis=0), flat)
-    run = slice(wanted[0], wanted[-1] + 1)
-    part = x if wanted.size == x.size else Traced(lambda a: a[run], flat, cost=0)
-    return reshape(part, positions.shape)
-
-
-def _index_by_point(node: Apply, x: Any, positions: Any, settings: tuple[Any, ...]) -> Any:
-    """Integer indices that differ from point to point."""
-    entries = unflatten_index_variables(settings, node.op.idx_list)
-    axes = [axis for axis, entry in enumerate(entries) if not isinstance(entry, slice)]
-    if shape_varies(node, [x, *settings]) or any(entries[axis].dtype == bool for axis in axes):
-        return None
-    # NumPy puts the index arrays' axes first unless the arrays stand side by side.
-    first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
-    batch_axis = first + max(entries[axis].ndim for axis in axes)
-
-    def pick(flat: Any, *arrays: Any) -> Any:
-        by_axis = dict(zip(axes, arrays, strict=True))
-        index = tuple(by_axis.get(axis, entry) for axis, entry in enumerate(entries))
-        chosen = np.moveaxis(positions[index], batch_axis, -1)
-        return flat[chosen, np.arange(flat.shape[-1])]
-
-    return Traced(pick, *map(with_batch_axis, [reshape(x, (x.size,)), *(entries[a] for a in axes)]))
-
-
-@rule(*ops.SCATTERS)
-def _scatter(node: Apply, x: Any, y: Any, *settings: Any) -> Any:
-    if traced(settings) or getattr(node.op, "ignore_duplicates", False):
-        return None
-    index = unflatten_index_variables(settings, node.op.idx_list)
-    positions = np.asarray(np.arange(x.size).reshape(x.shape)[index])
-    rows, assign = positions.ravel(), node.op.set_instead_of_inc
-    adder = summation(rows, x.size)
-
-    def scatter(base: Any, values: Any) -> Any:
-        if not assign:
-            return base + (adder @ values).astype(base.dtype, copy=False)
-        result = np.broadcast_to(base, (len(base), batch_size([base, values]))).copy()
-        result[rows] = values
-        return result
-
-    base = reshape(elementwise.cast(x, x.dtype), (x.size,))
-    values = reshape(broadcast(y, positions.shape), (rows.size,))
-    flat = Traced(scatter, with_batch_axis(base), with_batch_axis(values), cost=x.size + rows.size)
-    return reshape(flat, x.shape)
-
-
-@rule(*ops.JOINS)
-def _join(node: Apply, *values: Any) -> Any:
-    parts = [reshape(part, part.shape or (1,)) for part in values[joined_inputs(node.op)]]
-    return concatenate(parts, join_axis(node.op, values) % parts[0].ndim)
-
-
-def concatenate(parts: list[Any], axis: int) -> Any:
-    def join(*arrays: Any) -> Any:
-        size = batch_size(arrays)
-        return np.concatenate([np.broadcast_to(a, (*a.shape[:-1], size)) for a in arrays], axis)
-
-    if not traced(parts):
-        return np.concatenate(parts, axis)
-    return parts[0] if len(parts) == 1 else Traced(join, *map(with_batch_axis, parts))
 
 
 #: PyTensor's own versions of these would lose precision, or raise.

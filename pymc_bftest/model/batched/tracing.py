@@ -1,7 +1,7 @@
 """Walks a PyTensor graph, folding what is constant and recording the rest."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -13,7 +13,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 
-from pymc_bftest.model.batched import matrices, rules
+from pymc_bftest.model.batched import matrices, moves, ode, rules
 from pymc_bftest.model.batched.pointwise import as_value, looped, performer
 from pymc_bftest.model.batched.program import (
     Program,
@@ -22,6 +22,7 @@ from pymc_bftest.model.batched.program import (
     batch_size,
     placeholder,
     reshape,
+    row,
     traced,
     with_batch_axis,
 )
@@ -43,6 +44,11 @@ class Tracer:
         self._done: dict[Any, tuple[list[Any], list[Any]]] = {}
 
     def trace(self, outputs: Sequence[Variable], given: Mapping[Variable, Any]) -> list[Any]:
+        return self._trace_nodes(toposort(outputs, blockers=list(given)), outputs, given)
+
+    def _trace_nodes(
+        self, nodes: Iterable[Apply], outputs: Sequence[Variable], given: Mapping[Variable, Any]
+    ) -> list[Any]:
         values = dict(given)
 
         def value_of(variable: Variable) -> Any:
@@ -50,7 +56,7 @@ class Tracer:
                 values[variable] = _root_value(variable)
             return values[variable]
 
-        for node in toposort(outputs, blockers=list(given)):
+        for node in nodes:
             inputs = [value_of(variable) for variable in node.inputs]
             key = (node.op, *map(_cache_key, inputs))
             if key not in self._done:
@@ -77,6 +83,11 @@ class Tracer:
             return unrolled
         if constant:
             return performer(node)(*inputs)
+        if class_name(op) == "DifferentialEquation" and ode.Solver.covers(op):
+            # The second output is PyMC's sensitivities, which our gradient does not use.
+            return [ode.Solver(op, Tracer().trace).path(*inputs), looped(node, inputs)[1]]
+        if isinstance(op, ode.PathGradient) and ode.Solver.covers(op.equation):
+            return [ode.Solver(op.equation, Tracer().trace).gradient(*inputs)]
         self.looped += (outputs := looped(node, inputs))
         return outputs
 
@@ -114,33 +125,45 @@ class Tracer:
 
         arrays = [with_batch_axis(values[i]) for i in varying]
         outputs = Traced(run, *arrays, cost=program.cost * np.prod(stack))
+        outputs.calls += program.calls
         return [Traced(itemgetter(i), outputs, cost=0) for i in range(len(results))]
 
     def _unroll(self, op: Scan, inputs: list[Any]) -> list[Any] | None:
-        """A forward recursion of fixed length, as one copy of its body for each step."""
-        if (states := scan_states(op, inputs)) is None:
+        """A recursion of fixed length, as one copy of its body for each step."""
+        info = op.info
+        if info.as_while or info.n_untraced_sit_sot or traced(inputs[:1]):
             return None
-        buffers, taps = states
+        # A gradient's states are updated in place, at several taps. The others grow by a row.
+        updated = [[row(b, i) for i in range(b.shape[0])] for b in op.outer_mitmot(inputs)]
+        buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
+        taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
         lengths = [buffer.shape[0] for buffer in buffers] + list(map(int, op.outer_nitsot(inputs)))
         histories = [
-            [_row(buffer, i) for i in range(-min(lags))]
+            [row(buffer, i) for i in range(-min(lags))]
             for buffer, lags in zip(buffers, taps, strict=True)
-        ] + [[] for _ in range(op.info.n_nit_sot)]
+        ] + [[] for _ in range(info.n_nit_sot)]
+        reads, writes = (
+            [(rows, tap) for rows, own in zip(updated, slices, strict=True) for tap in own]
+            for slices in (info.normalized_mit_mot_in_slices, info.normalized_mit_mot_out_slices)
+        )
+        body = list(toposort(op.inner_outputs))
         for step in range(int(inputs[0])):
             arguments = [
-                *(_row(sequence, step) for sequence in op.outer_seqs(inputs)),
+                *(row(sequence, step) for sequence in op.outer_seqs(inputs)),
+                *(rows[step + tap] for rows, tap in reads),
                 *(past[lag] for past, lags in zip(histories, taps, strict=False) for lag in lags),
                 *op.outer_non_seqs(inputs),
             ]
             given = dict(zip(op.inner_inputs, arguments, strict=True))
-            for history, result in zip(histories, self.trace(op.inner_outputs, given), strict=True):
+            results = self._trace_nodes(body, op.inner_outputs, given)
+            for (rows, tap), result in zip(writes, results, strict=False):
+                rows[step + tap] = result
+            for history, result in zip(histories, results[len(writes) :], strict=True):
                 history.append(result)
         if any(len(history) < length for history, length in zip(histories, lengths, strict=True)):
             return None
-        return [
-            rules.concatenate([reshape(row, (1, *row.shape)) for row in history[-length:]], 0)
-            for history, length in zip(histories, lengths, strict=True)
-        ]
+        kept = [history[-length:] for history, length in zip(histories, lengths, strict=True)]
+        return [moves.stack(rows) for rows in [*updated, *kept]]
 
 
 def scan_states(op: Scan, inputs: list[Any]) -> tuple[list[Any], list[tuple[int, ...]]] | None:
@@ -153,12 +176,6 @@ def scan_states(op: Scan, inputs: list[Any]) -> tuple[list[Any], list[tuple[int,
         return None
     buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
     return buffers, [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
-
-
-def _row(value: Any, index: int) -> Any:
-    if isinstance(value, Traced):
-        return Traced(itemgetter(index), value, cost=0)
-    return np.asarray(value[index])
 
 
 def _root_value(variable: Variable) -> Any:

@@ -5,12 +5,13 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import Mode
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import applys_between
 from pytensor.scalar.basic import Cos
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_bftest.model.batched import BatchedFunction
+from pymc_bftest.model.batched import BatchedFunction, pointwise
 from pymc_bftest.model.batched.pointwise import PointwiseFunction, in_python
 from pymc_bftest.model.batched.rules import RULES
 from pymc_bftest.model.ops import core_op
@@ -210,3 +211,58 @@ def test_a_users_subclass_or_scalar_operation_keeps_its_own_meaning():
 
     own = Elemwise(Exp())
     agree_on_arrays(lambda v, m, k: pt.log(own(v)) + Halved()(m), batched=True)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_trigonometry_on_long_arrays(name):
+    x = pt.dscalar()
+    values = np.r_[np.linspace(-50, 50, 999), np.pi / 2 * np.arange(-8, 9), TAILS]
+    [got] = BatchedFunction([x], [getattr(pt, name)(x)])(values)
+    np.testing.assert_allclose(got, getattr(np, name)(values), rtol=1e-14, atol=1e-15)
+    assert np.nanmax(np.abs(got)) <= 1
+
+
+def test_long_sums_along_any_axes():
+    x, values = pt.tensor(shape=(5, 6, 7)), np.random.default_rng(0).normal(size=(30, 5, 6, 7))
+    values[0, 0, 0], values[1, :, 1], values[2, 2, 2, 2] = -np.inf, -np.inf, np.inf
+    for axis in [0, 1, 2, (0, 1), (0, 2), None]:
+        agree([x], x.sum(axis), [values], atol=1e-13)
+        agree([x], pt.logsumexp(300 * x, axis), [values])
+
+
+def test_an_array_is_not_overwritten_while_a_view_of_it_is_needed():
+    x, values = pt.tensor(shape=(4,)), np.arange(8.0).reshape(2, 4)
+    shared = pt.exp(x)
+    outputs = [-shared, shared[1:3], shared + 1, shared[1:3] * 2, x + 1]
+    for order in (outputs, outputs[::-1]):
+        results = dict(zip(order, BatchedFunction([x], order)(values), strict=True))
+        np.testing.assert_allclose(results[outputs[3]], 2 * np.exp(values[:, 1:3]))
+        np.testing.assert_allclose(results[outputs[1]], np.exp(values[:, 1:3]))
+    assert (values.ravel() == np.arange(8)).all()
+
+
+def test_the_cost_of_a_users_operation_follows_its_work():
+    def cost(steps):
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = np.asarray(sum(abs(inputs[0]) for _ in range(steps)))
+
+        types = {"itypes": [pt.dscalar], "otypes": [pt.dscalar]}
+        x = pt.dscalar()
+        return BatchedFunction([x], [type("Own", (Op,), types | {"perform": perform})()(x)]).cost
+
+    assert 50 <= cost(100_000) / cost(1000) <= 200
+
+
+def test_a_pointwise_graph_is_compiled_only_before_long_work(monkeypatch):
+    k = pt.lscalar()
+    function = BatchedFunction([k], [pt.arange(k).sum()])
+    function(np.arange(100))
+    modes, compile_ = [], pointwise._function
+    monkeypatch.setattr(pointwise, "get_default_mode", lambda: Mode("py", None))
+    monkeypatch.setattr(pointwise, "_function", lambda *a: modes.append(a[2]) or compile_(*a))
+    [program] = function._programs.values()
+    program.expect(100)
+    assert not modes
+    program.expect(10**6)
+    assert len(modes) == 1
+    assert (function([3, 5])[0] == [3, 10]).all()
