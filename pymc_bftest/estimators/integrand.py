@@ -10,6 +10,7 @@ from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.modes.search import ModeHints, Modes, find_modes
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.smc.basins import MOST_BASINS
+from pymc_bftest.estimators.smc.exploration import KEPT_POINTS
 from pymc_bftest.estimators.smc.survey import RunSource, Survey, survey
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget
@@ -44,25 +45,21 @@ class Integrand:
 
     @cached_property
     def modes(self) -> Modes:
-        """Some of the draws join its unconverged points, so that proposals must cover them too.
+        """Draws and explored points join its unconverged ones, so that proposals must cover them.
 
         Newton's method covers a few dimensions by itself, until it finds more than one mode.
         """
-        likely, dim = [self.starts[:0]], self.target.dim
-        few = (
-            self.search_modes(per_chain=1)
-            if dim <= LOW_DIMENSION or not self.explored_runs
-            else None
-        )
-        if few is None or (self.explored_runs and dim > 2 and len(few) > 1):
-            if self.survey.crowded and few is None:
+        known, dim = [] if self.chains is None else [self.chains.spaced(100)], self.target.dim
+        explores = self.explored_runs is not None
+        modes = None if explores and dim > LOW_DIMENSION else self.search_modes(per_chain=1)
+        if modes is None or (explores and dim > 2 and len(modes) > 1):
+            if self.survey.crowded and modes is None:
                 raise LimitError(f"The posterior has over {MOST_BASINS} modes. {self.hints.advice}")
-            likely += [basin.points[[basin.heights.argmax()]] for basin in self.survey.basins]
-            likely += [few.peaks.points] if few else []
-            few = self.search_modes(per_chain=1, likely=np.vstack(likely))
-        if self.chains is not None:
-            likely.append(self.chains.spaced(100))
-        return replace(few, unconverged_points=np.vstack([few.unconverged_points, *likely]))
+            known += [basin.points[:: KEPT_POINTS // 2] for basin in self.survey.basins]
+            likely = [basin.points[[basin.heights.argmax()]] for basin in self.survey.basins]
+            likely.append(modes.peaks.points if modes else self.starts[:0])
+            modes = self.search_modes(per_chain=1, likely=np.vstack(likely))
+        return replace(modes, unconverged_points=np.vstack([modes.unconverged_points, *known]))
 
     def search_modes(self, per_chain: int, likely: FloatArray | None = None) -> Modes:
         """From ``starts``, some draws of each chain, and a draw from each cell visited."""

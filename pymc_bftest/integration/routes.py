@@ -17,7 +17,7 @@ from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE, quadrature
 from pymc_bftest.estimators.smc.estimator import sequential_monte_carlo
-from pymc_bftest.estimators.smc.survey import Expeditions
+from pymc_bftest.estimators.smc.exploration import Explorations
 from pymc_bftest.integration import patterns
 from pymc_bftest.integration.closed_forms import closed_form, moment_closed_form
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
@@ -89,11 +89,11 @@ class Task:
         return Integrand(model.target, model.starts, rng, self.budget, hints, chains, explored_runs)
 
     def explored_runs(self, index: int) -> FloatArray | None:
-        return self._expeditions.runs(index)
+        return self._explorations.runs(index)
 
     @cached_property
-    def _expeditions(self) -> Expeditions:
-        return Expeditions(self.model.explorer, self.model.structure.rng, self.budget)
+    def _explorations(self) -> Explorations:
+        return Explorations(self.model.explorer, self.model.structure.rng, self.budget)
 
 
 @dataclass(frozen=True)

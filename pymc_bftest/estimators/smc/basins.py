@@ -58,12 +58,24 @@ def beyond_reach(target: Target, proposal: Proposal, own: FloatArray) -> Cut:
 
 @dataclass(frozen=True)
 class Basin:
-    """The part of the space within all ``cuts``, its points, and the run that gave each."""
+    """The part of the space within all ``cuts``, its points, and the run that gave each.
+
+    Runs that are posterior draws have negative numbers.
+    """
 
     points: FloatArray
     heights: FloatArray
     runs: IntArray
     cuts: tuple[Cut, ...] = ()
+
+    @property
+    def has_draws(self) -> bool:
+        return bool((self.runs < 0).any())
+
+    @property
+    def finders(self) -> IntArray:
+        """The exploring chains that reached it."""
+        return np.unique(self.runs[self.runs >= 0])
 
     def contains(self, points: FloatArray, heights: FloatArray) -> np.ndarray:
         sides = [cut.contains(points, heights) for cut in self.cuts]
@@ -157,8 +169,21 @@ def _separating_axes(
         x = (x - x.mean(axis=0)) @ inverse
     leading = leading_directions(x.T, min(PRINCIPAL_AXES, dim))
     leading = leading @ np.linalg.eigh(np.atleast_2d(np.cov((x @ leading).T)))[1]
+    leading = leading @ _two_means_axes(x @ leading)
     pair = (root @ leading, inverse @ leading) if len(root) else (leading, leading)
     return pair[0] * widths[:, None], pair[1] / widths[:, None]
+
+
+def _two_means_axes(rows: FloatArray) -> FloatArray:
+    """Each axis, and the ones between the two clusters that grow from either of its ends."""
+    count = rows.shape[1]
+    sides = np.hstack(
+        [rows > np.quantile(rows, 0.8, axis=0), rows < np.quantile(rows, 0.2, axis=0)]
+    )
+    for _ in range(5):
+        one, other = (rows.T @ each / (each.sum(axis=0) + TINY) for each in (sides, ~sides))
+        sides = rows @ (one - other) > (np.square(one) - np.square(other)).sum(axis=0) / 2
+    return np.hstack([np.eye(count), (one - other) / (np.linalg.norm(one - other, axis=0) + TINY)])
 
 
 def _run_means(rows: FloatArray, runs: IntArray) -> FloatArray:

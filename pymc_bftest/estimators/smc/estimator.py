@@ -14,7 +14,6 @@ from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.smc.annealing import Annealer
 from pymc_bftest.estimators.smc.basins import LEAST_SIDE, MOST_BASINS, Basin, restricted, split
-from pymc_bftest.estimators.smc.survey import Survey
 from pymc_bftest.numerics.weights import WeightedSample
 from pymc_bftest.results.checks import Check
 from pymc_bftest.results.numbers import counted
@@ -47,7 +46,7 @@ def over_basins(
     for basin, annealer, share in zip(basins, annealers, shares, strict=False):
         if share > LEAST_SHARE:
             parts.append(annealer.estimate(budget.for_part(share)))
-            lucky += [parts[-1].log_value] * Survey.was_found_by_luck(basin)
+            lucky += [parts[-1].log_value] * (len(basin.finders) == 1 and not basin.has_draws)
     total = _sum(parts)
     # By Good and Turing's argument, about as much again lies in basins that nothing has found.
     unseen = math.exp(special.logsumexp(lucky) - total.log_value)
@@ -87,7 +86,7 @@ def _annealer(integrand: Integrand, basin: Basin) -> Annealer:
     # Whole runs stay together, so that a fit is judged on runs that it did not see.
     points = np.vstack([basin.points[basin.runs == run] for run in rng.permutation(runs)])
     crowded, converged = integrand.survey.crowded, False
-    if chains and chains.converged and Survey.is_visited(basin):
+    if chains and chains.converged and basin.has_draws:
         own = chains.flat[np.isfinite(target.log_density(chains.flat))]
         if converged := len(own) > chains.size / 4 and not crowded:
             points = own

@@ -20,7 +20,7 @@ from pymc_bftest.numerics.machine import TINY
 
 LEAST_CHAINS, USUAL_CHAINS, MOST_CHAINS = 64, 128, 256
 #: Each further exploration does this many times the work of the one before.
-GROWTH = 4
+GROWTH, MOST_EXPLORATIONS = 4, 4
 #: Each chain gives this many points, from its last moves.
 KEPT_POINTS = 12
 #: Up to this dimension, a redrawn coordinate may land in another mode. So there are many jumps at
@@ -64,6 +64,24 @@ class Exploration:
     leaps: int
     #: Whether most trajectories were cut short.
     cramped: bool
+
+
+class Explorations:
+    """Of growing effort. Each is made once, however many surveys ask for it."""
+
+    def __init__(self, explorer: Explorer, rng: np.random.Generator, budget: Budget) -> None:
+        self._explorer, self._rng, self._budget = explorer, rng, budget
+        self._made: list[Exploration] = []
+
+    def runs(self, index: int) -> FloatArray | None:
+        """None if so much effort is not affordable."""
+        if index == len(self._made):
+            last = self._made[-1] if self._made else None
+            affordable = not last or GROWTH * last.work < self._budget.work(Share.REPAIR / 2)
+            if index == MOST_EXPLORATIONS or not affordable:
+                return None
+            self._made.append(explore(self._explorer, self._rng, self._budget, last))
+        return self._made[index].runs
 
 
 def explore(
@@ -131,16 +149,11 @@ def promising(target: Target, runs: FloatArray) -> FloatArray:
 
 
 def rough_log_masses(target: Target, runs: FloatArray) -> FloatArray:
+    """As if each run's coordinates were independent and normal, less a constant."""
     some = runs[:, :: KEPT_POINTS // 3]
     heights = target.log_density(some.reshape(-1, target.dim)).reshape(some.shape[:2])
-    return rough_log_mass(runs, heights)
-
-
-def rough_log_mass(points: FloatArray, heights: FloatArray) -> FloatArray:
-    """As if the coordinates were independent and normal, less a constant. It takes stacks too."""
-    widths = np.subtract(*np.quantile(points, [0.9, 0.1], axis=-2))
-    log_mass = np.median(heights, axis=-1) + np.log(widths + TINY).sum(axis=-1)
-    return np.nan_to_num(log_mass, nan=-1e300, neginf=-1e300)
+    log_masses = np.median(heights, axis=1) + np.log(runs.std(axis=1) + TINY).sum(axis=1)
+    return np.nan_to_num(log_masses, nan=-1e300, neginf=-1e300)
 
 
 def depth_of_doubt(dim: int) -> float:

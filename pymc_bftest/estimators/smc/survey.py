@@ -8,120 +8,73 @@ import numpy as np
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators import proposals
-from pymc_bftest.estimators.proposals import Sample
+from pymc_bftest.estimators.importance.adaptation import with_gradients
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
 from pymc_bftest.estimators.smc.basins import LEAST_SIDE, Basin, beyond_reach, split
 from pymc_bftest.estimators.smc.exploration import (
-    GROWTH,
     KEPT_POINTS,
-    Exploration,
-    Explorer,
     depth_of_doubt,
-    explore,
     promising,
-    rough_log_mass,
     rough_log_masses,
 )
 from pymc_bftest.estimators.smc.metric import LOW_RANK
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.numerics.budget import Budget, Share
+from pymc_bftest.numerics.budget import DEFAULT_BUDGET
 from pymc_bftest.numerics.chains import Chains
 
-#: Each chain is cut into this many runs, each as long as an exploring chain's.
+#: Each chain of draws gives this many runs, each as long as an exploring chain's.
 RUNS_PER_CHAIN = 16
 #: Only this many of the likeliest exploring chains are looked at.
 MOST_RUNS = 320
-MOST_EXPLORATIONS = 4
-#: Exploration goes on, while it finds more mass, until this many chains have found the heavy basins,
-#: and the next number each one of them.
+#: Exploration goes on until this many chains have found the heavy basins, and the next number each
+#: one of them, or until it finds no more mass.
 LEAST_FINDERS, LEAST_FINDERS_EACH = 16, 3
 
-#: Maps 0, 1, ... to the runs of each `Expeditions` in turn.
+#: Maps 0, 1, ... to the chains of ever larger explorations, or to None once they cost too much.
 type RunSource = Callable[[int], FloatArray | None]
-
-
-class Expeditions:
-    """Explorations of growing effort. Each is made once, however many surveys ask for it."""
-
-    def __init__(self, explorer: Explorer, rng: np.random.Generator, budget: Budget) -> None:
-        self._explorer, self._rng, self._budget = explorer, rng, budget
-        self._made: list[Exploration] = []
-
-    def runs(self, index: int) -> FloatArray | None:
-        """Shape (chain, point, dim); None if so much effort is not affordable."""
-        if index == len(self._made):
-            last = self._made[-1] if self._made else None
-            affordable = not last or GROWTH * last.work < self._budget.work(Share.REPAIR / 2)
-            if index == MOST_EXPLORATIONS or not affordable:
-                return None
-            self._made.append(explore(self._explorer, self._rng, self._budget, last))
-        return self._made[index].runs
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Runs that are chains have negative numbers.
-
-    Attributes
-    ----------
-    basins : list of Basin
-        Empty if no point with a positive density was found.
-    crowded : bool
-        Whether there were too many basins to part, so that one stands for them all.
-    """
+    """Empty if no point has a positive density. If ``crowded``, one basin stands for too many."""
 
     basins: list[Basin]
     crowded: bool = False
 
     def parted_by(self, target: Target, chains: Chains) -> tuple[list[Basin], list[Basin]]:
-        """The basins that the chains visit, and the others, cut anew where the chains fall short."""
+        """The basins that the draws visit and the others, cut anew where the draws fall short."""
         draws = chains.spaced(2000)
-        sample = Sample(draws[::2].T, None)
-        if target.gradient:
-            sample = Sample(sample.points, np.nan_to_num(target.gradient(draws[::2]).T))
-        rank = target.dim if 3 * target.dim < len(draws) else LOW_RANK
-        cut = beyond_reach(
-            target, proposals.fit([rescale, partial(correlate, rank=rank)], sample), draws
-        )
-        visited, others = [], [basin for basin in self.basins if not self.is_visited(basin)]
-        for basin in filter(self.is_visited, self.basins):
+        rank = target.dim if 6 * target.dim < len(draws) else LOW_RANK
+        sample = with_gradients(target, draws[::2].T, DEFAULT_BUDGET)
+        normal = proposals.fit([rescale, partial(correlate, rank=rank)], sample)
+        cut = beyond_reach(target, normal, draws)
+        visited, others = [], [basin for basin in self.basins if not basin.has_draws]
+        for basin in (basin for basin in self.basins if basin.has_draws):
             missed = basin.within(cut)
             if is_cut := len(missed.points) >= LEAST_SIDE:
                 others += split(target, missed) or [missed]
             visited.append(basin.within(-cut) if is_cut else basin)
         return visited, others
 
-    @staticmethod
-    def is_visited(basin: Basin) -> bool:
-        return bool((basin.runs < 0).any())
-
-    @staticmethod
-    def was_found_by_luck(basin: Basin) -> bool:
-        """One chain alone reached it, so others like it were probably missed."""
-        return bool(basin.runs.min() == basin.runs.max() >= 0)
-
 
 def survey(target: Target, chains: Chains | None, find: RunSource | None) -> Survey:
-    """Explores until every basin that may hold mass has been found twice, or the budget ends."""
     drawn = runs = np.empty((0, KEPT_POINTS, target.dim))
     if chains is not None:
         rows = np.linspace(0, chains.points.shape[1] - 1, RUNS_PER_CHAIN * KEPT_POINTS).astype(int)
         drawn = chains.points[:, rows].reshape(-1, KEPT_POINTS, target.dim)
-    found, index, level, top = None, 0, -np.inf, -np.inf
+    found, index, levels = None, 0, np.full(2, -np.inf)
     while find and (latest := find(index)) is not None:
-        earlier, new = (rough_log_masses(target, each) for each in (runs, latest))
-        # Earlier runs had less time to settle, so only their better finds are kept.
-        better = earlier > new.max(initial=-np.inf) - _margin(target.dim)
-        runs, index = np.concatenate([latest, runs[better]]), index + 1
-        runs = promising(target, runs)[:MOST_RUNS]
-        found = _basins(target, np.concatenate([drawn, runs]), len(drawn))
-        if not len(new):
-            continue
-        before, (level, top) = (level, top), np.quantile(new, [0.5, 1])
-        stalled = np.max([level, top] - np.array(before)) < 2 + target.dim**0.5
-        if stalled if found.crowded else _is_complete(found.basins, target.dim, stalled):
+        index, before = index + 1, levels
+        if not len(new := rough_log_masses(target, latest)):
             break
-    return found or _basins(target, drawn, len(drawn))
+        # Earlier chains had less time to settle, so only their better finds are kept.
+        better = rough_log_masses(target, runs) > new.max() - _margin(target.dim)
+        runs = promising(target, np.concatenate([latest, runs[better]]))[:MOST_RUNS]
+        found, levels = _basins(target, drawn, runs), np.quantile(new, [0.5, 1])
+        stalled = np.max(levels - before) < 2 + target.dim**0.5
+        if stalled or (not found.crowded and _is_complete(target, found.basins, runs)):
+            break
+    return found or _basins(target, drawn, runs)
 
 
 def _margin(dim: int) -> float:
@@ -129,27 +82,24 @@ def _margin(dim: int) -> float:
     return 5 + dim / 8
 
 
-def _is_complete(basins: list[Basin], dim: int, stalled: bool) -> bool:
-    """If few runs reach the best basins, a better one with a smaller catchment is likely."""
-    log_masses = np.array([rough_log_mass(basin.points, basin.heights) for basin in basins])
-    floor = log_masses.max(initial=-np.inf) - _margin(dim)
-    heavy = [basin for basin, log_mass in zip(basins, log_masses, strict=True) if log_mass > floor]
-    finders = [len(np.unique(basin.runs[basin.runs >= 0])) for basin in heavy]
-    if stalled:
-        return not any(map(Survey.was_found_by_luck, heavy))
-    each = min(finders) if len(heavy) > 1 else LEAST_FINDERS_EACH
+def _is_complete(target: Target, basins: list[Basin], runs: FloatArray) -> bool:
+    """If few chains reach the heavy basins, another with a smaller catchment is likely."""
+    log_masses = rough_log_masses(target, runs)
+    floor = log_masses.max() - _margin(target.dim)
+    finders = [basin.finders for basin in basins]
+    counts = [len(own) for own in finders if not len(own) or log_masses[own].max() > floor]
     # If only the draws have found the one basin, it is beyond these chains, and more will not help.
-    return sum(finders) not in range(1, LEAST_FINDERS) and each >= LEAST_FINDERS_EACH
+    return counts == [0] or (sum(counts) >= LEAST_FINDERS and min(counts) >= LEAST_FINDERS_EACH)
 
 
-def _basins(target: Target, runs: FloatArray, from_chains: int) -> Survey:
+def _basins(target: Target, drawn: FloatArray, explored: FloatArray) -> Survey:
+    runs = np.concatenate([drawn, explored])
     heights = target.log_density(runs.reshape(-1, target.dim)).reshape(runs.shape[:2])
     log_masses = rough_log_masses(target, runs)
     kept = log_masses > log_masses.max(initial=-np.inf) - depth_of_doubt(target.dim)
-    usable = kept[:, None] & np.isfinite(heights)
-    numbers = np.broadcast_to(np.arange(len(runs))[:, None] - from_chains, heights.shape)
-    if not usable.any():
+    if not (usable := kept[:, None] & np.isfinite(heights)).any():
         return Survey([])
+    numbers = np.broadcast_to(np.arange(len(runs))[:, None] - len(drawn), heights.shape)
     whole = Basin(runs[usable], heights[usable], numbers[usable])
     basins = split(target, whole)
     return Survey(basins or [whole], crowded=not basins)
