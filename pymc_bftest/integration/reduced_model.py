@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.modes.search import ModeHints
-from pymc_bftest.estimators.smc.exploration import Explorer
 from pymc_bftest.estimators.target import EvaluationLog, Target
 from pymc_bftest.integration.partial_correlations import PartialCorrelations
 from pymc_bftest.integration.reductions import ModelStructure
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.generalised_linear import is_generalised_linear
-from pymc_bftest.model.prior_draws import prior_points
 from pymc_bftest.model.quantities import Values
 from pymc_bftest.model.referee import Verdict, referee
 from pymc_bftest.model.structure.discontinuities import irregular_columns
@@ -139,22 +137,20 @@ class ReducedModel:
         )
 
     @cached_property
-    def is_generalised_linear(self) -> bool:
-        return is_generalised_linear(self.density.model) and not self.structure.steps.names
+    def untransformed_columns(self) -> dict[str, IntArray]:
+        """Of each continuous variable whose columns are linear in its values, in its shape."""
+        transforms = self.density.model.rvs_to_transforms
+        return {
+            block.name: np.searchsorted(self.kept, np.r_[block.columns]).reshape(block.shape)
+            for block in self.density.blocks
+            if block.size and block.columns.start in self.kept and not block.discrete
+            if transforms[block.rv] is None
+            or getattr(transforms[block.rv], "name", "") == "zerosum"
+        }
 
     @cached_property
-    def explorer(self) -> Explorer:
-        """On all the variables if that has a gradient, as a reduction has none."""
-        density = self.density
-        if self.structure.discrete or (self.reduction and not density.differentiable):
-            return Explorer.around(self.target, self.starts)
-        prior = density.with_terms({b.name: density.terms[b.name] for b in density.blocks})
-        return Explorer(
-            target=density.target if self.reduction else self.target,
-            prior=prior.target,
-            draw=partial(prior_points, density),
-            project=self.project,
-        )
+    def is_generalised_linear(self) -> bool:
+        return is_generalised_linear(self.density.model) and not self.structure.steps.names
 
     def in_patterns(self, point: FloatArray, patterns: FloatArray | None = None) -> FloatArray:
         """``point`` in each of the inclusion patterns, by default all."""

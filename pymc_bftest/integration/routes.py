@@ -9,7 +9,7 @@ import numpy as np
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.bridge_modes import bridge_all_modes
-from pymc_bftest.estimators.estimate import Declined, Estimate
+from pymc_bftest.estimators.estimate import Declined, Estimate, Source
 from pymc_bftest.estimators.importance.samplers import importance_from_modes, importance_from_prior
 from pymc_bftest.estimators.importance.spikes import ScansThroughMode
 from pymc_bftest.estimators.importance.t_mixture import importance_from_t_mixture
@@ -17,17 +17,19 @@ from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE, quadrature
 from pymc_bftest.estimators.smc.estimator import sequential_monte_carlo
-from pymc_bftest.estimators.smc.exploration import Explorations
+from pymc_bftest.estimators.smc.exploration import Explorations, Explorer
+from pymc_bftest.estimators.smc.survey import RunSource, mapped
 from pymc_bftest.integration import patterns
 from pymc_bftest.integration.closed_forms import closed_form, moment_closed_form
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
 from pymc_bftest.integration.reductions import FEW_LEFT, MAX_DIM_GROUP_LEVEL
 from pymc_bftest.integration.symmetries.domains import Symmetries
+from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
+from pymc_bftest.model.prior_draws import prior_points
 from pymc_bftest.numerics.budget import (
     ACCEPTABLE_ERROR,
     LARGEST_EVIDENCE_ERROR,
-    ROUGH_ERROR,
     Budget,
 )
 
@@ -55,6 +57,8 @@ class Task:
         Those of earlier routes, by name.
     too_many_modes : bool
         Whether an earlier route's search for modes reached its limit.
+    explorations : dict
+        Those made so far, by whether they are of all the variables.
     """
 
     method: str
@@ -64,6 +68,7 @@ class Task:
     region: Region | None
     estimates: dict[str, Estimate] = field(default_factory=dict)
     too_many_modes: bool = False
+    explorations: dict[bool, Explorations] = field(default_factory=dict)
 
     @property
     def draws(self) -> Draws | None:
@@ -88,12 +93,28 @@ class Task:
         explored_runs = self.explored_runs if may_have_modes else None
         return Integrand(model.target, model.starts, rng, self.budget, hints, chains, explored_runs)
 
-    def explored_runs(self, index: int) -> FloatArray | None:
-        return self._explorations.runs(index)
-
     @cached_property
-    def _explorations(self) -> Explorations:
-        return Explorations(self.model.explorer, self.model.structure.rng, self.budget)
+    def explored_runs(self) -> RunSource:
+        """Exploration works on all the variables if that has a gradient, as a reduction has none."""
+        model, density, rng = self.model, self.model.density, self.model.structure.rng
+        whole = not model.structure.discrete and (not model.reduction or density.differentiable)
+
+        def runs(index: int) -> FloatArray | None:
+            if whole not in self.explorations:
+                explorer = (
+                    _from_prior_of(density)
+                    if whole
+                    else Explorer.around(model.target, model.starts)
+                )
+                self.explorations[whole] = Explorations(explorer, rng, self.budget)
+            return self.explorations[whole].runs(index)
+
+        return mapped(runs, model.project if whole else lambda points: points)
+
+
+def _from_prior_of(density: ModelDensity) -> Explorer:
+    prior = density.with_terms({block.name: density.terms[block.name] for block in density.blocks})
+    return Explorer(target=density.target, prior=prior.target, draw=partial(prior_points, density))
 
 
 @dataclass(frozen=True)
@@ -203,6 +224,8 @@ def _bridge_given_draws(task: Task) -> Outcome:
 def _smc(task: Task) -> Outcome:
     if declined := _cannot_anneal(task):
         return declined
+    if any(Source.UNSEEN_MODES in each.errors and each.passed for each in task.estimates.values()):
+        return Declined("It has been used already, for the modes that the draws missed.")
     integrand = task.integrand
     if integrand.chains is None or not integrand.chains.converged:
         integrand = replace(integrand, explored_runs=task.explored_runs)
@@ -234,7 +257,7 @@ ROUTES = (
         "bridge sampling without the reduction",
         _bridge_unreduced,
         ("auto",),
-        enough=lambda budget: budget.target_error or 2 * ROUGH_ERROR,
+        enough=lambda budget: budget.target_error or ACCEPTABLE_ERROR,
         reduced=False,
     ),
     Route(BRIDGE, _bridge_given_draws, ("auto", "bridge")),

@@ -98,10 +98,10 @@ class Budget:
 
     def next_run(self, error: float, behind: float, spent: float) -> float:
         """The work for one more run, or 0. The ``error`` so far rests on the work ``behind`` it."""
-        allowed, error = self.further_work(error, spent), error * self.weight
+        allowed = self.further_work(error, spent)
         goal = self.target_error or (0.8 * ACCEPTABLE_ERROR if error > ACCEPTABLE_ERROR / 2 else 0)
         wanted = behind * float(np.clip((error / (goal or self.error)) ** 2 - 1, 0.5, 10))
-        hopeless = error * math.sqrt(behind / (behind + allowed)) > LARGEST_EVIDENCE_ERROR
+        hopeless = error * (behind / (behind + allowed)) ** 0.75 > LARGEST_EVIDENCE_ERROR
         return 0.0 if hopeless or allowed < behind / 2 else min(wanted, allowed)
 
 

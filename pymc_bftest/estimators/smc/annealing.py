@@ -27,6 +27,7 @@ from pymc_bftest.numerics.weights import WeightedSample, relative_standard_error
 from pymc_bftest.results.checks import Check
 
 MOST_REFITS, MOST_TEMPERATURES, MOST_LEAPS = 3, 150, 12
+LEAST_PARTICLES = 8
 #: The share of the particles that each step of the pilot leaves effective.
 STEP_EFFICIENCY = 0.7
 #: With no more steps than this, plain importance sampling is tried first.
@@ -63,7 +64,7 @@ class _Pilot:
 
 
 class Annealer:
-    """``points`` (rows) should be spread roughly like the density. Call `pilot`, then `estimate`.
+    """``points`` (rows) should be spread roughly like the density. Call `pilot`, then `start`.
 
     Unless the points are ``converged``, Markov chains first move them. If the density is
     ``multimodal``, the moves include jumps.
@@ -72,7 +73,11 @@ class Annealer:
     ----------
     log_mass : float
         A guess at the log integral. Before `pilot` it is too high, by the proposal's misfit.
+    work : float
+        The work of the annealing runs on which `estimate` rests; 0 if there are none.
     """
+
+    estimate: Estimate
 
     def __init__(
         self,
@@ -91,18 +96,26 @@ class Annealer:
         )
         self._spread = Logistic(np.zeros((dim, 1)), np.full((dim, 1), 0.6))
         self._batch = budget.count(target.cost + 60 * dim, Share.ROUTINE_CHECK / 4, 128, 512)
-        self._points, self._converged = points, converged
+        self._points, self._converged, self.work = points, converged, 0.0
         self._proposal, self.log_mass = self._fit(points)
 
-    def pilot(self) -> None:
-        """Refit the proposal to the pilot's own particles, while that shortens the path."""
+    def pilot(self, floor: float = -math.inf) -> None:
+        """Refit the proposal to the pilot's own particles, while that shortens the path.
+
+        A log mass under ``floor`` is not worth a refit.
+        """
         if not self._converged:
-            self._proposal = self._fit(self._settled())[0]
+            self._points = self._settled()
+            self._proposal = self._fit(self._points)[0]
         best = latest = self._pilot(self._proposal)
         for _ in range(MOST_REFITS):
-            if len(best.stages) <= FEW_TEMPERATURES - 1:
+            if len(best.stages) < FEW_TEMPERATURES or best.log_mass < floor:
                 break
-            latest = self._pilot(self._fit(self._draws(latest.proposal, latest.population))[0])
+            # Some of the first points stay, so that a part which one pilot loses is not forgotten.
+            own = self._draws(latest.proposal, latest.population)
+            places = np.arange(0, len(own), 4)
+            first = self._points[places * len(self._points) // len(own)]
+            latest = self._pilot(self._fit(np.insert(own, places, first, axis=0))[0])
             # A short path is no gain if the proposal has closed in on part of the mass.
             gain, before = latest.log_mass - best.log_mass, len(best.stages)
             if gain > PILOT_NOISE or (gain > -PILOT_NOISE and len(latest.stages) < before):
@@ -110,37 +123,43 @@ class Annealer:
             if gain < PILOT_NOISE and len(best.stages) > 0.85 * before:
                 break
         self._proposal, self._stages = best.proposal, best.stages
-        self._points = best.proposal.push(best.population.points)[0].T
+        self._reached = best.proposal.push(best.population.points)[0].T
         self._scores, self.log_mass = best.proposal.pull_back(self._target), best.log_mass
 
     @property
     def beyond_reach(self) -> Cut:
         """The part of the space that the pilot's particles show no sign of."""
-        return beyond_reach(self._target, self._proposal, self._points)
+        return beyond_reach(self._target, self._proposal, self._reached)
 
     def confine(self, target: Target) -> None:
         """Integrate ``target`` instead, which may differ only beyond reach."""
         self._target, self._scores = target, self._proposal.pull_back(target)
 
-    def estimate(self, budget: Budget) -> Estimate:
+    def start(self, budget: Budget) -> None:
+        """Make a first `estimate`, by plain importance sampling if the proposal is close enough."""
         if len(self._stages) <= FEW_TEMPERATURES:
             weights = SobolWeights(self._target, self._proposal, self.log_mass, self._rng)
-            plain = importance_estimate(weights, replace(budget, most_share=Share.IMPROVE))
-            if plain.passed and plain.error * budget.weight <= (
-                budget.target_error or ACCEPTABLE_ERROR / 2
-            ):
-                return plain
-        unit = sum(map(partial(self._cost, size=REPLICATES * 8), self._stages))
-        work = spent = max(budget.work(Share.ESTIMATE / 2), unit)
-        estimate, pooled = self._run(work / unit, budget), work
-        while work := budget.next_run(estimate.error, pooled, spent):
-            latest = self._run(work / unit, budget)
-            if estimate.passed and estimate.error < 2 * ACCEPTABLE_ERROR:
-                estimate, pooled = _pooled(estimate, latest, work / (pooled + work)), pooled + work
-            else:
-                estimate, pooled = latest, work
-            spent += work
-        return estimate
+            plain = importance_estimate(weights, replace(budget, most_share=Share.ESTIMATE))
+            known = self._target.log_density(self._points)
+            known -= self._proposal.log_density(self._points.T) + plain.log_value
+            # A weight that a sample of this size would hardly meet shows mass that it has missed.
+            covered = not np.any(known > math.log(weights.size / 4))
+            enough = budget.target_error or ACCEPTABLE_ERROR / 2
+            if plain.passed and covered and plain.error * budget.weight <= enough:
+                self.estimate = plain
+                return
+        self.extend(budget.work(Share.ESTIMATE / 2))
+
+    def extend(self, work: float) -> None:
+        """Anneal again. The runs are pooled, unless the earlier ones were too short to trust."""
+        unit = sum(self._cost(stage, REPLICATES * LEAST_PARTICLES) for stage in self._stages)
+        work = max(work, unit)
+        latest = self._run(work / unit)
+        if self.work and self.estimate.passed and self.estimate.error < 2 * ACCEPTABLE_ERROR:
+            self.work += work
+            self.estimate = _pooled(self.estimate, latest, work / self.work)
+        else:
+            self.estimate, self.work = latest, work
 
     def _fit(self, points: FloatArray) -> tuple[Proposal, float]:
         """The proposal that best covers the later points, and its mean log weight there."""
@@ -205,11 +224,11 @@ class Annealer:
         jumps = int(self._jumps and population.jump(self._spread, 1) > LEAST_JUMP_RATE)
         return _Stage(population.beta, population.steps.copy(), leaps, jumps)
 
-    def _run(self, multiple: float, budget: Budget) -> Estimate:
+    def _run(self, multiple: float) -> Estimate:
         """With ``multiple`` times the least work: first on more particles, then on more steps."""
-        size = int(np.clip(8 * multiple**0.5, 8, max(4 * self._batch // REPLICATES, 8)))
-        finer = max(1, round(multiple * 8 / size))
-        population = self._anneal(REPLICATES, size, finer, self._rng, budget)
+        size = int(min(LEAST_PARTICLES * multiple**0.5, 4 * self._batch // REPLICATES))
+        finer = max(1, round(multiple * LEAST_PARTICLES / size))
+        population = self._anneal(REPLICATES, size, finer, self._rng)
         log_masses = population.log_masses
         log_value = float(special.logsumexp(log_masses) - math.log(REPLICATES))
         ratios = np.exp(log_masses - log_value)
@@ -230,14 +249,14 @@ class Annealer:
                 f"{finer * len(self._stages):,} temperatures"
             ),
             checks=(Check.at_most("spread of the runs", spread, LARGEST_RUN_SPREAD, advice),),
-            draw=partial(self._weighted_sample, min(finer, 4), budget),
+            draw=partial(self._weighted_sample, min(finer, 4)),
         )
 
-    def _anneal(
-        self, islands: int, size: int, finer: int, rng: np.random.Generator, budget: Budget
-    ) -> Population:
+    def _anneal(self, islands: int, size: int, finer: int, rng: np.random.Generator) -> Population:
         normal = rng.standard_normal((self._scores.dim, islands * size))
-        population = Population(self._normal, self._scores, normal, islands, rng, budget.advance)
+        population = Population(
+            self._normal, self._scores, normal, islands, rng, self._budget.advance
+        )
         for stage in self._stages:
             for beta in np.linspace(population.beta, stage.beta, finer + 1)[1:]:
                 population.reweight(beta)
@@ -247,11 +266,9 @@ class Annealer:
                 population.jump(self._spread, stage.jumps)
         return population
 
-    def _weighted_sample(
-        self, finer: int, budget: Budget, size: int, rng: np.random.Generator
-    ) -> WeightedSample:
+    def _weighted_sample(self, finer: int, size: int, rng: np.random.Generator) -> WeightedSample:
         """Each particle is an island, as resampling would make their weights dependent."""
-        population = self._anneal(size, 1, finer, rng, budget)
+        population = self._anneal(size, 1, finer, rng)
         return WeightedSample(self._proposal.push(population.points)[0].T, population.log_weights)
 
     def _population(self, scores: Target, points: FloatArray) -> Population:

@@ -25,7 +25,7 @@ PRINCIPAL_AXES, TESTED_GAPS, MAX_DIM_WHITENED = 6, 3, 500
 #: Modes with one centre differ in height, by at least this many of its standard deviations.
 HEIGHT_GAP = 3.0
 #: A proposal is taken to reach weights this many nats above those that were seen.
-REACH = 6.0
+REACH = 4.0
 
 
 @dataclass(frozen=True)

@@ -39,25 +39,51 @@ def over_basins(
 ) -> Estimate:
     """``known`` is the integral over the rest of the space."""
     budget = integrand.budget
-    basins, annealers = _piloted(integrand, basins, known.log_value if known else -math.inf)
-    guesses = [each.log_mass for each in annealers] + ([known.log_value] if known else [])
+    others = [known] if known else []
+    piloted = _piloted(integrand, basins, known.log_value if known else -math.inf)
+    guesses = [each.log_mass for _, each in piloted] + [each.log_value for each in others]
     shares = np.nan_to_num(special.softmax(guesses), nan=1.0)
-    parts, lucky = [known] if known else [], [-math.inf]
-    for basin, annealer, share in zip(basins, annealers, shares, strict=False):
+    annealers, lucky = list[Annealer](), list[Annealer]()
+    for (basin, annealer), share in zip(piloted, shares, strict=False):
         if share > LEAST_SHARE:
-            parts.append(annealer.estimate(budget.for_part(share)))
-            lucky += [parts[-1].log_value] * (len(basin.finders) == 1 and not basin.has_draws)
-    total = _sum(parts)
+            annealer.start(budget.for_part(share))
+            annealers.append(annealer)
+            lucky += [annealer] * (len(basin.finders) == 1 and not basin.has_draws)
+    total = _refined(annealers, others, budget)
     # By Good and Turing's argument, about as much again lies in basins that nothing has found.
-    unseen = math.exp(special.logsumexp(lucky) - total.log_value)
+    unseen = sum(math.exp(each.estimate.log_value - total.log_value) for each in lucky)
     advice = f"The posterior has more modes than can be found. {TOO_MANY_MODES}"
     check = Check.at_most("mass in modes found only once", unseen, LARGEST_LUCKY_SHARE, advice)
     return total.with_error(Source.UNSEEN_MODES, unseen).checked(*[check] * (unseen > 0))
 
 
+def _refined(annealers: list[Annealer], others: list[Estimate], budget: Budget) -> Estimate:
+    """Further work goes to each basin as it lowers the sum's variance (Neyman allocation)."""
+    annealed, spent = [each for each in annealers if each.work], 0.0
+    while True:
+        total = _sum([*(each.estimate for each in annealers), *others])
+        works = np.array([each.work for each in annealed])
+        errors = np.array([_error_in(total, each.estimate) for each in annealed])
+        spent, own = spent or works.sum(), float(np.linalg.norm(errors))
+        work = budget.next_run(total.error, works.sum(), spent) if own > total.error / 2 else 0
+        if not work:
+            return total
+        weights = errors * np.sqrt(works)
+        extra = np.maximum((works.sum() + work) * weights / weights.sum() - works, 0)
+        extra *= (extra > works / 2) | (extra == extra.max())
+        for annealer, amount in zip(annealed, work * extra / extra.sum(), strict=True):
+            if amount:
+                annealer.extend(amount)
+        spent += work
+
+
+def _error_in(total: Estimate, part: Estimate) -> float:
+    return math.exp(part.log_value - total.log_value) * part.error
+
+
 def _piloted(
     integrand: Integrand, basins: Sequence[Basin], best: float
-) -> tuple[list[Basin], list[Annealer]]:
+) -> list[tuple[Basin, Annealer]]:
     """Those that may hold mass. Points that a pilot does not reach become a further basin."""
     target, done = integrand.target, list[tuple[Basin, Annealer]]()
     waiting = [(basin, _annealer(integrand, basin)) for basin in basins]
@@ -67,7 +93,7 @@ def _piloted(
         # Before a pilot the guess is a bound, but only if the points had stopped rising.
         if annealer.log_mass < best + math.log(LEAST_SHARE) - target.dim / 4:
             break
-        annealer.pilot()
+        annealer.pilot(best + math.log(LEAST_SHARE) / 2)
         best, cut = max(best, annealer.log_mass), annealer.beyond_reach
         if len((missed := basin.within(cut)).points) >= LEAST_SIDE:
             if len(done) + len(waiting) > 2 * MOST_BASINS:
@@ -77,7 +103,7 @@ def _piloted(
             basin = replace(basin, cuts=(*basin.cuts, -cut))
             annealer.confine(restricted(target, [basin]))
         done.append((basin, annealer))
-    return [basin for basin, _ in done], [annealer for _, annealer in done]
+    return done
 
 
 def _annealer(integrand: Integrand, basin: Basin) -> Annealer:

@@ -30,7 +30,7 @@ MAX_DIM_MANY_JUMPS, MANY_JUMPS, LATE_BETA = 16, 12, 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class Explorer:
-    """What exploration needs. It may work in more coordinates than the integrand does.
+    """What exploration needs.
 
     Attributes
     ----------
@@ -38,14 +38,11 @@ class Explorer:
         It need not be normalised, nor exactly the density of ``draw``.
     draw : callable
         Maps a size and a generator to prior draws, as rows.
-    project : callable
-        Maps rows to the integrand's coordinates.
     """
 
     target: Target
     prior: Target
     draw: Callable[[int, np.random.Generator], FloatArray]
-    project: Callable[[FloatArray], FloatArray] = lambda points: points
 
     @classmethod
     def around(cls, target: Target, starts: FloatArray) -> "Explorer":
@@ -134,7 +131,7 @@ def explore(
     for _ in range(KEPT_POINTS):
         move(0)
         kept.append(population.points.T)
-    runs = explorer.project(np.stack(kept, axis=1).reshape(-1, dim)).reshape(size, KEPT_POINTS, -1)
+    runs = np.stack(kept, axis=1)
     cramped = population.smooth and np.median(lengths) == leaps
     return Exploration(runs, population.work, size, leaps, bool(cramped))
 

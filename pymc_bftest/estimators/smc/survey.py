@@ -34,6 +34,17 @@ LEAST_FINDERS, LEAST_FINDERS_EACH = 16, 3
 type RunSource = Callable[[int], FloatArray | None]
 
 
+def mapped(source: RunSource, mapping: Callable[[FloatArray], FloatArray]) -> RunSource:
+    """The same chains in other coordinates."""
+
+    def runs(index: int) -> FloatArray | None:
+        if (found := source(index)) is None or not len(found):
+            return None
+        return mapping(found.reshape(-1, found.shape[2])).reshape(*found.shape[:2], -1)
+
+    return runs
+
+
 @dataclass(frozen=True)
 class Survey:
     """Empty if no point has a positive density. If ``crowded``, one basin stands for too many."""
@@ -79,7 +90,7 @@ def survey(target: Target, chains: Chains | None, find: RunSource | None) -> Sur
 
 def _margin(dim: int) -> float:
     """A rough log mass within this of the best may be that of a heavy basin."""
-    return 5 + dim / 8
+    return 5 + dim / 3
 
 
 def _is_complete(target: Target, basins: list[Basin], runs: FloatArray) -> bool:

@@ -10,14 +10,16 @@ from pymc_bftest.estimators.estimate import Declined, Estimate
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.search import ModeHints
 from pymc_bftest.estimators.smc.exploration import promising
+from pymc_bftest.estimators.smc.survey import mapped
 from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.integration.symmetries.labels import LabelSwitches
+from pymc_bftest.integration.symmetries.rotations import find_rotation
 from pymc_bftest.integration.symmetries.signs import SignSwitches
 from pymc_bftest.numerics.chains import Chains
 
 
 class Symmetries:
-    """Label and sign switching. A model with a partition has its cells counted instead."""
+    """Label switching, sign switching and rotations. A model with a partition has its cells counted instead."""
 
     def __init__(self, model: ReducedModel) -> None:
         self._model, self._labels, self._signs = model, LabelSwitches(model), SignSwitches(model)
@@ -38,24 +40,20 @@ class Symmetries:
         chains, hints, find = integrand.chains, integrand.hints, integrand.explored_runs
         if hints.has_cells or not find or self._model.is_generalised_linear:
             return estimator(integrand)
-        runs = chains or Chains(promising(integrand.target, find(0)), [])
-        ordering = self._labels.ordering(runs) if runs.size else None
-        if not runs.size or not (domain := ordering or self._signs.one_side(runs)):
+        if not (runs := chains):
+            if (first := find(0)) is None:
+                return estimator(integrand)
+            runs = Chains(promising(integrand.target, first), [])
+        complete = find_rotation(self._model, runs) or self._labels.ordering(runs)
+        if not (domain := complete or self._signs.one_side(runs)):
             return estimator(integrand)
-
-        def folded(index: int) -> FloatArray | None:
-            if (explored_runs := find(index)) is None:
-                return None
-            return domain.impose(explored_runs.reshape(-1, explored_runs.shape[2])).reshape(
-                explored_runs.shape
-            )
 
         within = replace(
             integrand,
             target=domain.target(integrand.target),
             chains=chains and chains.moved_to(domain.impose(chains.flat), chains.names),
-            hints=ModeHints() if ordering else replace(hints, neighbours=self._labels.neighbours),
-            explored_runs=folded,
+            hints=ModeHints() if complete else replace(hints, neighbours=self._labels.neighbours),
+            explored_runs=mapped(find, domain.impose),
         )
         if isinstance(estimate := estimator(within), Declined):
             return estimate

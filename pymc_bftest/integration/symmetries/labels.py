@@ -90,7 +90,7 @@ class LabelSwitches:
             first, *others = (axis for member, axis in axes.members if member == name)
             part = np.diagonal(values[name], 0, first, others[0]) if others else values[name]
             part = np.moveaxis(part, -1 if others else first, 1)
-            parts.append(part.reshape(len(points), axes.length, -1))
+            parts.append(part.reshape(len(points), axes.length, math.prod(part.shape[2:])))
         return np.concatenate(parts, axis=2)
 
     @cached_property

@@ -37,15 +37,8 @@ type Masks = NDArray[np.bool_]
 
 class SignSwitches:
     def __init__(self, model: ReducedModel) -> None:
-        density, self._target, self._names = model.density, model.target, model.names
-        #: Each variable's columns, in its shape. Under a transform, negation means something else.
-        self._variables = [
-            np.searchsorted(model.kept, np.r_[block.columns]).reshape(block.shape)
-            for block in density.blocks
-            if block.size and block.columns.start in model.kept and not block.discrete
-            if density.model.rvs_to_transforms[block.rv] is None
-            or getattr(density.model.rvs_to_transforms[block.rv], "name", "") == "zerosum"
-        ]
+        self._target, self._names = model.target, model.names
+        self._variables = list(model.untransformed_columns.values())
         self._masks: Masks | None = None
 
     def neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
