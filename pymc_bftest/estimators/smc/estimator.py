@@ -14,6 +14,7 @@ from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.smc.annealing import Annealer
 from pymc_bftest.estimators.smc.basins import LEAST_SIDE, MOST_BASINS, Basin, restricted, split
+from pymc_bftest.numerics.budget import Budget
 from pymc_bftest.numerics.weights import WeightedSample
 from pymc_bftest.results.checks import Check
 from pymc_bftest.results.numbers import counted
