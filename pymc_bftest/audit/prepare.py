@@ -14,7 +14,7 @@ from pymc_bftest.errors import DrawsError
 from pymc_bftest.model import bambi
 from pymc_bftest.model.data.observations import read_observations
 from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.draws import Draws, as_tree, read_draws
+from pymc_bftest.model.draws import Draws, UnresolvedDrawsError, as_tree, read_draws
 from pymc_bftest.model.intake import as_pymc_model
 from pymc_bftest.model.reparameterise import likely_point, moved_draws, unwrap_angles
 from pymc_bftest.results import Correction, Observations
@@ -39,6 +39,8 @@ class Prepared:
     observations: Observations
     #: The density of ``model`` as PyMC samples it.
     sampled: ModelDensity
+    #: Why draws that were given, and that belong to the model, are not in ``draws``.
+    unusable_draws: UnresolvedDrawsError | None = None
 
 
 def prepare(
@@ -54,7 +56,10 @@ def prepare(
     audit = Audit(model, declarations)
     sampled = density = ModelDensity(model)
     corrections = audit.corrections(sampled, rng, target_error)
-    draws = None if idata is None else audited_draws(sampled, idata, rng)
+    try:
+        draws, unusable = None if idata is None else audited_draws(sampled, idata, rng), None
+    except UnresolvedDrawsError as refusal:
+        draws, unusable = None, refusal
     if angles := [rv for rv, image in audit.images.items() if image.circular]:
         points = likely_point(sampled, rng) if draws is None else draws.points
         density = unwrap_angles(sampled, angles, points.reshape(-1, sampled.dim))
@@ -70,6 +75,7 @@ def prepare(
         likelihood=likelihood_of(audit),
         observations=read_observations(model, audit.dists, audit.likelihood_potentials),
         sampled=sampled,
+        unusable_draws=unusable,
     )
 
 
@@ -80,7 +86,11 @@ def audited_draws(density: ModelDensity, idata: Any, rng: np.random.Generator) -
     if tidied and source is not None:
         idata = bambi.as_sampled(source, idata)
     try:
-        draws = read_draws(density, idata)
+        try:
+            draws = read_draws(density, idata)
+        except UnresolvedDrawsError as unresolved:
+            check_provenance(density, unresolved.draws, rng, unresolved.names)
+            raise
         check_provenance(density, draws, rng)
     except DrawsError as refusal:
         if tidied and source is None:

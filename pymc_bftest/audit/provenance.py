@@ -1,5 +1,6 @@
 """Checks that draws come from this model and these data."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -7,12 +8,12 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph.traversal import ancestors
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DrawsError
 from pymc_bftest.model.batched import constant_values
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.dists import read_dist
-from pymc_bftest.model.draws import Draws, statistic
+from pymc_bftest.model.draws import Draws, keep_their_digits, statistic
 from pymc_bftest.model.families import is_registered
 from pymc_bftest.model.ops import is_a
 from pymc_bftest.model.referee import DensityReplacedError, referee
@@ -32,11 +33,18 @@ SIGNIFICANT = 7.0
 _AGAIN = "Sample this model again, or pass the model and the data that were sampled."
 
 
-def check_provenance(density: ModelDensity, draws: Draws, rng: np.random.Generator) -> None:
+def check_provenance(
+    density: ModelDensity, draws: Draws, rng: np.random.Generator, unresolved: Sequence[str] = ()
+) -> None:
+    """``unresolved`` names the variables some of whose draws were rounded onto a bound."""
     if not density.dim:
         return
     flat = draws.points.reshape(-1, density.dim)
-    rows = _evenly_spaced(len(flat), N_COMPARED)
+    rows, blurred = np.arange(len(flat)), density.columns_of(unresolved)
+    if unresolved and not len(rows := rows[keep_their_digits(density, flat, blurred)]):
+        _check_data(density.model, draws.idata)
+        return
+    rows = rows[_evenly_spaced(len(rows), N_COMPARED)]
     while True:
         ours = density.log_density(flat[rows])
         gaps = _gaps(ours, statistic(draws.idata, "lp", "logp"), rows)
@@ -60,7 +68,7 @@ def check_provenance(density: ModelDensity, draws: Draws, rng: np.random.Generat
             f"of {listed([b.name for b in density.blocks])}, by up to {np.abs(gaps).max():.3g}. "
             f"A prior, the likelihood or the data are not those that were sampled. {_AGAIN}"
         )
-    _check_stationary(density, flat[_evenly_spaced(len(flat), N_TESTED)], rng)
+    _check_stationary(density, flat[_evenly_spaced(len(flat), N_TESTED)], blurred, rng)
 
 
 def _evenly_spaced(size: int, n: int) -> np.ndarray:
@@ -113,7 +121,9 @@ def _check_data(model: pm.Model, idata: xr.DataTree) -> None:
                 )
 
 
-def _check_stationary(density: ModelDensity, points: FloatArray, rng: np.random.Generator) -> None:
+def _check_stationary(
+    density: ModelDensity, points: FloatArray, blurred: IntArray, rng: np.random.Generator
+) -> None:
     """Without a stored density, test identities that hold only under the model's posterior."""
     spread = points.std(axis=0)
     transforms = density.model.rvs_to_transforms
@@ -121,6 +131,7 @@ def _check_stationary(density: ModelDensity, points: FloatArray, rng: np.random.
         not (b.discrete or is_a(transforms[b.rv], "CircularTransform")) for b in density.blocks
     ]
     columns = np.flatnonzero(np.repeat(on_line, [b.size for b in density.blocks]) & (spread > 0))
+    columns = np.setdiff1d(columns, blurred)
     if len(points) < 10 * N_BATCHES or not columns.size:
         return
     standard = (points - points.mean(axis=0))[:, columns] / spread[columns]

@@ -4,21 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
-from pymc_bftest.arguments import FloatArray, IntArray, RandomSeed, as_generator, flag, whole_number
-from pymc_bftest.audit.prepare import audited_draws
+from pymc_bftest.arguments import IntArray, RandomSeed, as_generator, flag, whole_number
 from pymc_bftest.comparison.fits import as_pair
+from pymc_bftest.comparison.members import Member
 from pymc_bftest.errors import InputError
-from pymc_bftest.integration.mcmc import sample_posterior
-from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.draws import as_tree
-from pymc_bftest.model.intake import as_pymc_model
-from pymc_bftest.model.quantities import Quantities
-from pymc_bftest.numerics.chains import Chains
 from pymc_bftest.numerics.weights import systematic_resample
-from pymc_bftest.results import Check, Comparison, OnFailure, enforce
+from pymc_bftest.results import Comparison, OnFailure, enforce
 
 AVERAGED_CHAINS = 4
 
@@ -41,7 +34,8 @@ def average(
     Parameters
     ----------
     comparison : Comparison
-        From `compare`. Models that it holds no draws for are sampled.
+        From `compare`. A model that it holds no draws for gets them from the integral that gave its
+        evidence, or else from MCMC.
     var_names : list of str, optional
         The variables to keep; by default all. Variables are matched across models by name, and
         their elements by coordinate label.
@@ -55,7 +49,7 @@ def average(
     fits : dict, optional
         Models or ``(model, idata)`` pairs by name, for a comparison that was loaded from a file.
     on_failure, sample_kwargs, random_seed, progressbar
-        As for `evidence`.
+        As for `evidence`. By default, ``sample_kwargs`` are those of the comparison.
 
     Returns
     -------
@@ -86,12 +80,17 @@ def average(
     chosen = systematic_resample(table["weight"].to_numpy(), total, rng)
     labels = table.index.to_numpy(dtype=object)[rng.permutation(chosen)]
     members = [
-        _Member(name, *_fit_of(comparison, fits or {}, name), np.flatnonzero(labels == name))
+        Member(
+            name,
+            *_fit_of(comparison, fits or {}, name),
+            comparison.evidences[name],
+            np.flatnonzero(labels == name),
+        )
         for name in table.index
         if name in labels
     ]
     for member in members:
-        member.choose_draws(total, rng, progressbar, sample_kwargs or {})
+        member.choose_draws(total, rng, progressbar, sample_kwargs)
     checks = [check for member in members for check in member.checks]
     enforce(checks, on_failure)
 
@@ -119,69 +118,9 @@ def _fit_of(comparison: Comparison, fits: Mapping[str, Any], name: str) -> tuple
     return evidence.model, evidence.idata
 
 
-class _Member:
-    """One model, and the ``places`` that it fills among the flattened averaged draws."""
-
-    def __init__(self, name: str, model: Any, idata: Any, places: IntArray) -> None:
-        self.name, self.model, self._idata, self.places = name, as_pymc_model(model), idata, places
-        self.checks: list[Check] = []
-        self.posterior = self._as_modelled = xr.Dataset(coords={"draw": np.arange(len(places))})
-
-    def choose_draws(
-        self, total: int, rng: np.random.Generator, progressbar: bool, sample_kwargs: Any
-    ) -> None:
-        if not self.model.free_RVs:
-            return
-        if self._idata is None:
-            self._idata = sample_posterior(self.model, rng, progressbar, **sample_kwargs)
-        density = ModelDensity(self.model)
-        audited = audited_draws(density, self._idata, rng)
-        if continuous := np.flatnonzero(~density.discrete).tolist():
-            names = [f"{self.name}: {density.owners[column]}" for column in continuous]
-            chains = Chains(audited.points[..., continuous], names, audited.divergences)
-            self.checks = chains.checks()
-        # Stretching the places over the source keeps each chain's order and autocorrelation.
-        n_chains, n_draws = audited.points.shape[:2]
-        source = self.places * (n_chains * n_draws) // total
-        chain, draw = (xr.DataArray(index, dims="place") for index in np.divmod(source, n_draws))
-        self.posterior, self._as_modelled = (
-            tree["posterior"]
-            .to_dataset()
-            .isel(chain=chain, draw=draw)
-            .drop_vars(["chain", "draw"], errors="ignore")
-            .rename(place="draw")
-            for tree in (as_tree(self._idata), audited.idata)
-        )
-        self._report_intercepts(density, audited.points.reshape(-1, density.dim)[source])
-
-    def _report_intercepts(self, density: ModelDensity, points: FloatArray) -> None:
-        """Gives intercepts for uncentred predictors, as Bambi does, whoever made the draws."""
-        quantities = Quantities(self.model)
-        for name, alias in quantities.aliases.items():
-            values = quantities.evaluate(name, density.constrain(points))
-            like = self.posterior[name if name in self.posterior else alias].transpose("draw", ...)
-            self.posterior = self.posterior.assign({name: like.copy(data=values)})
-            self.posterior = self.posterior.drop_vars(alias, errors="ignore")
-
-    def predict(self, rng: np.random.Generator) -> xr.DataTree:
-        if not self.model.observed_RVs:
-            raise InputError(
-                f"'{self.name}' has no observed variable to predict. Pass predictive=False."
-            )
-        if self.model.free_RVs:
-            trace = self._as_modelled.assign_coords(draw=np.arange(len(self.places)))
-            trace = trace.expand_dims(chain=[0])
-            return pm.sample_posterior_predictive(
-                trace, self.model, random_seed=rng, progressbar=False
-            )
-        prior = pm.sample_prior_predictive(len(self.places), self.model, random_seed=rng)
-        prior["posterior_predictive"] = prior["prior_predictive"].to_dataset()
-        return prior
-
-
 def _selected(
-    members: list[_Member], var_names: Sequence[str] | None, absent: Any, free: list[str]
-) -> dict[_Member, xr.Dataset]:
+    members: list[Member], var_names: Sequence[str] | None, absent: Any, free: list[str]
+) -> dict[Member, xr.Dataset]:
     wanted = [var_names] if isinstance(var_names, str) else var_names
     known = {*free, *(str(name) for member in members for name in member.posterior)}
     for name in [*(wanted or ()), *(absent if isinstance(absent, Mapping) else ())]:
@@ -192,7 +131,7 @@ def _selected(
     return {m: m.posterior[[name for name in wanted if name in m.posterior]] for m in members}
 
 
-def _mixed(parts: Mapping[_Member, xr.Dataset], absent: Any) -> xr.Dataset:
+def _mixed(parts: Mapping[Member, xr.Dataset], absent: Any) -> xr.Dataset:
     """Each model's draws in its places, with ``absent`` for what it lacks."""
     mixed, total = xr.Dataset(), sum(len(member.places) for member in parts)
     for name in dict.fromkeys(name for part in parts.values() for name in part.data_vars):
@@ -214,7 +153,7 @@ def _mixed(parts: Mapping[_Member, xr.Dataset], absent: Any) -> xr.Dataset:
     return mixed.assign_coords(_sample_coords(total))
 
 
-def _aligned(name: str, holders: Mapping[_Member, xr.DataArray], fill: float) -> list[xr.DataArray]:
+def _aligned(name: str, holders: Mapping[Member, xr.DataArray], fill: float) -> list[xr.DataArray]:
     """Elements are matched by the labels of named dimensions; unnamed ones must agree in length."""
     (owner, first), *others = holders.items()
     for member, array in others:
@@ -229,7 +168,7 @@ def _aligned(name: str, holders: Mapping[_Member, xr.DataArray], fill: float) ->
     return list(xr.align(*holders.values(), join="outer", exclude=["draw"], fill_value=fill))
 
 
-def _mixed_predictions(trees: Mapping[_Member, xr.DataTree]) -> dict[str, xr.Dataset]:
+def _mixed_predictions(trees: Mapping[Member, xr.DataTree]) -> dict[str, xr.Dataset]:
     """Under the names and labels of the most probable model."""
     observed, parts = next(iter(trees.values()))["observed_data"].to_dataset(), {}
     for member, tree in trees.items():

@@ -11,8 +11,14 @@ from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOpti
 from pymc_bftest.comparison.same_data import Compared, check_same_data
 from pymc_bftest.errors import BFTestError, ImproperPriorError, InputError
 from pymc_bftest.model.intake import as_pymc_model, is_model
+from pymc_bftest.numerics.budget import DEFAULT_ERROR
+from pymc_bftest.numerics.collector import few_full_collections
 from pymc_bftest.results import Check, Evidence
 from pymc_bftest.results.numbers import listed
+
+#: Up to this many models each get the precision of a single evidence.
+FULL_PRECISION = 4
+LARGEST_SHARED_ERROR = 0.005
 
 
 def options_from(keywords: Mapping[str, Any]) -> EvidenceOptions:
@@ -20,6 +26,7 @@ def options_from(keywords: Mapping[str, Any]) -> EvidenceOptions:
     return EvidenceOptions(**{name: value for name, value in keywords.items() if value is not None})
 
 
+@few_full_collections()
 def comparable_evidences(
     fits: Mapping[str, Any],
     options: EvidenceOptions,
@@ -34,7 +41,8 @@ def comparable_evidences(
     drawn = as_generator(random_seed).integers(2**31, size=len(fits)).tolist()
     seeds = dict(zip(fits, drawn, strict=True))
     own = own_options({name: model for name, (model, _) in pairs.items()}, options)
-    jobs = {k: in_model(k, EvidenceJob, *pair, own[k], seeds[k]) for k, pair in pairs.items()}
+    error = shared_error(len(pairs))
+    jobs = {k: in_model(k, EvidenceJob, *fit, own[k], seeds[k], error) for k, fit in pairs.items()}
 
     described = {name: jobs[name].prepared if name in jobs else fit for name, fit in fits.items()}
     improper = {k: {v: x.priors[v] for v in x.shared_improper} for k, x in described.items()}
@@ -48,10 +56,18 @@ def comparable_evidences(
     calls = [joblib.delayed(in_model)(name, EvidenceJob.run, job) for name, job in jobs.items()]
     results = joblib.Parallel(n_jobs=min(cores, max(len(jobs), 1)))(calls)
     # A result from another process comes without its model.
-    done = {name: replace(r, model=pairs[name][0]) for name, r in zip(jobs, results, strict=True)}
+    done = {
+        name: replace(r, model=pairs[name][0], sample_kwargs=options.sample_kwargs)
+        for name, r in zip(jobs, results, strict=True)
+    }
     evidences = {name: done.get(name, fit) for name, fit in fits.items()}
     notes += [f"{name}: {note}" for name, each in evidences.items() for note in each.notes]
     return evidences, tuple(notes)
+
+
+def shared_error(count: int) -> float:
+    """Where each of so many integrals stops by default, so that they share the work of a few."""
+    return min(DEFAULT_ERROR * max(count / FULL_PRECISION, 1) ** 2, LARGEST_SHARED_ERROR)
 
 
 def named_checks(evidences: Mapping[str, Evidence]) -> tuple[Check, ...]:

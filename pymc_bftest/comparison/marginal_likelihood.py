@@ -1,7 +1,7 @@
 """`evidence`: from a model, and perhaps its draws, to an audited log marginal likelihood."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -129,21 +129,43 @@ class EvidenceOptions:
         if self.target_error is not None:
             positive_number("target_error", self.target_error)
 
+    @classmethod
+    def of(cls, evidence: Evidence) -> "EvidenceOptions":
+        """For finding it again, quietly and at the default precision."""
+        settings = evidence.settings
+        return cls(
+            effort=settings.get("effort", 1.0),
+            potentials=settings.get("potentials", {}),
+            normalized=settings.get("normalized", ()),
+            shared_improper=evidence.shared_improper,
+            sample_kwargs=evidence.sample_kwargs or {},
+            progressbar=False,
+        )
+
     @property
     def declarations(self) -> Declarations:
         return Declarations(self.potentials, self.normalized, self.shared_improper)
 
 
 class EvidenceJob:
-    """One model's evidence. Making the job audits the model, quickly; `run` does the work."""
+    """One model's evidence. Making the job audits the model, quickly; `run` does the work.
+
+    ``default_error`` is where work stops if the options have no target.
+    """
 
     def __init__(
-        self, model: Any, idata: Any, options: EvidenceOptions, random_seed: RandomSeed
+        self,
+        model: Any,
+        idata: Any,
+        options: EvidenceOptions,
+        random_seed: RandomSeed,
+        default_error: float = DEFAULT_ERROR,
     ) -> None:
-        self._arguments = (model, idata, options, random_seed)
+        self._arguments = (model, idata, options, random_seed, default_error)
+        self._default_error = default_error
         self._options, self._idata, self._seed = options, idata, random_seed
         self._rng = as_generator(random_seed)
-        target_error = options.target_error or DEFAULT_ERROR
+        target_error = options.target_error or default_error
         with _refusing_on_failure():
             self.prepared = prepare(
                 model, idata, options.declarations, rng=self._rng, target_error=target_error
@@ -155,13 +177,32 @@ class EvidenceJob:
 
     def run(self) -> Evidence:
         """The result, with any failed checks in it."""
+        if (unusable := self.prepared.unusable_draws) is None:
+            return self._run(may_sample=True)
+        # New draws would fare no better, so the refusal stands unless the model needs none.
+        try:
+            result = self._run(may_sample=False)
+        except BFTestError as refusal:
+            raise unusable from refusal
+        if not result.reliable:
+            raise unusable
+        note = f"The draws given were set aside, as the model needs none. {unusable.cause}"
+        return replace(result, notes=(*result.notes, note), idata=None)
+
+    def _run(self, *, may_sample: bool) -> Evidence:
         options, prepared, rng = self._options, self.prepared, self._rng
         from_priors = math.hypot(*(correction.error for correction in prepared.corrections))
         mcmc = Mcmc(prepared.sampled, rng, options.progressbar, options.sample_kwargs)
         with progress("Evidence", None, enabled=options.progressbar) as advance:
             target_error = self._own_share(from_priors)
             budget = Budget(target_error=target_error, effort=options.effort, advance=advance)
-            integrator = Integrator(prepared.density, rng, budget, draws=prepared.draws, mcmc=mcmc)
+            budget = replace(
+                budget, default_error=self._default_error, advance=(work := _Tally(advance))
+            )
+            sampler = mcmc if may_sample else None
+            integrator = Integrator(
+                prepared.density, rng, budget, draws=prepared.draws, mcmc=sampler
+            )
             with _refusing_on_failure():
                 integral = integrator.integrate(options.method)
         estimate = integral.estimate.with_error(Source.PRIOR_MASS, from_priors)
@@ -209,6 +250,8 @@ class EvidenceJob:
             model=self._arguments[0] or prepared.model,
             idata=self._idata if mcmc.idata is None else mcmc.idata,
             integral=integral if estimate.draw else None,  # it holds the whole density
+            sample_kwargs=options.sample_kwargs,
+            work=work.total,
         )
 
     def rerun(self, rng: np.random.Generator) -> Evidence:
@@ -218,7 +261,9 @@ class EvidenceJob:
             # What the audit changed can depend on the data, or have an error of its own.
             return EvidenceJob(prepared.model, None, self._options, rng).run()
         density = prepared.density.with_terms(prepared.density.terms)  # it reads the data anew
-        self.prepared = replace(prepared, density=density, sampled=density, draws=None)
+        self.prepared = replace(
+            prepared, density=density, sampled=density, draws=None, unusable_draws=None
+        )
         self._rng, self._idata = rng, None
         return self.run()
 
@@ -248,6 +293,16 @@ class EvidenceJob:
         else:
             advice = "Sample more draws, raise effort, or reparameterise the model."
         return [Check.at_most("error", estimate.error, limit, advice)]
+
+
+@dataclass
+class _Tally:
+    advance: Callable[[float], None]
+    total: float = 0.0
+
+    def __call__(self, work: float) -> None:
+        self.total += work
+        self.advance(work)
 
 
 @contextmanager

@@ -1,22 +1,27 @@
 """Integrals that need no estimator."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.estimate import Declined, Estimate
-from pymc_bftest.estimators.modes.newton import ascend, polish
+from pymc_bftest.estimators.modes.newton import Peaks, ascend, polish
 from pymc_bftest.estimators.modes.search import Modes
 from pymc_bftest.estimators.proposals.layers import standard_normal
+from pymc_bftest.estimators.target import Target
 from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.model.structure.gaussian import GaussianReduction
+from pymc_bftest.numerics.weights import WeightedSample, systematic_resample
 from pymc_bftest.results.numbers import counted, listed
 
 MOST_MOMENT_INDICATORS = 10
 #: The density must be this close to a normal's, in nats, at every probe.
 NORMALITY_TOLERANCE = 1e-7
+#: How many times as wide as that normal the proposal for posterior draws is.
+MOMENT_WIDTH = 1.5
 
 
 def closed_form(model: ReducedModel, patterns: FloatArray | None = None) -> Estimate | Declined:
@@ -35,7 +40,13 @@ def closed_form(model: ReducedModel, patterns: FloatArray | None = None) -> Esti
     else:
         points = np.empty((1, 0))
         how = "Closed form" if model.reduction else "The likelihood itself, as nothing is free"
-    return _exact(model.target.log_density(points), how)
+    estimate = _exact(log_terms := model.target.log_density(points), how)
+
+    def draw(size: int, rng: np.random.Generator) -> WeightedSample:
+        rows = systematic_resample(special.softmax(log_terms), size, rng)
+        return WeightedSample(points[rows], np.full(size, estimate.log_value))
+
+    return replace(estimate, draw=draw)
 
 
 def moment_closed_form(model: ReducedModel) -> Estimate | Declined:
@@ -82,7 +93,23 @@ def moment_closed_form(model: ReducedModel) -> Estimate | Declined:
             rows = peaks.roots[i, free[factors]]
             mean = (peaks.points[i, free] - centres)[factors]
             log_masses[i] += log_product_moment(mean[None], (rows @ rows.T)[None])[0]
-    return _exact(log_masses, "Closed form for moment priors")
+    estimate = _exact(log_masses, "Closed form for moment priors")
+    return replace(estimate, draw=partial(_around, target, peaks, log_masses))
+
+
+def _around(
+    target: Target, peaks: Peaks, log_masses: FloatArray, size: int, rng: np.random.Generator
+) -> WeightedSample:
+    """From each pattern's normal, widened to cover the modes that the powers push outwards."""
+    shares = special.log_softmax(log_masses)
+    rows, roots = systematic_resample(np.exp(shares), size, rng), MOMENT_WIDTH * peaks.roots
+    z = rng.standard_normal((size, roots.shape[2]))
+    points = peaks.points[rows]
+    for row in np.unique(rows):
+        points[rows == row] += z[rows == row] @ roots[row].T
+    log_volumes = np.linalg.slogdet(roots.mT @ roots).logabsdet / 2
+    log_proposal = (shares - log_volumes)[rows] + standard_normal(z.T)
+    return WeightedSample(points, target.log_density(points) - log_proposal)
 
 
 def _exact(log_terms: FloatArray, description: str) -> Estimate:

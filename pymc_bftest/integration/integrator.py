@@ -63,7 +63,7 @@ class Integral:
         return Budget().count(self.model.target.cost, most=most)
 
     def weighted_sample(
-        self, density: ModelDensity, rng: np.random.Generator
+        self, density: ModelDensity, rng: np.random.Generator, size: int | None = None
     ) -> WeightedSample | None:
         """Points from the proposal that gave the estimate, in the columns of ``density``.
 
@@ -74,7 +74,7 @@ class Integral:
         if estimate.draw is None or not model.has_exact_full_points:
             return None
         with np.errstate(all="ignore"):
-            sample = estimate.draw(max(self.affordable_size, LEAST_SAMPLE), rng)
+            sample = estimate.draw(size or max(self.affordable_size, LEAST_SAMPLE), rng)
             if not has_reliable_error(sample.log_weights):
                 return None
             gap = abs(sample.log_mass - estimate.log_value)

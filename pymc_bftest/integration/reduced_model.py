@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -92,6 +93,15 @@ class ReducedModel:
     def has_exact_full_points(self) -> bool:
         """Whether `full_points` turns draws of the target into draws of the model's density."""
         return self._reduction.exact_conditional and self._pseudo_priors is None
+
+    @property
+    def has_conditional(self) -> bool:
+        return self._reduction.exact_conditional or bool(self._reduction.conditional_points)
+
+    def conditional_points(self, points: FloatArray, rng: np.random.Generator) -> Any:
+        """With the columns that are integrated out drawn given the rest, if `has_conditional`."""
+        draw = self._reduction.conditional_points or self._reduction.full_points
+        return draw(self._coordinates.backward(points), rng)
 
     @cached_property
     def target(self) -> Target:

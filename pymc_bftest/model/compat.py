@@ -21,7 +21,6 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.scalar import float64
-from scipy.integrate import ODEintWarning
 
 from pymc_bftest.model.ops import is_a
 
@@ -92,6 +91,8 @@ _ONE_SOLVE = threading.Lock()
 
 def solved_by_pymc(op: Op, start: Any, theta: Any) -> tuple[Any, Any]:
     """A `DifferentialEquation`'s path and sensitivities. Raises if its solver gives up."""
+    from scipy.integrate import ODEintWarning  # slow to import, and seldom needed
+
     with _ONE_SOLVE, warnings.catch_warnings(action="error", category=ODEintWarning):
         return op._simulate(start, theta)
 

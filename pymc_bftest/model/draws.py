@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
-from pymc_bftest.arguments import FloatArray
+from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import DrawsError, InputError
 from pymc_bftest.model.density import Block, ModelDensity
 from pymc_bftest.model.shapes import shape_of
@@ -18,6 +18,8 @@ from pymc_bftest.results.numbers import listed
 FAR_OUT = 12.0
 #: Draws this close to that limit, on the unconstrained scale, mean that mass lies beyond it.
 LIMIT_MARGIN = 2.0
+#: Draws this far from it keep seven digits.
+DIGITS_MARGIN = 17.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,17 @@ class Draws:
     @property
     def divergences(self) -> int:
         return 0 if self.diverging is None else int(self.diverging.sum())
+
+
+class UnresolvedDrawsError(DrawsError):
+    """Some of the posterior lies closer to a bound than the draws can show.
+
+    ``draws`` has them with such values moved inwards, and ``names`` lists the variables concerned.
+    """
+
+    cause: str
+    draws: Draws
+    names: list[str]
 
 
 def as_tree(idata: Any) -> xr.DataTree:
@@ -103,12 +116,23 @@ def read_draws(density: ModelDensity, idata: xr.DataTree) -> Draws:
         points = density.unconstrain(values)
     else:
         points = np.empty((shape[0] * shape[1], 0))
-    for block, part in stored.items():
-        _restore_rounded(density, block, points, part)
+    signs = {b.name: _restore_rounded(density, b, points, part) for b, part in stored.items()}
     diverging = statistic(idata, "diverging")
     if diverging is not None:
         diverging = diverging.reshape(*shape, -1).astype(bool).any(axis=-1)
-    return Draws(points=points.reshape(*shape, density.dim), diverging=diverging, idata=idata)
+    draws = Draws(points=points.reshape(*shape, density.dim), diverging=diverging, idata=idata)
+    if not (names := [name for name, sign in signs.items() if sign]):
+        return draws
+    cause = (
+        f"'{names[0]}' has posterior mass closer to a bound than floating point can resolve: "
+        f"{signs[names[0]]}."
+    )
+    refusal = UnresolvedDrawsError(
+        f"{cause} Give it a prior with less mass at the bound, or model it on the log or logit "
+        "scale."
+    )
+    refusal.cause, refusal.draws, refusal.names = cause, draws, names
+    raise refusal
 
 
 def _stored_unconstrained(block: Block, idata: xr.DataTree) -> FloatArray | None:
@@ -156,8 +180,8 @@ def _same_labels(a: list[Any], b: list[Any]) -> bool:
 
 def _restore_rounded(
     density: ModelDensity, block: Block, points: FloatArray, stored: FloatArray | None
-) -> None:
-    """Put back values that rounding has pushed onto a bound, or refuse if they are lost."""
+) -> str:
+    """Put back values that rounding has pushed onto a bound. If they are lost, says what shows it."""
     part = points[:, block.columns]
     lost = ~np.isfinite(part)
     if stored is not None:
@@ -165,16 +189,19 @@ def _restore_rounded(
         part[rounded] = stored[rounded]
         # The sampler went past the limit, so nothing lies unseen beyond it.
         if np.isfinite(part).all() and _past_the_limit(density, block, points, 0.0):
-            return
+            return ""
     if np.isnan(part).any():
         raise DrawsError(
             f"'{block.name}' has draws that are outside its bounds, or out of order, in this "
             "model. They come from another model: sample this one again."
         )
     if lost.any():
-        raise _saturated(block, f"{lost.any(axis=1).mean():.2%} of its draws are on the bound")
+        seen = part[np.isfinite(part)]
+        part[:] = part.clip(seen.min(initial=-FAR_OUT), seen.max(initial=FAR_OUT))
+        return f"{lost.any(axis=1).mean():.2%} of its draws are on the bound"
     if _past_the_limit(density, block, points, LIMIT_MARGIN):
-        raise _saturated(block, "its draws stop at the last values that can be told from the bound")
+        return "its draws stop at the last values that can be told from the bound"
+    return ""
 
 
 def _past_the_limit(density: ModelDensity, block: Block, points: FloatArray, step: float) -> bool:
@@ -192,9 +219,8 @@ def _past_the_limit(density: ModelDensity, block: Block, points: FloatArray, ste
     return bool(np.isinf(density.unconstrain(density.constrain(beyond))[:, block.columns]).any())
 
 
-def _saturated(block: Block, evidence: str) -> DrawsError:
-    return DrawsError(
-        f"'{block.name}' has posterior mass closer to a bound than floating point can resolve: "
-        f"{evidence}. Give it a prior with less mass at the bound, or model it on the log or logit "
-        "scale."
-    )
+def keep_their_digits(density: ModelDensity, points: FloatArray, columns: IntArray) -> Any:
+    """Whether each point, in these columns, is far enough from its bounds to have been stored well."""
+    moved = points.copy()
+    moved[:, columns] += DIGITS_MARGIN * np.sign(points[:, columns])
+    return np.isfinite(density.unconstrain(density.constrain(moved))[:, columns]).all(axis=1)

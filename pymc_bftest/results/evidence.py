@@ -143,6 +143,9 @@ class Evidence(Result, saved_as="Evidence"):
     model: Any = field(default=None, metadata=NOT_PICKLED)
     idata: Any = field(default=None, metadata=NOT_SAVED)
     integral: Any = field(default=None, metadata=NOT_PICKLED)
+    #: What a refit repeats, and the work that its estimators counted.
+    sample_kwargs: Any = field(default=None, metadata=NOT_PICKLED)
+    work: float = field(default=0.0, metadata=NOT_SAVED)
 
     @property
     def standard_error(self) -> float:

@@ -17,7 +17,7 @@ from pymc_bftest.errors import DiagnosticError, InputError
 from pymc_bftest.hypotheses.regions.api import RegionSource
 from pymc_bftest.hypotheses.regions.counts import Odds
 from pymc_bftest.hypotheses.regions.odds import Regions
-from pymc_bftest.integration.integrator import LEAST_SAMPLE
+from pymc_bftest.integration.integrator import LARGEST_SAMPLE, LEAST_SAMPLE
 from pymc_bftest.integration.mcmc import Mcmc
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.hyperparameters import Hyperparameter
@@ -25,11 +25,14 @@ from pymc_bftest.model.intake import as_pymc_model
 from pymc_bftest.model.null_model import Equations, null_model
 from pymc_bftest.model.prior_draws import prior_points
 from pymc_bftest.model.reparameterise import moved_points
-from pymc_bftest.numerics.budget import DEFAULT_ERROR
 from pymc_bftest.numerics.chains import Chains
 from pymc_bftest.numerics.weights import WeightedSample
 from pymc_bftest.progress import progress
 from pymc_bftest.results import BayesFactor, Evidence
+
+#: The work of reading a model, which a refit adds to that of its estimators.
+READING_WORK = 1.5e8
+WORK_PER_COLUMN = 30
 
 
 @dataclass(frozen=True)
@@ -136,18 +139,12 @@ class _EvidenceTrack(_ModelTrack):
         derive: Callable[[float], pm.Model] | None = None,
     ) -> None:
         super().__init__(copy, run)
-        settings = evidence.settings
         self._derive = derive
-        # A curve needs less precision than one fit. Ask for a figure only if it is well in reach.
-        enough = run.largest_error / 4
-        self._options = EvidenceOptions(
-            target_error=enough if max(DEFAULT_ERROR, 5 * evidence.error) < enough else None,
-            effort=settings["effort"],
-            potentials=settings["potentials"],
-            normalized=settings["normalized"],
-            shared_improper=evidence.shared_improper,
-            progressbar=False,
-        )
+        # A curve needs less precision than one fit, and no more than was asked of that.
+        self._enough, asked = run.largest_error / 4, evidence.settings["target_error"] or 0
+        self._options = EvidenceOptions.of(evidence)
+        if asked > self._enough:
+            self._options = replace(self._options, target_error=asked)
         self.first = self._fit(run.hyperparameter.reference, evidence, "computed")
 
     def follow(
@@ -160,26 +157,25 @@ class _EvidenceTrack(_ModelTrack):
 
     def refit(self, value: float, previous: Fit) -> Fit:
         model = (self._derive or self._at)(value)
-        evidence = EvidenceJob(model, None, self._options, self._run.rng).run()
+        evidence = EvidenceJob(model, None, self._options, self._run.rng, self._enough).run()
         return self._fit(value, evidence, "refitted")
 
     def _fit(self, value: float, evidence: Evidence, method: str) -> Fit:
         checks = evidence.checks if method == "refitted" else ()
         point = Point(evidence.log_evidence, evidence.error, method, checks)
-        return Fit(value, point, lambda: self._samples(value, evidence))
-
-    def _samples(self, value: float, evidence: Evidence) -> tuple[WeightedSample, ...]:
-        """Weighted points if they can be had, as they reach farther than draws; else draws."""
         # A correction that follows the prior is not in the weights. An exact refit beats them.
         shifting = any(c.error or c.variable in self._moving for c in evidence.corrections)
         if shifting or self._derive or evidence.method == "analytic":
-            return ()
-        density, integral = ModelDensity(self._at(value)), evidence.integral
-        draws = self._converged_draws(evidence, density)
-        # An integral from another process, or with no proposal, is not kept.
-        usable = integral and not (draws and integral.affordable_size < LEAST_SAMPLE)
-        sample = integral.weighted_sample(density, self._run.rng) if usable else None
-        return tuple(filter(None, [sample or draws]))
+            return Fit(value, point, tuple)
+        size, price = _sample_size(evidence, first=method == "computed")
+        return Fit(value, point, lambda: self._samples(value, evidence, size), price)
+
+    def _samples(self, value: float, evidence: Evidence, size: int) -> tuple[WeightedSample, ...]:
+        """Weighted points if they can be had, as they reach farther than draws; else draws."""
+        self._at(value)
+        density = self._density.with_terms(self._density.terms)  # it reads the value anew
+        sample = evidence.integral.weighted_sample(density, self._run.rng, size) if size else None
+        return tuple(filter(None, [sample or self._converged_draws(evidence, density)]))
 
     def _converged_draws(self, evidence: Evidence, density: ModelDensity) -> WeightedSample | None:
         if evidence.idata is None:
@@ -193,12 +189,25 @@ class _EvidenceTrack(_ModelTrack):
         return WeightedSample(points, np.zeros(chains.size), len(chains.points))
 
 
+def _sample_size(evidence: Evidence, *, first: bool) -> tuple[int, float]:
+    """Of a weighted sample, or 0 for none, and its work as a multiple of a refit's."""
+    # An integral from another process, or with no proposal, is not kept.
+    if (integral := evidence.integral) is None or not integral.model.has_exact_full_points:
+        return 0, 0.0
+    # Each point is weighed, completed with what was integrated out, and weighed at new values.
+    per_point = 2 * integral.model.target.cost + WORK_PER_COLUMN * integral.model.density.dim
+    refit = READING_WORK + evidence.work
+    size = int(np.clip((1 if first else 0.25) * refit / per_point, LEAST_SAMPLE, LARGEST_SAMPLE))
+    price = (size + LEAST_SAMPLE) * per_point / refit  # a proposal may have to be fitted first
+    return (0, 0.0) if evidence.idata is not None and price > 2 else (size, price)
+
+
 class _RegionTrack(_ModelTrack):
     """The posterior odds of the regions. Their prior odds need no draws, and are found afresh."""
 
     def __init__(self, source: RegionSource, copy: pm.Model, run: Run) -> None:
         super().__init__(copy, run)
-        self._regions = source.regions
+        self._regions, self._sample_kwargs = source.regions, source.sample_kwargs
         samples = source.posterior.samples(self._density)
         point = replace(_point(source.posterior, "computed"), checks=())
         self.first = Fit(run.hyperparameter.reference, point, lambda: samples)
@@ -207,7 +216,9 @@ class _RegionTrack(_ModelTrack):
         regions, rng = self._regions_at(value), self._run.rng
         odds = regions.posterior_odds_near(previous.samples) if previous.samples else None
         if odds is None:
-            draws = Mcmc(regions.density, rng, False, {}).draws(regions.density, careful=False)
+            draws = Mcmc(regions.density, rng, False, self._sample_kwargs).draws(
+                regions.density, careful=False
+            )
             odds = regions.posterior_odds(draws, lambda _: None)
         return Fit(value, _point(odds, "refitted"), partial(odds.samples, regions.density))
 

@@ -16,6 +16,8 @@ from pymc_bftest.results import Check
 
 #: Once the mass that a sample sees has fallen by this many nats, unseen mass may matter.
 LARGEST_UNCHECKED_FALL = 1.0
+#: The share of the work of refitting that may be staked on samples which then spare no refit.
+SPECULATIVE_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Fit:
     value: float
     point: Point
     find_samples: Callable[[], tuple[WeightedSample, ...]]
+    #: The work of finding them, in refits.
+    price: float = 0.0
 
     @cached_property
     def samples(self) -> tuple[WeightedSample, ...]:
@@ -59,12 +63,24 @@ class Track(ABC):
     def follow(
         self, values: FloatArray, largest_error: float, advance: Callable[[float], None]
     ) -> list[Point]:
-        """``values`` increase. Each side of the first fit is followed outward from it."""
-        found = {self.first.value: self.first.point}
+        """``values`` increase. Each side of the first fit is followed outward from it.
+
+        A fit's sample is drawn only while the refits that were spared have paid for it.
+        """
+        found, paid = {self.first.value: self.first.point}, set[float]()
+        credit = 1 + SPECULATIVE_SHARE * len(values)
         for side in (values[values < self.first.value][::-1], values[values > self.first.value]):
             fit, waiting = self.first, side.tolist()
             while waiting:
-                points, fit = self._stride(fit, waiting, largest_error)
+                price = 0.0 if fit.value in paid else fit.price
+                if price <= credit:
+                    paid.add(fit.value)
+                    points, fit = self._stride(fit, waiting, largest_error)
+                    credit += sum(point.method == "reweighted" for point in points) - price
+                else:
+                    fit = self.refit(waiting[0], fit)
+                    points = [fit.point]
+                    credit += SPECULATIVE_SHARE
                 found |= zip(waiting, points, strict=False)
                 waiting = waiting[len(points) :]
                 advance(len(points))

@@ -6,7 +6,7 @@ coefficients are solved from as many evaluations, and further evaluations confir
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy import special
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.groups.hierarchy import GroupDensity, Hierarchy
 from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS, chunks
 
 # Departure from the form that counts as rounding, relative to the size of the log density.
 ROUNDING = 1e-9
@@ -27,16 +28,28 @@ class _ExponentialFamily:
     """Densities proportional to ``exp(statistics(u) @ c)``, with every ``c`` positive.
 
     ``probes`` maps ``c`` of shape (points, 1, groups, -1) to nodes near the mode and far from it.
+    ``draw`` maps ``c`` and a generator to a draw of ``u``.
     ``sign`` is 1 if ``exp(u)`` is a gamma variable, -1 if its reciprocal is, and otherwise 0.
     """
 
     statistics: Callable[[FloatArray], FloatArray]
     log_normaliser: Callable[[FloatArray], FloatArray]
     probes: Callable[[FloatArray], FloatArray]
+    draw: Callable[[FloatArray, np.random.Generator], FloatArray]
     sign: int = 0
 
     def design(self, nodes: FloatArray) -> FloatArray:
         return np.concatenate([np.ones_like(nodes[..., :1]), self.statistics(nodes)], axis=-1)
+
+
+def _log_gammas(shapes: FloatArray, rng: np.random.Generator) -> FloatArray:
+    """Raising the shape by one keeps a draw from underflowing when the shape is small."""
+    return np.log(rng.gamma(shapes + 1)) - rng.exponential(size=shapes.shape) / shapes
+
+
+def _centred_log_shares(shapes: FloatArray, rng: np.random.Generator) -> FloatArray:
+    logs = _log_gammas(shapes, rng)
+    return (logs - logs.mean(axis=-1, keepdims=True))[..., :-1]
 
 
 def _gamma(sign: int) -> _ExponentialFamily:
@@ -50,6 +63,7 @@ def _gamma(sign: int) -> _ExponentialFamily:
         lambda u: np.concatenate([sign * u, -np.exp(sign * u)], axis=-1),
         lambda c: special.gammaln(c[..., 0]) - c[..., 0] * np.log(c[..., 1]),
         probes,
+        lambda c, rng: sign * (_log_gammas(c[..., :1], rng) - np.log(c[..., 1:])),
         sign,
     )
 
@@ -72,12 +86,14 @@ _BETA = _ExponentialFamily(
     lambda u: special.log_expit(np.concatenate([u, -u], axis=-1)),
     _log_beta,
     lambda c: _simplex_probes(c, 2.0),  # a logit is twice the first centred log share
+    lambda c, rng: 2 * _centred_log_shares(c, rng),
 )
 # The coordinates are centred log shares without the last; their Jacobian is K times the product.
 _DIRICHLET = _ExponentialFamily(
     lambda u: special.log_softmax(np.concatenate([u, -u.sum(-1, keepdims=True)], -1), axis=-1),
     lambda c: _log_beta(c) - np.log(c.shape[-1]),
     _simplex_probes,
+    _centred_log_shares,
 )
 
 
@@ -131,25 +147,46 @@ class _Kernels:
         return fit, misfit.max(axis=(1, 2))
 
 
+@dataclass(frozen=True)
+class ConjugateMarginal:
+    """The log density of the shared parameters."""
+
+    hierarchy: Hierarchy
+    family: _ExponentialFamily
+
+    def __call__(self, points: FloatArray) -> FloatArray:
+        return self.hierarchy.in_chunks(self._chunk, points)
+
+    @np.errstate(all="ignore")
+    def draw_groups(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
+        """Exactly, from the groups' distribution at each point, with shape (n, groups, size)."""
+        parts = chunks(len(points), self.hierarchy.work(1), MAX_BATCH_ELEMENTS)
+        fits = (self._kernels(points[part])[1] for part in parts)
+        return np.concatenate([k.centre + self.family.draw(k.fit[..., 1:], rng) for k in fits])
+
+    @np.errstate(all="ignore")
+    def _chunk(self, points: FloatArray) -> FloatArray:
+        shared, kernels = self._kernels(points)
+        total = np.where(kernels.holds, shared + kernels.log_integral, np.nan)
+        return np.where(shared == -np.inf, -np.inf, total)
+
+    def _kernels(self, points: FloatArray) -> tuple[FloatArray, _Kernels]:
+        shared, density = self.hierarchy.condition(points)
+        shape = (len(points), self.hierarchy.groups, self.hierarchy.size)
+        return shared, _Kernels(self.family, density, shape)
+
+
 @np.errstate(all="ignore")
 def conjugate_groups(hierarchy: Hierarchy, points: FloatArray) -> Target | None:
     """The marginal density of the shared parameters, or None unless the groups are conjugate."""
     groups, size = hierarchy.groups, hierarchy.size
     trials = points[np.linspace(0, len(points) - 1, 8 if hierarchy.dim else 1).astype(int)]
-
-    @np.errstate(all="ignore")
-    def marginal(family: _ExponentialFamily, points: FloatArray) -> FloatArray:
-        shared, density = hierarchy.condition(points)
-        kernels = _Kernels(family, density, (len(points), groups, size))
-        total = np.where(kernels.holds, shared + kernels.log_integral, np.nan)
-        return np.where(shared == -np.inf, -np.inf, total)
-
     for family in [*[_BETA, *_GAMMA.values()] * (size == 1), _DIRICHLET]:
         kernels = _Kernels(family, hierarchy.condition(trials)[1], (len(trials), groups, size))
         if kernels.holds.mean() >= 0.75:
             misfit, terms = kernels.probe(np.flatnonzero(kernels.holds))
             if (misfit < 1e2 * ROUNDING * (1 + np.abs(terms).sum(axis=-1))).all():
-                log_density = partial(hierarchy.in_chunks, partial(marginal, family))
+                log_density = ConjugateMarginal(hierarchy, family)
                 cost = hierarchy.work(size + 6)
                 return Target(dim=hierarchy.dim, log_density=log_density, cost=cost)
     return None
@@ -175,8 +212,7 @@ def conjugate_scale(
     _, shape, rate = kernels.fit.ravel()
 
     def draw(size: int, rng: np.random.Generator) -> FloatArray:
-        # Raising the shape by one keeps a draw from underflowing when the shape is small.
-        logs = np.log(rng.gamma(shape + 1, size=size)) - rng.exponential(size=size) / shape
+        logs = _log_gammas(np.full(size, shape), rng)
         return kernels.centre[0] + sign * (logs[:, None] - np.log(rate))
 
     return kernels.log_integral.item(), float(misfit[0, : len(NEAR)].max()), draw

@@ -29,6 +29,7 @@ class RegionSource:
 
     regions: Regions
     posterior: Odds
+    sample_kwargs: Mapping[str, Any]
 
 
 def region_test(
@@ -129,7 +130,7 @@ def region_test(
         settings={"random_seed": recorded_seed(random_seed)},
         checks=checks,
         notes=tuple(notes),
-        source=RegionSource(regions, posterior),
+        source=RegionSource(regions, posterior, sample_kwargs or {}),
     )
 
 

@@ -14,7 +14,6 @@ import pytensor.tensor as pt
 from pytensor.gradient import grad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
-from scipy.integrate import RK45
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.model.batched.program import (
@@ -41,8 +40,20 @@ CALLS_PER_STEP, WORK_PER_STATE = 60, 30
 STATES_AT_ONCE = 8192
 
 #: Row i weights the derivatives that give the states of stage i. The last stage ends the step.
-_WEIGHTS = np.vstack([np.pad(RK45.A, [(0, 0), (0, 1)]), RK45.B])
-_SHARES = np.append(RK45.C, 1.0)
+_ROWS: list[list[float]] = [
+    [],
+    [1 / 5],
+    [3 / 40, 9 / 40],
+    [44 / 45, -56 / 15, 32 / 9],
+    [19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729],
+    [9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656],
+    [35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84],
+]
+_STAGES = len(_ROWS) - 1
+_WEIGHTS = np.array([row + [0] * (_STAGES - len(row)) for row in _ROWS])
+_SHARES = _WEIGHTS.sum(axis=1)
+#: The difference between the rules of the fifth and the fourth order.
+_ERROR = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
 
 
 class PathGradient(Op):
@@ -112,8 +123,8 @@ class Solver:
 
         result = Traced(run, *map(with_batch_axis, inputs))
         steps, own = self._steps, WORK_PER_STATE * (self._op.n_states + 1)  # counts the example's
-        result.cost = steps * sum(RK45.n_stages * program.cost + own for program in passes)
-        result.calls = steps * sum(RK45.n_stages * each.calls + CALLS_PER_STEP for each in passes)
+        result.cost = steps * sum(_STAGES * program.cost + own for program in passes)
+        result.calls = steps * sum(_STAGES * each.calls + CALLS_PER_STEP for each in passes)
         return result
 
     def _path(self, start: FloatArray, theta: FloatArray) -> FloatArray:
@@ -134,10 +145,10 @@ class Solver:
             in_y.T[step.arrived] += weights[step.due[step.arrived], :, step.points[step.arrived]]
             own = theta.take(step.points, axis=1)
             first = self._slope(step.y, step.t, own)[0]
-            states, _ = self._stages(step.y, step.t, own, first, step.h, RK45.n_stages)
+            states, _ = self._stages(step.y, step.t, own, first, step.h, _STAGES)
             in_stages = np.zeros((len(_WEIGHTS), *in_y.shape))
             in_stages[-1], rows = in_y, in_stages.reshape(len(_WEIGHTS), -1)
-            for i in reversed(range(RK45.n_stages)):
+            for i in reversed(range(_STAGES)):
                 in_slope = step.h * (_WEIGHTS[:, i] @ rows).reshape(in_y.shape)
                 in_stages[i], more = self._pullback(
                     states[i], step.t + _SHARES[i] * step.h, own, in_slope
@@ -164,7 +175,7 @@ class Solver:
             tried = np.minimum(h, left)
             states, slopes = self._stages(y, t, theta, slope, tried, len(_WEIGHTS))
             allowed = ATOL + RTOL * np.maximum(np.abs(y), np.abs(states[-1]))
-            error = tried * np.max(np.abs(np.tensordot(RK45.E, slopes, 1)) / allowed, axis=0)
+            error = tried * np.max(np.abs(np.tensordot(_ERROR, slopes, 1)) / allowed, axis=0)
             accepted = error <= 1
             arrived, taken = accepted & (tried == left), accepted * tried
             new, slope = np.where(accepted, states[-1], y), np.where(accepted, slopes[-1], slope)

@@ -211,12 +211,16 @@ def in_python(
     inputs: Sequence[Variable], outputs: Sequence[Variable], *, rewrite: bool
 ) -> Callable[..., list[Any]]:
     """A PyTensor function that needs no compiler. A failed parameter check gives -inf."""
+    return _function(inputs, outputs, python_mode(outputs, rewrite=rewrite))
+
+
+def python_mode(outputs: Sequence[Variable], *, rewrite: bool) -> Mode:
     query = RewriteDatabaseQuery(["fast_run" if rewrite else "minimum_compile"])
     # Only the VM skips a branch that is not taken, but its first use compiles C for half a second.
     lazy = any(is_a(node.op, "IfElse") for node in applys_between([], outputs))
     linker = VMLinker(use_cloop=False, c_thunks=False) if lazy else PerformLinker()
     mode = Mode(linker, query.excluding(*_FOR_SPEED_ONLY))
-    return _function(inputs, outputs, mode.register((dfs_rewriter(_inline), 49)))
+    return mode.register((dfs_rewriter(_inline), 49))
 
 
 @node_rewriter([OpFromGraph])

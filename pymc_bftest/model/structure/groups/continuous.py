@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.estimators.groups.conditional import conditional_of
 from pymc_bftest.estimators.groups.conjugate import conjugate_groups
 from pymc_bftest.estimators.groups.hierarchy import GroupDensity, Hierarchy
 from pymc_bftest.estimators.groups.quadrature import GroupMarginal, by_quadrature
@@ -114,6 +115,9 @@ def integrate_groups(
                 description=f"{subject} integrated out {how}{summed}",
                 error=error,
                 full_points=full_points,
+                conditional_points=None
+                if discrete
+                else partial(model.with_groups, conditional_of(hierarchy, target)),
             )
         reason = f"The groups of {names} do not add up to the model's density in a numerical check."
     raise UnsupportedModelError(reason)
