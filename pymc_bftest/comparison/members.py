@@ -68,7 +68,7 @@ class Member:
     def _without_mcmc(
         self, density: ModelDensity, options: EvidenceOptions, rng: np.random.Generator
     ) -> FloatArray | None:
-        """From the evidence's own integral, which is made again if it was lost or is out of date."""
+        """From the evidence's own integral, made again if it was lost or is out of date."""
         evidence = self._evidence
         integral = evidence.integral if self._given is evidence.model else None
         if integral is None or _data_have_changed(integral.model):

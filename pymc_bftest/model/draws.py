@@ -181,7 +181,7 @@ def _same_labels(a: list[Any], b: list[Any]) -> bool:
 def _restore_rounded(
     density: ModelDensity, block: Block, points: FloatArray, stored: FloatArray | None
 ) -> str:
-    """Put back values that rounding has pushed onto a bound. If they are lost, says what shows it."""
+    """Put back values that rounding has pushed onto a bound, or say how they are lost."""
     part = points[:, block.columns]
     lost = ~np.isfinite(part)
     if stored is not None:
@@ -220,7 +220,7 @@ def _past_the_limit(density: ModelDensity, block: Block, points: FloatArray, ste
 
 
 def keep_their_digits(density: ModelDensity, points: FloatArray, columns: IntArray) -> Any:
-    """Whether each point, in these columns, is far enough from its bounds to have been stored well."""
+    """Whether each point, in these columns, is far enough from its bounds to be exact."""
     moved = points.copy()
     moved[:, columns] += DIGITS_MARGIN * np.sign(points[:, columns])
     return np.isfinite(density.unconstrain(density.constrain(moved))[:, columns]).all(axis=1)

@@ -128,16 +128,48 @@ def saturated_beta():
     return model, a - b
 
 
-def test_draws_on_a_bound():
-    model, logits = saturated_beta()
-    with pytest.raises(bft.DrawsError, match=r"'p' has posterior mass closer.*on the bound"):
-        audit(model, trace({"p": special.expit(logits)}))
+def saturated_trace(logits, lp=True):
+    log_density = 6.05 * special.log_expit(logits) + 0.05 * special.log_expit(-logits)
+    stored = {"sample_stats": {"lp": log_density - special.betaln(0.05, 0.05)}} if lp else {}
+    return trace({"p": special.expit(logits)}, **stored)
 
 
-def test_draws_that_stop_at_the_limit_of_floating_point():
+@pytest.mark.parametrize("lp", [True, False])
+@pytest.mark.parametrize(("limit", "sign"), [(np.inf, "on the bound"), (36.5, "stop at")])
+def test_draws_at_a_bound_are_set_aside_unless_they_are_needed(limit, sign, lp):
     model, logits = saturated_beta()
-    with pytest.raises(bft.DrawsError, match=r"'p' has posterior mass closer.*stop at"):
-        audit(model, trace({"p": special.expit(np.where(logits < 36.5, logits, 1.0))}))
+    idata = saturated_trace(np.where(logits < limit, logits, 1.0), lp)
+    result = evidence(model, idata)
+    assert_right(result, special.betaln(6.05, 0.05) - special.betaln(0.05, 0.05))
+    assert "set aside" in result.notes[-1]
+    assert sign in result.notes[-1]
+    assert result.idata is None
+    with pytest.raises(bft.DrawsError, match=f"'p' has posterior mass closer.*{sign}"):
+        evidence(model, idata, method="bridge")
+
+
+def test_draws_at_a_bound_must_still_belong_to_the_model():
+    with pm.Model() as other:
+        pm.Binomial("y", n=9, p=pm.Beta("p", 0.05, 0.05), observed=9)
+    logits = saturated_beta()[1]
+    with pytest.raises(bft.DrawsError, match="log density that the sampler stored differs"):
+        evidence(other, saturated_trace(logits))
+    with pytest.raises(bft.DrawsError, match="'y' holds other values"):
+        evidence(other, trace({"p": special.expit(logits)}, observed_data=xr.Dataset({"y": 6})))
+
+
+def test_conjugate_rates_that_underflow_beside_a_vague_coefficient():
+    counts, treated = np.array([[0, 2, 0, 5], [0, 4, 1, 3]]), np.array([[0.0], [1]])
+    with pm.Model() as model:
+        risk = pm.math.exp(pm.Normal("b", 0, 1000) * treated)
+        pm.Poisson("y", risk * pm.Gamma("rate", 0.01, 0.01, shape=4), observed=counts)
+    b, totals = np.linspace(-5, 5, 2001)[:, None], counts.sum(axis=0) + 0.01
+    each = special.gammaln(totals) - totals * np.log(1.01 + np.exp(b)) + b * counts[1]
+    each += 0.01 * np.log(0.01) - special.gammaln(0.01) - special.gammaln(counts + 1).sum(axis=0)
+    result = evidence(model, None)
+    assert "integrated out exactly" in result.description
+    log_f = each.sum(axis=1) + stats.norm.logpdf(b[:, 0], 0, 1000)
+    assert_right(result, special.logsumexp(log_f, b=0.005))
 
 
 def test_stored_unconstrained_draws_replace_rounded_or_missing_ones():

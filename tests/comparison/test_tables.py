@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 
 import arviz as az
@@ -232,3 +233,21 @@ def test_averaged_draws(table):
     z = (predicted.mean(samples) - (X @ mean).to_numpy()) / predicted.std(samples) * size**0.5
     assert stats.norm.sf(abs(z)).min() > 3e-5
     assert az.summary(averaged)["r_hat"].astype(float).max() < 1.01
+
+
+def test_a_long_table_is_right_within_its_larger_errors():
+    def scaled(nu):
+        with pm.Model() as model:
+            pm.Normal("y", pm.StudentT("mu", nu=nu, shape=5), observed=Y[:5])
+        return model
+
+    def truth(nu):
+        grid = np.linspace(-15, 15, 3001)[:, None]
+        joint = stats.t.logpdf(grid, nu) + stats.norm.logpdf(Y[:5], grid)
+        return special.logsumexp(joint, b=0.01, axis=0).sum()
+
+    thresholds = gc.get_threshold()
+    table = bft.compare({nu: scaled(nu) for nu in range(3, 15)}, random_seed=1)
+    for nu, evidence in table.evidences.items():
+        assert abs(evidence.log_evidence - truth(int(nu))) <= 4 * evidence.error + 1e-7 < 0.01
+    assert gc.get_threshold() == thresholds

@@ -21,6 +21,8 @@ from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS, chunks
 ROUNDING = 1e-9
 # Where a gamma kernel is confirmed, from its mode: in standard deviations, and in its log.
 NEAR, FAR = np.array([-6, -3, -1.5, 0.5, 2, 4]), np.array([-8, -4, 3])
+# If the form fails at points that lie far out, it is tried within this distance of the origin.
+FARTHEST_TRIAL = 5.0
 
 
 @dataclass(frozen=True)
@@ -177,10 +179,16 @@ class ConjugateMarginal:
 
 
 @np.errstate(all="ignore")
-def conjugate_groups(hierarchy: Hierarchy, points: FloatArray) -> Target | None:
+def conjugate_groups(
+    hierarchy: Hierarchy, points: FloatArray, vague: bool = False
+) -> Target | None:
     """The marginal density of the shared parameters, or None unless the groups are conjugate."""
     groups, size = hierarchy.groups, hierarchy.size
     trials = points[np.linspace(0, len(points) - 1, 8 if hierarchy.dim else 1).astype(int)]
+    # Draws from a vague prior overflow. The form is tested again wherever it is used.
+    trials = (
+        trials / np.maximum(np.abs(trials).max(axis=0) / FARTHEST_TRIAL, 1) if vague else trials
+    )
     for family in [*[_BETA, *_GAMMA.values()] * (size == 1), _DIRICHLET]:
         kernels = _Kernels(family, hierarchy.condition(trials)[1], (len(trials), groups, size))
         if kernels.holds.mean() >= 0.75:
@@ -189,7 +197,8 @@ def conjugate_groups(hierarchy: Hierarchy, points: FloatArray) -> Target | None:
                 log_density = ConjugateMarginal(hierarchy, family)
                 cost = hierarchy.work(size + 6)
                 return Target(dim=hierarchy.dim, log_density=log_density, cost=cost)
-    return None
+    again = not vague and np.abs(trials).max(initial=0) > 2 * FARTHEST_TRIAL
+    return conjugate_groups(hierarchy, points, vague=True) if again else None
 
 
 @np.errstate(all="ignore")

@@ -7,6 +7,10 @@ import pytest
 from scipy import optimize, special, stats
 
 import pymc_bftest as bft
+from pymc_bftest.comparison import marginal_likelihood
+from pymc_bftest.design.prior_sensitivity.reweighting import Fit, Point, Track
+from pymc_bftest.integration.mcmc import Mcmc
+from pymc_bftest.numerics.weights import WeightedSample
 from references.exact_draws import SLEEP, EffectSizeGrid, as_idata, effect_size_model, normal_means
 
 
@@ -205,3 +209,43 @@ def test_errors_match_the_spread_between_runs():
     scores = np.array(scores)[[np.equal(c.methods, "reweighted") for c in curves]]
     assert abs(scores.mean()) < 3 / np.sqrt(40)
     assert abs(scores.std() - 1) < 3 / np.sqrt(80)
+
+
+@pytest.mark.internals
+@pytest.mark.parametrize(("price", "reach"), [(0.5, 0), (1, 0), (20, 0), (20, 1e9), (1, 1e9)])
+def test_samples_cost_little_more_than_the_refits_that_they_spare(price, reach):
+    spent, values = [], np.logspace(-1, 1, 31)
+
+    def fit(value):
+        def samples():
+            spent.append(price)
+            return (WeightedSample(np.zeros((1000, 1)), np.zeros(1000)),) if reach else ()
+
+        return Fit(value, Point(0.0, 0.0, "refitted"), samples, price)
+
+    class Flat(Track):
+        first, is_scale = fit(1.0), True
+
+        def refit(self, value, previous):
+            spent.append(1)
+            return fit(value)
+
+        def log_density(self, points, value):
+            return np.zeros(len(points))
+
+    assert len(Flat().follow(values, 0.02, lambda _: None)) == 31
+    assert sum(spent) <= (1 if reach and price == 1 else 35)
+
+
+def test_refits_keep_the_sample_kwargs(monkeypatch):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), 0.2, observed=0.5)
+    result, seen = bft.point_null(model, {"mu": 0}, sample_kwargs={"chains": 3}), []
+
+    def mcmc(density, rng, progressbar, sample_kwargs):
+        seen.append(sample_kwargs)
+        return Mcmc(density, rng, progressbar, sample_kwargs)
+
+    monkeypatch.setattr(marginal_likelihood, "Mcmc", mcmc)
+    bft.sensitivity(result, [0.1, 10])
+    assert seen == [{"chains": 3}] * 2
