@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -14,16 +15,19 @@ QUIET_SECONDS = 2.0
 LOG_SECONDS = 20.0
 
 
+class Advance(Protocol):
+    def __call__(self, amount: float, /, doing: str = "") -> None:
+        """``doing`` names the task in hand, from now on."""
+
+
 @contextmanager
-def progress(
-    description: str, total: float | None, *, enabled: bool = True
-) -> Iterator[Callable[[float], None]]:
+def progress(description: str, total: float | None, *, enabled: bool = True) -> Iterator[Advance]:
     """Yield ``advance(amount)``. The bar appears once the work has lasted `QUIET_SECONDS`."""
     in_notebook = Console().is_jupyter
     # Rich's own notebook mode needs ipywidgets; a line that rewrites itself needs nothing.
     console = Console(stderr=True, force_jupyter=False, force_terminal=in_notebook or None)
     if not flag("progressbar", enabled):
-        yield lambda amount: None
+        yield lambda amount, doing="": None
         return
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -38,9 +42,9 @@ def progress(
     task = bar.add_task(description, total=total)
     show_at = time.monotonic() + QUIET_SECONDS
 
-    def advance(amount: float) -> None:
+    def advance(amount: float, /, doing: str = "") -> None:
         nonlocal show_at
-        bar.advance(task, amount)
+        bar.update(task, advance=amount, description=f"{description}: {doing}" if doing else None)
         if bar.live.is_started or time.monotonic() < show_at:
             return
         if console.is_terminal:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -15,7 +16,7 @@ from pymc_bftest.errors import BFTestError, DiagnosticError, InputError, Unsuppo
 from pymc_bftest.estimators.estimate import Estimate, Source
 from pymc_bftest.integration.integrator import Integrator
 from pymc_bftest.integration.mcmc import Mcmc
-from pymc_bftest.integration.routes import BRIDGE, LONGER_RUN
+from pymc_bftest.integration.routes import BRIDGE, LONGER_RUN, SMC
 from pymc_bftest.model.intake import is_model
 from pymc_bftest.numerics.budget import DEFAULT_ERROR, LARGEST_EVIDENCE_ERROR, Budget
 from pymc_bftest.progress import progress
@@ -50,10 +51,12 @@ def evidence(
         Posterior draws. Or the model alone, which is then sampled only if it must be.
     model : pymc.Model or bambi.Model, optional
         By default, the model of the ``with`` context.
-    method : {"auto", "analytic", "laplace", "bridge"}
-        ``"auto"`` integrates exactly what it can, and the rest by importance or bridge sampling.
+    method : {"auto", "analytic", "laplace", "bridge", "smc"}
+        ``"auto"`` integrates exactly what it can, and the rest by importance sampling, bridge
+        sampling or sequential Monte Carlo.
         ``"analytic"`` is for linear Gaussian models. ``"laplace"`` reports a measured bound as its
-        error. ``"bridge"`` works on all the continuous parameters, from the draws.
+        error. ``"bridge"`` works on all the continuous parameters, from the draws. ``"smc"`` anneals
+        from the prior to find every mode, and needs no draws, nor converged ones.
     target_error : float, optional
         Work until the error is this small, or refuse. By default, work stops at 0.0002
         or when a budget of about half a second is spent.
@@ -194,7 +197,9 @@ class EvidenceJob:
         mcmc = Mcmc(prepared.sampled, rng, options.progressbar, options.sample_kwargs)
         with progress("Evidence", None, enabled=options.progressbar) as advance:
             target_error = self._own_share(from_priors)
-            budget = Budget(target_error=target_error, effort=options.effort, advance=advance)
+            budget = Budget(
+                target_error=target_error, effort=options.effort, announce=partial(advance, 0)
+            )
             budget = replace(
                 budget, default_error=self._default_error, advance=(work := _Tally(advance))
             )
@@ -217,6 +222,11 @@ class EvidenceJob:
             notes += (
                 f"The draws given were set aside for a longer run. {integral.routes[BRIDGE]}",
             )
+        elif (
+            prepared.draws and integral.route == SMC and "Failed" in integral.routes.get(BRIDGE, "")
+        ):
+            reason = integral.routes[BRIDGE].removeprefix("Declined: ")
+            notes += (f"The draws given were set aside, except as starting points. {reason}",)
         return Evidence(
             log_evidence=float(log_evidence),
             error=float(estimate.error),
@@ -290,7 +300,7 @@ class EvidenceJob:
                 "effort, sample more draws, or accept a larger target_error."
             )
         else:
-            advice = "Sample more draws, raise effort, or reparameterise the model."
+            advice = "Raise effort, or reparameterise the model."
         return [Check.at_most("error", estimate.error, limit, advice)]
 
 

@@ -210,7 +210,7 @@ def _with_missed_mass(estimate: Estimate, folds: list[_Fold], chains: Chains) ->
     missed = float(np.max(shares))
     advice = (
         f"The chains stopped short of part of the posterior of '{chains.names[worst]}'. "
-        'Reparameterise (for a hierarchy, try the other centring), or use method="auto".'
+        "Reparameterise (for a hierarchy, try the other centring)."
     )
     check = Check.at_most("mass beyond the draws", missed, LARGEST_MISSED_MASS, advice)
     unseen = MISSED_MASS_ERROR * max(missed - USUAL_MISSED_MASS, 0)

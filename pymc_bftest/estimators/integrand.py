@@ -53,7 +53,7 @@ class Integrand:
         explores = self.explored_runs is not None
         modes = None if explores and dim > LOW_DIMENSION else self.search_modes(per_chain=1)
         if modes is None or (explores and dim > 2 and len(modes) > 1):
-            if self.survey.crowded and modes is None:
+            if self.survey.crowded:
                 raise LimitError(f"The posterior has over {MOST_BASINS} modes. {self.hints.advice}")
             known += [basin.points[:: KEPT_POINTS // 2] for basin in self.survey.basins]
             likely = [basin.points[[basin.heights.argmax()]] for basin in self.survey.basins]

@@ -16,7 +16,8 @@ from pymc_bftest.integration import patterns, routes
 from pymc_bftest.integration.mcmc import Mcmc
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
 from pymc_bftest.integration.reductions import GAUSSIAN_BLOCK, ModelStructure, RouteLog
-from pymc_bftest.integration.routes import ROUTES, Outcome, Route, Task
+from pymc_bftest.integration.routes import ROUTES, Outcome, Route
+from pymc_bftest.integration.task import Task
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.referee import DensityReplacedError
@@ -160,6 +161,7 @@ def _try_routes(task: Task, log: RouteLog) -> Integral:
         if task.method not in route.methods:
             continue
         try:
+            task.budget.announce(route.name)
             outcome = _refereed(route, task)
         except (DiagnosticError, LimitError) as error:
             if isinstance(error, LimitError) and task.model.partition:

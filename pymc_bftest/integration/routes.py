@@ -1,35 +1,27 @@
 """The ordered table of routes. A route gives an estimate, or says why it does not apply."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.bridge_modes import bridge_all_modes
 from pymc_bftest.estimators.estimate import Declined, Estimate, Source
 from pymc_bftest.estimators.importance.samplers import importance_from_modes, importance_from_prior
-from pymc_bftest.estimators.importance.spikes import ScansThroughMode
 from pymc_bftest.estimators.importance.t_mixture import importance_from_t_mixture
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE, quadrature
-from pymc_bftest.estimators.smc.estimator import sequential_monte_carlo
-from pymc_bftest.estimators.smc.exploration import Explorations, Explorer
-from pymc_bftest.estimators.smc.survey import RunSource, mapped
+from pymc_bftest.estimators.smc.estimator import anneal, sequential_monte_carlo
 from pymc_bftest.integration import patterns
 from pymc_bftest.integration.closed_forms import closed_form, moment_closed_form
-from pymc_bftest.integration.reduced_model import ReducedModel, Region
+from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.integration.reductions import FEW_LEFT, MAX_DIM_GROUP_LEVEL
-from pymc_bftest.integration.symmetries.domains import Symmetries
-from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.draws import Draws
-from pymc_bftest.model.prior_draws import prior_points
+from pymc_bftest.integration.task import Task
 from pymc_bftest.numerics.budget import (
     ACCEPTABLE_ERROR,
-    LARGEST_EVIDENCE_ERROR,
     Budget,
 )
 
@@ -37,84 +29,12 @@ from pymc_bftest.numerics.budget import (
 #: that are at hand. After a reduction, the second limit is `FEW_LEFT`.
 MAX_DIM_BEFORE_MCMC, MAX_DIM_BEFORE_DRAWS = 40, 3
 MAX_DIM_BRIDGE, MAX_DIM_SMC = 20_000, 5_000
+#: For each parameter, this many weighted points of a region start its annealing.
+SEED_POINTS = 1000
 #: With this much work for a point, a reduction is expensive as soon as a grid cannot finish it.
 EXPENSIVE_EVALUATION = 1e6
 
 type Outcome = Estimate | Declined
-
-
-@dataclass
-class Task:
-    """What every route is given.
-
-    Attributes
-    ----------
-    method : str
-        That of `evidence`, or "region".
-    mcmc : callable or None
-        Samples the model, once: for longer and more carefully if given True.
-    estimates : dict
-        Those of earlier routes, by name.
-    too_many_modes : bool
-        Whether an earlier route's search for modes reached its limit.
-    explorations : dict
-        Those made so far, by whether they are of all the variables.
-    """
-
-    method: str
-    model: ReducedModel
-    budget: Budget
-    mcmc: Callable[[bool], Draws] | None
-    region: Region | None
-    estimates: dict[str, Estimate] = field(default_factory=dict)
-    too_many_modes: bool = False
-    explorations: dict[bool, Explorations] = field(default_factory=dict)
-
-    @property
-    def draws(self) -> Draws | None:
-        return self.model.structure.draws
-
-    @cached_property
-    def symmetries(self) -> Symmetries:
-        return Symmetries(self.model)
-
-    @cached_property
-    def integrand(self) -> Integrand:
-        return self.integrand_with(self.draws)
-
-    @cached_property
-    def scans(self) -> ScansThroughMode:
-        return ScansThroughMode(self.integrand)
-
-    def integrand_with(self, draws: Draws | None) -> Integrand:
-        model, chains = self.model, self.model.chains(draws) if draws else None
-        rng, hints = model.structure.rng, self.symmetries.hints
-        may_have_modes = not (hints.has_cells or model.is_generalised_linear)
-        explored_runs = self.explored_runs if may_have_modes else None
-        return Integrand(model.target, model.starts, rng, self.budget, hints, chains, explored_runs)
-
-    @cached_property
-    def explored_runs(self) -> RunSource:
-        """Exploration works on all the variables if that has a gradient, as a reduction has none."""
-        model, density, rng = self.model, self.model.density, self.model.structure.rng
-        whole = not model.structure.discrete and (not model.reduction or density.differentiable)
-
-        def runs(index: int) -> FloatArray | None:
-            if whole not in self.explorations:
-                explorer = (
-                    _from_prior_of(density)
-                    if whole
-                    else Explorer.around(model.target, model.starts)
-                )
-                self.explorations[whole] = Explorations(explorer, rng, self.budget)
-            return self.explorations[whole].runs(index)
-
-        return mapped(runs, model.project if whole else lambda points: points)
-
-
-def _from_prior_of(density: ModelDensity) -> Explorer:
-    prior = density.with_terms({block.name: density.terms[block.name] for block in density.blocks})
-    return Explorer(target=density.target, prior=prior.target, draw=partial(prior_points, density))
 
 
 @dataclass(frozen=True)
@@ -216,9 +136,26 @@ def _bridge_given_draws(task: Task) -> Outcome:
     """Where annealing can follow, it needs no MCMC, and makes better use of a large budget."""
     if task.method == "bridge" or _cannot_anneal(task):
         return _bridge(task)
-    if not task.draws:
-        return Declined("No draws were given.")
-    return _bridge(task, hasty=True)
+    return _bridge(task, hasty=True) if task.draws else Declined("No draws were given.")
+
+
+def _bridge_own_run(task: Task) -> Outcome:
+    """NUTS follows a long chain of dependent variables better than annealing, but finds no modes."""
+    if _cannot_anneal(task) or task.method == "bridge":
+        return _bridge(task, longer=True)
+    annealed = task.estimates.get(SMC)
+    if task.draws or (annealed and (annealed.passed or Source.UNSEEN_MODES in annealed.errors)):
+        return Declined("More MCMC would do no better than sequential Monte Carlo.")
+    return _bridge(task)
+
+
+def _annealing_in_region(task: Task) -> Outcome:
+    rough, rng = task.estimates.get(WITHIN_REGION), task.model.structure.rng
+    if not (rough and rough.draw and task.budget.repair):
+        return Declined("It has no start, or counting draws is precise enough.")
+    sample = rough.draw(SEED_POINTS * task.model.n_free, rng)
+    points = sample.tempered(len(sample.points) / 20).resampled(len(sample.points) // 10, rng)
+    return anneal(task.model.target, points, rng, task.budget)
 
 
 def _smc(task: Task) -> Outcome:
@@ -240,7 +177,8 @@ def _cannot_anneal(task: Task) -> Declined | None:
     return None
 
 
-QUADRATURE, BRIDGE, LONGER_RUN = "quadrature", "bridge sampling", "bridge sampling of a longer run"
+QUADRATURE, BRIDGE, SMC = "quadrature", "bridge sampling", "sequential Monte Carlo"
+WITHIN_REGION, LONGER_RUN = "importance sampling within a region", "bridge sampling of a new run"
 ROUTES = (
     Route("closed form", _closed_form, ("auto", "analytic", "bridge", "smc")),
     Route(
@@ -252,7 +190,8 @@ ROUTES = (
     Route(QUADRATURE, _quadrature, enough=lambda budget: 4 * budget.error),
     Route("importance sampling from the modes", _from_modes),
     Route("importance sampling from the prior", _from_prior),
-    Route("importance sampling within a region", _within_region, ("region",)),
+    Route(WITHIN_REGION, _within_region, ("region",)),
+    Route("annealing within a region", _annealing_in_region, ("region",)),
     Route(
         "bridge sampling without the reduction",
         _bridge_unreduced,
@@ -261,14 +200,8 @@ ROUTES = (
         reduced=False,
     ),
     Route(BRIDGE, _bridge_given_draws, ("auto", "bridge")),
-    Route(
-        "sequential Monte Carlo",
-        _smc,
-        ("auto", "smc"),
-        enough=lambda budget: LARGEST_EVIDENCE_ERROR,
-        reduced=None,
-    ),
-    Route(LONGER_RUN, lambda task: _bridge(task, longer=True), ("auto", "bridge")),
+    Route(SMC, _smc, ("auto", "smc"), reduced=None),
+    Route(LONGER_RUN, _bridge_own_run, ("auto", "bridge")),
 )
 
 
@@ -287,8 +220,8 @@ def require_dimension(model: ReducedModel, most: int, method: str) -> None:
         largest = max(model.density.blocks, key=lambda block: block.size)
         raise LimitError(
             f"{method} takes up to {most:,} parameters, and this model leaves {model.n_free:,}, "
-            f"most of them in '{largest.name}'. Use method=\"auto\", which integrates out Gaussian "
-            "and grouped effects, or marginalise them in the model."
+            f"most of them in '{largest.name}'. Only method=\"auto\" integrates out Gaussian "
+            "and grouped effects. Failing that, marginalise them in the model."
         )
 
 

@@ -50,8 +50,8 @@ class Budget:
         Multiplies every share.
     repair : bool
         Whether an estimate may go beyond the default budget.
-    advance : callable
-        Is told of the work as it is done, for a progress bar.
+    advance, announce : callable
+        Are told of the work as it is done, and of each task as it starts, for a progress bar.
     weight : float
         Multiplies an estimate's error before it is judged, if that is only part of a sum.
     most_share : float
@@ -63,6 +63,7 @@ class Budget:
     effort: float = 1.0
     repair: bool = True
     advance: Callable[[float], None] = lambda work: None
+    announce: Callable[[str], None] = lambda task: None
     weight: float = 1.0
     most_share: float = Share.REPAIR
 

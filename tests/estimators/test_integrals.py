@@ -19,6 +19,7 @@ from pymc_bftest.estimators.proposals.conditional import fit_conditional_affine
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
 from pymc_bftest.estimators.proposals.marginal import fit_marginal_transform, fit_tail_transform
 from pymc_bftest.estimators.quadrature import quadrature
+from pymc_bftest.estimators.smc.exploration import Explorations, Explorer
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import Budget
 from pymc_bftest.numerics.chains import Chains
@@ -135,9 +136,9 @@ def two_bumps(dim=5):
 def test_modes_count_however_the_chains_fell(visited):
     (target, bumps), rng = two_bumps(), np.random.default_rng(4)
     chains = chains_of(np.array([bumps[i].rvs(500, random_state=rng) for i in visited]))
-    estimate = bridge_all_modes(
-        Integrand(target, 4 * rng.normal(size=(100, 5)), rng, chains=chains)
-    )
+    starts = 4 * rng.normal(size=(100, 5))
+    runs = Explorations(Explorer.around(target, starts), rng, Budget()).runs
+    estimate = bridge_all_modes(Integrand(target, starts, rng, chains=chains, explored_runs=runs))
     assert estimate.passed
     assert abs(estimate.log_value) < 4 * estimate.error < 0.004
 

@@ -35,7 +35,8 @@ def importance_from_modes(integrand: Integrand, *, repair: bool = True) -> Estim
     if not len(modes):
         raise DiagnosticError(
             "No mode of the posterior was found: its density keeps rising or is flat in some "
-            'direction, as in a funnel. Pass draws from pm.sample() and use method="auto".'
+            "direction, as in a funnel. Write each hierarchical variable as its scale times a "
+            "standard one."
         )
     high = _high(target, modes.unconverged_points, modes.peaks.heights.max(), len(modes.free))
     if len(modes) == 1 and len(modes.free) == target.dim:
@@ -88,8 +89,8 @@ def sample_covering(
     log_weights = integrand.target.log_density(high) - proposal.log_density(high.T)
     missed = int((~(log_weights - estimate.log_value < math.log(weights.size))).sum())
     advice = (
-        "The density is high in places that are no regular mode, as in a funnel. Pass draws from "
-        'pm.sample() and use method="auto".'
+        "The density is high in places that are no regular mode, as in a funnel. Write each "
+        "hierarchical variable as its scale times a standard one."
     )
     name = "high-density points not covered by the proposal"
     return estimate.checked(Check.at_most(name, missed, 0, advice))

@@ -37,6 +37,8 @@ KEPT_WEIGHTS = 500
 #: Without draws to confirm its tails, a fitted proposal is trusted only if it is this efficient.
 LEAST_EFFICIENCY = 0.05
 LARGEST_TAIL_MASS = 0.02
+#: The share of the error that is left after three doublings, beyond which more are not worth it.
+STALLED = 0.8
 
 
 def weighted_sample(
@@ -192,6 +194,7 @@ def refine(
     work_per_pair = sum(2 * each.replicates * each.cost for each in samplers)
     # Too few points would miss the rare large weights, and so understate the error.
     pairs = 0 if first.pairs else power_of_two(budget.count(work_per_pair, Share.PILOT, 16, 512))
+    errors = [math.inf] * 3
     while True:
         for each in samplers:
             each.extend(pairs, budget.advance)
@@ -200,7 +203,10 @@ def refine(
         pairs = min(done, power_of_two(affordable))
         spent = affordable < 1 or pairs < done / 4 or first.size >= most_points
         hopeless = least_efficiency and not estimate.passed
-        if spent or hopeless or first.efficiency < least_efficiency / 2:
+        errors.append(estimate.error)
+        # Eight times the points bought little, so the error comes from something else.
+        stalled = estimate.error > STALLED * errors[-4] and done * work_per_pair > budget.work()
+        if spent or hopeless or stalled or first.efficiency < least_efficiency / 2:
             return replace(estimate, draw=partial(weighted_sample, first.target, first.proposal))
 
 
@@ -219,8 +225,8 @@ def with_tail_checks(
 ) -> Estimate:
     """For weights whose tail no draws confirm. With no ``least_efficiency``, the ESS is checked."""
     advice = (
-        'The proposal misses part of the posterior. Use method="auto" with draws from pm.sample(), '
-        "or reparameterise the model (for a hierarchy, try the other centring)."
+        "The proposal misses part of the posterior. Reparameterise the model (for a hierarchy, try "
+        "the other centring), or raise effort."
     )
     least = least_efficiency or LEAST_ESS / weights.size
     check = Check.at_least("importance ESS / number of points", weights.efficiency, least, advice)

@@ -14,6 +14,7 @@ from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.smc.annealing import Annealer
 from pymc_bftest.estimators.smc.basins import LEAST_SIDE, MOST_BASINS, Basin, restricted, split
+from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import Budget
 from pymc_bftest.numerics.weights import WeightedSample
 from pymc_bftest.results.checks import Check
@@ -33,6 +34,16 @@ def sequential_monte_carlo(integrand: Integrand) -> Estimate:
             "give vague priors the scale of the effects that you expect."
         )
     return over_basins(integrand, integrand.survey.basins)
+
+
+def anneal(
+    target: Target, points: FloatArray, rng: np.random.Generator, budget: Budget
+) -> Estimate:
+    """For a density whose every part is known to lie near some of ``points``."""
+    annealer = Annealer(target, points, rng, budget, multimodal=True)
+    annealer.pilot()
+    annealer.start(budget)
+    return _refined([annealer], [], budget)
 
 
 def over_basins(

@@ -1,11 +1,8 @@
-"""Counts the images of a symmetry: as starts for the mode search, or in one fundamental domain."""
+"""Integrates one fundamental domain of a symmetry, and counts its images."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
-from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.estimate import Declined, Estimate
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.search import ModeHints
@@ -14,7 +11,7 @@ from pymc_bftest.estimators.smc.survey import mapped
 from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.integration.symmetries.labels import LabelSwitches
 from pymc_bftest.integration.symmetries.rotations import find_rotation
-from pymc_bftest.integration.symmetries.signs import SignSwitches
+from pymc_bftest.integration.symmetries.signs import OneSide, SignSwitches
 from pymc_bftest.numerics.chains import Chains
 
 
@@ -23,12 +20,6 @@ class Symmetries:
 
     def __init__(self, model: ReducedModel) -> None:
         self._model, self._labels, self._signs = model, LabelSwitches(model), SignSwitches(model)
-
-    @property
-    def hints(self) -> ModeHints:
-        """The model's, with the images of each mode as its neighbours."""
-        hints = self._model.hints
-        return hints if hints.has_cells else replace(hints, neighbours=self._neighbours)
 
     def in_one_domain(
         self, estimator: Callable[[Integrand], Estimate | Declined], integrand: Integrand
@@ -52,14 +43,10 @@ class Symmetries:
             integrand,
             target=domain.target(integrand.target),
             chains=chains and chains.moved_to(domain.impose(chains.flat), chains.names),
-            hints=ModeHints() if complete else replace(hints, neighbours=self._labels.neighbours),
+            hints=hints if isinstance(domain, OneSide) else ModeHints(),
             explored_runs=mapped(find, domain.impose),
         )
         if isinstance(estimate := estimator(within), Declined):
             return estimate
         # Points from one domain are no sample of the whole density.
         return replace(estimate, draw=None).described(f", counting {domain}")
-
-    def _neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
-        found = [symmetry.neighbours(points) for symmetry in (self._labels, self._signs)]
-        return np.vstack([images for images, _ in found]), np.concatenate([r for _, r in found])

@@ -12,7 +12,6 @@ from itertools import chain, combinations, islice
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
-from pymc_bftest.estimators.modes.starts import NEGLIGIBLE_DEPTH
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.numerics.chains import Chains
@@ -44,23 +43,6 @@ class LabelSwitches:
     def __init__(self, model: ReducedModel) -> None:
         self._density, self._kept, self._target = model.density, model.kept, model.target
         self._embed, self._project = model.embed, model.project
-
-    def neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
-        """Images of ``points`` with two labels swapped, where the density stays nearly as high."""
-        images, origins = [points[:0]], [np.empty(0, dtype=np.intp)]
-        for axes in self._candidates:
-            orders = np.tile(np.arange(axes.length), (axes.length - 1, 1))
-            for i, order in enumerate(orders):
-                order[[i, i + 1]] = i + 1, i
-            rows = np.repeat(np.arange(len(points)), len(orders))
-            images.append(self.permuted(points[rows], axes, np.tile(orders, (len(points), 1))))
-            origins.append(rows)
-        swapped, rows = np.vstack(images), np.concatenate(origins)
-        if not len(rows):
-            return swapped, rows
-        drop = self._target.log_density(points)[rows] - self._target.log_density(swapped)
-        promising = (drop < NEGLIGIBLE_DEPTH) & (np.abs(swapped - points[rows]).max(axis=1) > 1e-6)
-        return swapped[promising], rows[promising]
 
     def ordering(self, chains: Chains) -> "Ordering | None":
         """One labelling for each exact symmetry that the chains do not cross freely."""

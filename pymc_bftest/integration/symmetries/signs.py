@@ -39,18 +39,6 @@ class SignSwitches:
     def __init__(self, model: ReducedModel) -> None:
         self._target, self._names = model.target, model.names
         self._variables = list(model.untransformed_columns.values())
-        self._masks: Masks | None = None
-
-    def neighbours(self, points: FloatArray) -> tuple[FloatArray, IntArray]:
-        """The images of modes that lie in another basin, and the row that each came from."""
-
-        def separated(masks: Masks) -> NDArray[np.bool_]:
-            return ~(self._heights(points[0], masks, 0) > self._heights(points[0], masks) - 1)
-
-        if self._masks is None:
-            self._masks = self._near_symmetries(points[0], separated)
-        rows = np.repeat(np.arange(len(points)), len(self._masks))
-        return points[rows] * np.tile(1 - 2.0 * self._masks, (len(points), 1)), rows
 
     def one_side(self, chains: Chains) -> "OneSide | None":
         """One side of each mirror that the chains do not cross freely."""
@@ -129,10 +117,10 @@ class SignSwitches:
                 return mask[None]
         return np.array(parts)
 
-    def _heights(self, point: FloatArray, masks: Masks, factor: float = -1) -> FloatArray:
+    def _heights(self, point: FloatArray, masks: Masks) -> FloatArray:
         if not len(masks):
             return np.empty(0)
-        return self._target.log_density(np.where(masks, factor * point, point))
+        return self._target.log_density(np.where(masks, -point, point))
 
 
 @dataclass(frozen=True)
