@@ -119,7 +119,7 @@ class ReducedModel:
             return values
 
         cost = base.cost + region.width + 3 * self.density.dim
-        return Target(dim=base.dim, log_density=log_density, cost=cost, stepped=True)
+        return replace(base, log_density=log_density, cost=cost, stepped=True)
 
     @cached_property
     def starts(self) -> FloatArray:

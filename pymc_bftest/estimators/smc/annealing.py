@@ -13,10 +13,16 @@ import numpy as np
 from scipy import special
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
 from pymc_bftest.estimators.importance.adaptation import with_gradients
-from pymc_bftest.estimators.importance.sobol import REPLICATES, SobolWeights, importance_estimate
+from pymc_bftest.estimators.importance.sobol import (
+    REPLICATES,
+    SobolWeights,
+    importance_estimate,
+    weighted_sample,
+)
 from pymc_bftest.estimators.proposals import Proposal, Sample
 from pymc_bftest.estimators.proposals.layers import standard_normal
 from pymc_bftest.estimators.smc.basins import Cut, beyond_reach
@@ -28,6 +34,8 @@ from pymc_bftest.results.checks import Check
 
 MOST_REFITS, MOST_TEMPERATURES, MOST_LEAPS = 3, 150, 12
 LEAST_PARTICLES = 8
+#: How often a pilot's particle may be drawn in search of the support.
+MOST_TRIES = 30
 #: The share of the particles that each step of the pilot leaves effective.
 STEP_EFFICIENCY = 0.7
 #: With no more steps than this, plain importance sampling is tried first.
@@ -40,6 +48,10 @@ SKEW_ALLOWANCE = 0.25
 PILOT_NOISE = 1.0
 #: Jumps are left out at temperatures where fewer than this share are accepted.
 LEAST_JUMP_RATE = 0.03
+UNFITTED = (
+    "The posterior is too far from any shape that can be fitted to it. Raise effort, or "
+    "reparameterise: identify each component or factor, or try a hierarchy's other centring."
+)
 
 
 @dataclass(frozen=True)
@@ -137,6 +149,8 @@ class Annealer:
 
     def start(self, budget: Budget) -> None:
         """Make a first `estimate`, by plain importance sampling if the proposal is close enough."""
+        if not math.isfinite(self.log_mass):
+            raise DiagnosticError(f"The density is zero at every point tried. {UNFITTED}")
         if len(self._stages) <= FEW_TEMPERATURES:
             weights = SobolWeights(self._target, self._proposal, self.log_mass, self._rng)
             plain = importance_estimate(weights, replace(budget, most_share=Share.ESTIMATE))
@@ -167,12 +181,13 @@ class Annealer:
         own, unseen = np.split(points[::step].T, [2 * len(points[::step]) // 3], axis=1)
         heights, sample = target.log_density(unseen.T), with_gradients(target, own, self._budget)
         found = []
-        # Gradients make a fit precise, but too narrow where the mass lies on a curved ridge.
+        # Gradients make a fit precise, but not of a curved ridge, or at an edge of the support.
         for each in (sample, Sample(own, None))[: 1 + (sample.gradients is not None)]:
             proposal = proposals.choose(each, unseen, heights, good_enough=1e-3)[1]
             log_weights = np.nan_to_num(heights - proposal.log_density(unseen), nan=1e100)
             found.append((proposal, log_weights.mean()))
-            if log_weights.var() < 1:
+            inside = np.isfinite(weighted_sample(target, proposal, 32, self._rng).log_weights)
+            if log_weights.var() < 1 and inside.mean() > 0.9:
                 break
         return min(found, key=lambda each: each[1])
 
@@ -180,7 +195,8 @@ class Annealer:
         """Draws of Markov chains that start at the given points, once they have stopped rising."""
         scores, points = self._proposal.pull_back(self._target), self._points
         starts = points[np.linspace(0, len(points) - 1, self._batch).astype(int)]
-        population = self._population(scores, self._proposal.scores(starts.T))
+        starts = self._proposal.scores(starts.T)
+        population = Population(self._normal, scores, starts, 1, self._rng, self._budget.advance)
         population.hold()
         population.steps /= 2
         for _ in range(MOST_REFITS + 2):
@@ -202,8 +218,7 @@ class Annealer:
         return points[np.isfinite(self._target.log_density(points))]
 
     def _pilot(self, proposal: Proposal) -> _Pilot:
-        normal = self._rng.standard_normal((proposal.dim, self._batch))
-        population = self._population(proposal.pull_back(self._target), normal)
+        population = self._started(proposal.pull_back(self._target), 1, self._batch, 1, self._rng)
         stages: list[_Stage] = []
         while population.beta < 1:
             beta, left = population.next_beta(STEP_EFFICIENCY), MOST_TEMPERATURES - len(stages)
@@ -232,10 +247,6 @@ class Annealer:
         log_masses = population.log_masses
         log_value = float(special.logsumexp(log_masses) - math.log(REPLICATES))
         ratios = np.exp(log_masses - log_value)
-        advice = (
-            "The posterior is too far from any shape that can be fitted to it. Raise effort, or "
-            "reparameterise: identify each component or factor, and try a hierarchy's other centring."
-        )
         spread = float(np.nan_to_num(np.log(ratios.clip(0.01)).std(), nan=np.inf))
         return Estimate(
             log_value=log_value,
@@ -248,15 +259,13 @@ class Annealer:
                 f"Sequential Monte Carlo with {REPLICATES} runs of {size:,} particles and "
                 f"{finer * len(self._stages):,} temperatures"
             ),
-            checks=(Check.at_most("spread of the runs", spread, LARGEST_RUN_SPREAD, advice),),
+            checks=(Check.at_most("spread of the runs", spread, LARGEST_RUN_SPREAD, UNFITTED),),
             draw=partial(self._weighted_sample, min(finer, 4)),
         )
 
     def _anneal(self, islands: int, size: int, finer: int, rng: np.random.Generator) -> Population:
-        normal = rng.standard_normal((self._scores.dim, islands * size))
-        population = Population(
-            self._normal, self._scores, normal, islands, rng, self._budget.advance
-        )
+        tries = math.ceil(finer * len(self._stages) / 2)
+        population = self._started(self._scores, islands, size, tries, rng)
         for stage in self._stages:
             for beta in np.linspace(population.beta, stage.beta, finer + 1)[1:]:
                 population.reweight(beta)
@@ -271,8 +280,25 @@ class Annealer:
         population = self._anneal(size, 1, finer, rng)
         return WeightedSample(self._proposal.push(population.points)[0].T, population.log_weights)
 
-    def _population(self, scores: Target, points: FloatArray) -> Population:
-        return Population(self._normal, scores, points, 1, self._rng, self._budget.advance)
+    def _started(
+        self, scores: Target, islands: int, size: int, tries: int, rng: np.random.Generator
+    ) -> Population:
+        """Standard normal points within the support, weighted by each island's share of hits.
+
+        Shorter steps in temperature cannot lower that share's variance, so it gets more ``tries``.
+        """
+        dim, count = scores.dim, islands * size
+        points, hits = np.zeros((dim, count)), np.zeros(count)
+        for done in range(1, max(tries, MOST_TRIES) + 1):
+            new = rng.standard_normal((dim, count))
+            inside = np.isfinite(scores.log_density(new.T))
+            points, hits = np.where(inside | (hits == 0), new, points), hits + inside
+            if hits.mean() > 0.98 * done or (done >= tries and hits.mean() > 2):
+                break
+        self._budget.advance(done * cost_of_batch(scores, size=count))
+        population = Population(self._normal, scores, points, islands, rng, self._budget.advance)
+        population.weigh(np.log(hits / done))
+        return population
 
     def _cost(self, stage: _Stage, size: int) -> float:
         move = 1 + GRADIENT_COST * stage.leaps if self._scores.gradient else stage.leaps

@@ -61,9 +61,11 @@ def over_basins(
             annealer.start(budget.for_part(share))
             annealers.append(annealer)
             lucky += [annealer] * (len(basin.finders) == 1 and not basin.has_draws)
-    total = _refined(annealers, others, budget)
+    total = _sum([*(each.estimate for each in annealers), *others])
+    if _share(lucky, total) < 2 * LARGEST_LUCKY_SHARE:
+        total = _refined(annealers, others, budget)
     # By Good and Turing's argument, about as much again lies in basins that nothing has found.
-    unseen = sum(math.exp(each.estimate.log_value - total.log_value) for each in lucky)
+    unseen = _share(lucky, total)
     advice = f"The posterior has more modes than can be found. {TOO_MANY_MODES}"
     check = Check.at_most("mass in modes found only once", unseen, LARGEST_LUCKY_SHARE, advice)
     return total.with_error(Source.UNSEEN_MODES, unseen).checked(*[check] * (unseen > 0))
@@ -87,6 +89,10 @@ def _refined(annealers: list[Annealer], others: list[Estimate], budget: Budget) 
             if amount:
                 annealer.extend(amount)
         spent += work
+
+
+def _share(parts: list[Annealer], total: Estimate) -> float:
+    return sum(math.exp(each.estimate.log_value - total.log_value) for each in parts)
 
 
 def _error_in(total: Estimate, part: Estimate) -> float:

@@ -144,6 +144,9 @@ class Population:
         self._take(rows.ravel())
         self._log_weights[chosen] = log_masses[chosen, None]
 
+    def weigh(self, log_weights: FloatArray) -> None:
+        self._log_weights += log_weights.reshape(self._log_weights.shape)
+
     def hold(self) -> None:
         """Take the points as they are for draws of ``end``."""
         self.beta = 1.0
