@@ -69,10 +69,7 @@ class Survey:
 
 
 def survey(target: Target, chains: Chains | None, find: RunSource | None) -> Survey:
-    drawn = runs = np.empty((0, KEPT_POINTS, target.dim))
-    if chains is not None:
-        rows = np.linspace(0, chains.points.shape[1] - 1, RUNS_PER_CHAIN * KEPT_POINTS).astype(int)
-        drawn = chains.points[:, rows].reshape(-1, KEPT_POINTS, target.dim)
+    drawn, runs = _as_runs(chains, target.dim), _as_runs(None, target.dim)
     found, index, levels = None, 0, np.full(2, -np.inf)
     while find and (latest := find(index)) is not None:
         index, before = index + 1, levels
@@ -86,6 +83,21 @@ def survey(target: Target, chains: Chains | None, find: RunSource | None) -> Sur
         if stalled or (not found.crowded and _is_complete(target, found.basins, runs)):
             break
     return found or _basins(target, drawn, runs)
+
+
+def likeliest(target: Target, chains: Chains | None, explored: FloatArray | None) -> FloatArray:
+    """The points of those runs, of either kind, that may lie in a heavy basin."""
+    runs = _as_runs(chains, target.dim)
+    runs = runs if explored is None else np.concatenate([runs, explored])
+    log_masses = rough_log_masses(target, runs)
+    return runs[log_masses >= log_masses.max() - _margin(target.dim)].reshape(-1, target.dim)
+
+
+def _as_runs(chains: Chains | None, dim: int) -> FloatArray:
+    if chains is None:
+        return np.empty((0, KEPT_POINTS, dim))
+    rows = np.linspace(0, chains.points.shape[1] - 1, RUNS_PER_CHAIN * KEPT_POINTS).astype(int)
+    return chains.points[:, rows].reshape(-1, KEPT_POINTS, dim)
 
 
 def _margin(dim: int) -> float:

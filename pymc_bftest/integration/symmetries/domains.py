@@ -7,8 +7,9 @@ from pymc_bftest.estimators.estimate import Declined, Estimate
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.search import ModeHints
 from pymc_bftest.estimators.smc.exploration import promising
-from pymc_bftest.estimators.smc.survey import mapped
+from pymc_bftest.estimators.smc.survey import likeliest, mapped
 from pymc_bftest.integration.reduced_model import ReducedModel
+from pymc_bftest.integration.symmetries.circles import find_circles
 from pymc_bftest.integration.symmetries.labels import LabelSwitches
 from pymc_bftest.integration.symmetries.rotations import find_rotation
 from pymc_bftest.integration.symmetries.signs import OneSide, SignSwitches
@@ -16,7 +17,7 @@ from pymc_bftest.numerics.chains import Chains
 
 
 class Symmetries:
-    """Label switching, sign switching and rotations. A model with a partition has its cells counted instead."""
+    """Label switching, sign switching, rotations and angles. A model with a partition has its cells counted instead."""
 
     def __init__(self, model: ReducedModel) -> None:
         self._model, self._labels, self._signs = model, LabelSwitches(model), SignSwitches(model)
@@ -31,14 +32,20 @@ class Symmetries:
         chains, hints, find = integrand.chains, integrand.hints, integrand.explored_runs
         if hints.has_cells or not find or self._model.is_generalised_linear:
             return estimator(integrand)
-        if not (runs := chains):
-            if (first := find(0)) is None:
-                return estimator(integrand)
-            runs = Chains(promising(integrand.target, first), [])
-        complete = find_rotation(self._model, runs) or self._labels.ordering(runs)
-        if not (domain := complete or self._signs.one_side(runs)):
+        explored = find(0)
+        runs = chains or (
+            explored is not None and Chains(promising(integrand.target, explored), [])
+        )
+        if not runs:
             return estimator(integrand)
-
+        domain = (
+            find_rotation(self._model, runs)
+            or self._labels.ordering(runs)
+            or self._signs.one_side(runs)
+            or find_circles(self._model, likeliest(integrand.target, chains, explored))
+        )
+        if not domain:
+            return estimator(integrand)
         within = replace(
             integrand,
             target=domain.target(integrand.target),
