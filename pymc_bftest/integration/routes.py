@@ -19,6 +19,7 @@ from pymc_bftest.integration import patterns
 from pymc_bftest.integration.closed_forms import closed_form, moment_closed_form
 from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.integration.reductions import FEW_LEFT, MAX_DIM_GROUP_LEVEL
+from pymc_bftest.integration.symmetries.domains import find_domain, in_domain
 from pymc_bftest.integration.task import Task
 from pymc_bftest.numerics.budget import (
     ACCEPTABLE_ERROR,
@@ -128,7 +129,8 @@ def _bridge(task: Task, *, longer: bool = False, hasty: bool = False) -> Outcome
     assert integrand.chains
     integrand.chains.require_length()
     if patterns.enumerable(model, task.budget):
-        return task.symmetries.in_one_domain(partial(bridge_all_modes, hasty=hasty), integrand)
+        domain = task.domain if draws is task.draws else find_domain(model, integrand)
+        return in_domain(domain, partial(bridge_all_modes, hasty=hasty), integrand)
     return patterns.from_visited(model, integrand)
 
 
@@ -166,7 +168,7 @@ def _smc(task: Task) -> Outcome:
     integrand = task.integrand
     if integrand.chains is None or not integrand.chains.converged:
         integrand = replace(integrand, explored_runs=task.explored_runs)
-    return task.symmetries.in_one_domain(sequential_monte_carlo, integrand)
+    return in_domain(task.domain, sequential_monte_carlo, integrand)
 
 
 def _cannot_anneal(task: Task) -> Declined | None:
@@ -243,7 +245,9 @@ def _needs_draws(task: Task) -> Declined | None:
         if task.draws and not model.partition:
             most = FEW_LEFT if model.reduction else MAX_DIM_BEFORE_DRAWS
         if model.n_free > most:
-            return Declined(f"With {model.n_free:,} parameters, bridge sampling does better.")
+            return Declined(f"With {model.n_free:,} parameters, other routes do better.")
+        if model.n_free > LOW_DIMENSION and task.domain:
+            return Declined(f"Other routes count {task.domain}.")
     return _too_many_patterns(task)
 
 

@@ -11,7 +11,7 @@ from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.smc.exploration import Explorations, Explorer
 from pymc_bftest.estimators.smc.survey import RunSource, mapped
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
-from pymc_bftest.integration.symmetries.domains import Symmetries
+from pymc_bftest.integration.symmetries.domains import Domain, find_domain
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.prior_draws import prior_points
@@ -52,8 +52,8 @@ class Task:
         return self.model.structure.draws
 
     @cached_property
-    def symmetries(self) -> Symmetries:
-        return Symmetries(self.model)
+    def domain(self) -> Domain | None:
+        return find_domain(self.model, self.integrand)
 
     @cached_property
     def integrand(self) -> Integrand:

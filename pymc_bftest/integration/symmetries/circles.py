@@ -18,8 +18,8 @@ from pymc_bftest.model.ops import is_a
 from pymc_bftest.results.numbers import listed
 
 MOST_BOUNDED = 64
-#: After PyMC's transform, this value lies a millionth of the range from a bound.
-NEAR_BOUND = 14.0
+#: After PyMC's transform, these values lie a billionth and a hundredth of the range from a bound.
+NEAR_BOUND, INSIDE = 21.0, 4.6
 #: A shear must raise the mean resultant length of an angle by this much.
 LEAST_SHEAR_GAIN = 0.05
 
@@ -32,12 +32,15 @@ def find_circles(model: ReducedModel, points: FloatArray) -> "Recut | None":
     if not 0 < len(bounded) <= MOST_BOUNDED:
         return None
     probes = np.tile(points[[0, -1]], (4, len(bounded), 1, 1))
-    places = np.array([-NEAR_BOUND, NEAR_BOUND, -1, 1])[:, None]
+    places = np.array([-NEAR_BOUND, NEAR_BOUND, -INSIDE, INSIDE])[:, None]
     probes[:, np.arange(len(bounded)), :, bounded] = places
     heights = model.target.log_density(probes.reshape(-1, points.shape[1])).reshape(4, -1, 2)
-    low, high, *inner = heights - _log_slope(places)[..., None]
-    varies = np.abs(np.array(inner) - low).max(axis=0)
-    if not len(angles := bounded[((np.abs(high - low) < 1e-4 * varies) & (varies > 1e-3)).all(1)]):
+    low, high, above, below = heights - _log_slope(places)[..., None]
+    joined = np.abs(high - low) < 1e-3 * np.maximum(np.abs(above - low), np.abs(below - high))
+    # An even function also has equal ends. It is worth cutting anew only if its mass is there.
+    smooth = ((above - low) * (below - high) < 0).all(axis=1)
+    at_ends = (np.abs(points[:, bounded]) > 2).any(axis=0)
+    if not len(angles := bounded[joined.all(axis=1) & (smooth | at_ends)]):
         return None
     turns, shear = special.expit(points[:, angles]), np.eye(len(angles))
     for (i, j), sign in product(permutations(range(len(angles)), 2), (1, -1)):
