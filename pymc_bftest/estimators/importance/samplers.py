@@ -44,7 +44,7 @@ def importance_from_modes(integrand: Integrand, *, repair: bool = True) -> Estim
         warp = WarpU(target, modes, integrand.hints.label)
         target, start, high = warp.target, Proposal(warp.target.dim, []), warp.forward(high, rng)
     proposal, reference = adapt(target, [start], rng, budget)
-    proposal = _defensive_if_skewed(target, proposal, rng)
+    proposal = defensive_if_skewed(target, proposal, rng)
     estimate = sample_covering(
         replace(integrand, target=target, budget=budget), proposal, reference, high
     )
@@ -111,7 +111,7 @@ def _wide(points: FloatArray) -> Proposal:
     return Proposal(len(points), [Sinh(np.arange(len(points)), middle, (high - low) / 2.5)])
 
 
-def _defensive_if_skewed(target: Target, proposal: Proposal, rng: np.random.Generator) -> Proposal:
+def defensive_if_skewed(target: Target, proposal: Proposal, rng: np.random.Generator) -> Proposal:
     """Mixes in a wide component (Hesterberg, 1995) if the fit is skewed or near a zero density.
 
     In a long one-sided tail the fitted correlations are unreliable. At an edge of the support, a

@@ -29,6 +29,18 @@ class Rows:
     def subset(self, chosen: Any) -> "Rows":
         return replace(self, matrix=self.matrix[chosen])
 
+    def at(self, table: FloatArray, z: FloatArray) -> FloatArray:
+        """The residuals (rows, draws, points) at ``z`` (nodes, draws, points)."""
+        z = np.concatenate([z, np.ones((1, *z.shape[1:]))])
+        products = z[self.nodes] * table[self.scalars, None]
+        values = self.matrix @ products.reshape(len(products), z[0].size)
+        return values.reshape(len(values), *z.shape[1:])
+
+    def matrix_of_constants(self, n_scalars: int) -> sparse.csr_array:
+        """The map from the table to b."""
+        constant = self.nodes == self.size
+        return self.matrix[:, constant] @ summation(self.scalars[constant], n_scalars).T.tocsr()
+
     def incidence(self) -> sparse.csr_array:
         """Positive where a row involves a node."""
         return abs(self.matrix.sign()) @ summation(self.nodes, self.size + 1).T.tocsr()

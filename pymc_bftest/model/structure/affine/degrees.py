@@ -1,6 +1,6 @@
 """In which variables an array is linear or quadratic, from the operations alone."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -43,6 +43,14 @@ class Degree:
     def multipliers_of(self, name: str) -> Names:
         sides = [b for pair in self.products for a, b in (pair, pair[::-1]) if name in a]
         return frozenset().union(*sides)
+
+    def is_quadratic_in(self, names: Set[str]) -> bool:
+        """Whether it is at most a sum of squares of expressions that are linear in them all."""
+        multiplied = any(names & first and names & second for first, second in self.products)
+        return not (multiplied or names & self.nonlinear)
+
+    def is_linear_in(self, names: Set[str]) -> bool:
+        return self.is_quadratic_in(names) and not names & self.squared
 
     def largest_compatible(self, sizes: Mapping[str, int]) -> list[str]:
         """Of the variables in ``sizes``, a large set in which none multiplies another."""

@@ -100,7 +100,7 @@ def _obstacles(
                 f"'{name}' cannot be integrated out, because its value is needed: for its sign or "
                 "indicator, for a test, or at a step in the density."
             )
-        elif not _has_gaussian_prior(block, degrees):
+        elif not has_gaussian_prior(block, degrees):
             prior[name] = _prior_obstacle(density, block)
         elif terms := [term for term, degree in degrees.items() if name in degree.nonlinear]:
             entry[name] = (
@@ -116,7 +116,7 @@ def _obstacles(
     return entry | prior
 
 
-def _has_gaussian_prior(block: Block, degrees: Mapping[str, Degree]) -> bool:
+def has_gaussian_prior(block: Block, degrees: Mapping[str, Degree]) -> bool:
     own = degrees[block.name]
     if block.discrete or block.name in own.nonlinear:
         return False

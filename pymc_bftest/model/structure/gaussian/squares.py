@@ -25,13 +25,14 @@ class SumOfSquares:
     """The terms are ``constant - |residuals|² / 2``, in coordinates that need not be the model's.
 
     ``variables`` gives the model's values in those coordinates, and ``log_jacobian`` is the log
-    determinant of that map.
+    determinant of that map. ``predictors`` gives any further arrays that were asked for.
     """
 
     constant: Terms
     residuals: Rows
     variables: Rows
     log_jacobian: Terms
+    predictors: Rows
 
 
 class Squares(Expansion):
@@ -49,8 +50,9 @@ class Squares(Expansion):
         self._replaced: list[tuple[IntArray, Terms]] = []
         self._log_jacobians = [Terms.constant(0.0)]
 
-    def read(self, terms: Sequence[Any]) -> SumOfSquares:
-        whole = _sum_of_all([Terms.constant(0.0), *self.expand(terms)]).pruned()
+    def read(self, terms: Sequence[Any], predictors: Sequence[Traced] = ()) -> SumOfSquares:
+        arrays = self.expand([*terms, *predictors])
+        whole = _sum_of_all([Terms.constant(0.0), *arrays[: len(terms)]]).pruned()
         squares = np.concatenate([self._original[:0], *(ids for ids, _ in self._squared)])
         if not np.isin(whole.columns, np.append(squares, 0)).all():
             raise UnsupportedModelError(
@@ -71,6 +73,7 @@ class Squares(Expansion):
             residuals=_as_rows(residuals, live),
             variables=_as_rows(self._in_new_coordinates(Terms.of_columns(self._original)), live),
             log_jacobian=_sum_of_all(self._log_jacobians),
+            predictors=_as_rows(self._in_new_coordinates(stacked(arrays[len(terms) :])), live),
         )
 
     def square(self, array: Terms) -> Terms:

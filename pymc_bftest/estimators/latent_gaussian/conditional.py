@@ -1,0 +1,147 @@
+"""The Gaussian approximation to a field, given the other parameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from pymc_bftest.arguments import FloatArray
+from pymc_bftest.estimators.latent_gaussian.field import Field, NoApproximationError
+from pymc_bftest.estimators.latent_gaussian.sites import (
+    NODES,
+    Marginals,
+    Sites,
+    expected_likelihood,
+    matched_sites,
+)
+from pymc_bftest.estimators.sparse_gaussian import Factor, Rows
+from pymc_bftest.estimators.sparse_gaussian.cholesky import Cholesky
+from pymc_bftest.estimators.sparse_gaussian.factor import Plan
+from pymc_bftest.estimators.sparse_gaussian.rows import gram
+from pymc_bftest.estimators.target import Target
+from pymc_bftest.numerics.indexing import distinct_pairs
+from pymc_bftest.numerics.machine import BLAS_SPEED, MAX_BATCH_ELEMENTS, chunks
+
+#: The most work for forming the normal equations at one point.
+MOST_PRODUCTS = 3e7
+MOST_IN_CHUNK = 64
+
+
+class SiteSolver:
+    """Factors the prior's rows together with one for each site.
+
+    Rounding needs no watching here: whatever factor results defines the proposal.
+    """
+
+    def __init__(self, field: Field) -> None:
+        self.field, prior, predictors = field, field.prior, field.predictors
+        count, entries = field.n_predictors, predictors.matrix.tocoo()
+        lengths = np.diff(predictors.matrix.indptr)
+        dense = count * prior.size * (2 + prior.size / 2 / BLAS_SPEED)
+        if min((lengths**2.0).sum(), dense) > MOST_PRODUCTS:
+            raise NoApproximationError("Its design has too many nonzero entries.")
+        self._offsets = predictors.matrix_of_constants(field.table_size)
+
+        # Each pair of a site and a scalar is a new scalar, and so is each site's whole offset.
+        linear = predictors.nodes[entries.col] < prior.size
+        sites, keys, own = entries.row[linear], entries.col[linear], np.arange(count)
+        pairs, self._sites, self._scalars = distinct_pairs(sites, predictors.scalars[keys])
+        numbers = np.r_[entries.data[linear], np.ones(count)]
+        weighted = sparse.csr_array((numbers, (np.r_[sites, own], np.arange(len(numbers)))))
+        rows = Rows(
+            sparse.block_diag([prior.matrix, weighted], format="csr"),
+            np.r_[prior.scalars, field.table_size + np.r_[pairs, len(self._sites) + own]],
+            np.r_[prior.nodes, predictors.nodes[keys], np.full(count, prior.size)],
+            prior.size,
+        )
+        plan = Plan(sparse.csr_array(gram(rows.incidence()[:, :-1])))
+        self._cholesky = Cholesky(rows, plan)
+        self.width = max(self._cholesky.width, field.table_size + len(numbers))
+        self.cost = self._cholesky.cost + 3 * len(pairs) + 4 * plan.storage
+
+    def __call__(self, table: FloatArray, sites: Sites) -> "Gaussians":
+        scaled = sites.roots[self._sites] * table[self._scalars]
+        offsets = sites.roots * (self._offsets @ table - sites.data)
+        factor = self._cholesky(np.vstack([table, scaled, offsets]))[0]
+        return Gaussians(self.field, table, sites, factor)
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """The prior times the sites, at each of some points."""
+
+    field: Field
+    table: FloatArray
+    sites: Sites
+    factor: Factor
+
+    @cached_property
+    def mean(self) -> FloatArray:
+        """Of z, with shape (nodes, 1, points)."""
+        return self.factor.sample_conditional(
+            np.zeros((self.field.prior.size, 1, self.table.shape[1]))
+        )
+
+    @cached_property
+    def mean_predictors(self) -> FloatArray:
+        return self.field.predictors.at(self.table, self.mean)[:, 0]
+
+    def log_density(self, squares: FloatArray) -> FloatArray:
+        """In the model's columns, where the squared normal scores add up to ``squares``."""
+        log_volume = self.factor.log_integral() + self.factor.residual / 2
+        return -squares / 2 - log_volume - self.field.log_jacobian(self.table)
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """At any point, ``steps`` of Newton's method from the marginals at one ``reference`` point."""
+
+    solver: SiteSolver
+    reference: Marginals
+    steps: int = 1
+
+    @property
+    def field(self) -> Field:
+        return self.solver.field
+
+    @property
+    def cost(self) -> float:
+        return self.field.table_cost + self.steps * (self.solver.cost + self._matching_cost)
+
+    @cached_property
+    def marginal(self) -> Target:
+        """The other parameters' density, roughly: the variational bound, at fixed variances."""
+        cost = self.cost + self._matching_cost
+        return Target(dim=len(self.field.given), log_density=self._log_marginal, cost=cost)
+
+    def at(self, points: FloatArray) -> Iterator[tuple[slice, Gaussians]]:
+        """By chunk of the points."""
+        most = min(MAX_BATCH_ELEMENTS, MOST_IN_CHUNK * max(self.solver.width, 2**11))
+        for rows in chunks(len(points), self.solver.width, most):
+            table, around = self.field.table(points[rows]), self.reference
+            gaussians = self.solver(table, matched_sites(self.field, points[rows], around))
+            for _ in range(self.steps - 1):
+                around = replace(around, mean=gaussians.mean_predictors)
+                gaussians = self.solver(table, matched_sites(self.field, points[rows], around))
+            yield rows, gaussians
+
+    @property
+    def _matching_cost(self) -> float:
+        return len(NODES) * (self.field.likelihood_cost + 6 * self.field.n_predictors)
+
+    @np.errstate(all="ignore")
+    def _log_marginal(self, points: FloatArray) -> FloatArray:
+        values, sd = np.empty(len(points)), self.reference.sd
+        for rows, gaussians in self.at(points):
+            sites, mean = gaussians.sites, gaussians.mean_predictors
+            # Taken from the mean itself, as the factor's residual cancels for distant pseudo-data.
+            prior = np.square(self.field.prior.at(gaussians.table, gaussians.mean)).sum(axis=(0, 1))
+            values[rows] = (
+                self.field.outside(gaussians.table)
+                + expected_likelihood(self.field, points[rows], Marginals(mean, sd))
+                + (np.square(sites.roots * sd).sum(axis=0) - prior + gaussians.factor.residual) / 2
+                + gaussians.factor.log_integral()
+            )
+        return np.where(values < np.inf, values, np.nan)

@@ -1,0 +1,55 @@
+"""A density that is a Gaussian in some columns, times an elementwise likelihood."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.sparse_gaussian import Rows
+
+
+class NoApproximationError(Exception):
+    """The field has no Gaussian approximation that is worth sampling. The message says why."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    """The log density is ``outside - |prior|² / 2 + likelihood(predictors)``, in coordinates z.
+
+    Points are rows, and hold only the ``given`` columns. In other arrays, the last axis runs over
+    the points.
+
+    Attributes
+    ----------
+    columns, given : ndarray
+        The density's columns inside and outside the field.
+    prior, predictors, variables : Rows
+        Affine functions of z. The last gives the field's columns.
+    table : callable
+        Maps points to the ``table_size`` scalars of those rows, for ``table_cost`` each.
+    outside, log_jacobian : callable
+        Functions of the table. The second is the log determinant of ``variables``.
+    likelihood : callable
+        Maps points and the predictors' values to each predictor's log likelihood, and to the sum
+        of what no predictor enters.
+    at_points : callable
+        Maps points with all columns to ``|prior|²`` and the predictors, by the model's own graph.
+    """
+
+    columns: IntArray
+    given: IntArray
+    prior: Rows
+    predictors: Rows
+    variables: Rows
+    table: Callable[[FloatArray], FloatArray]
+    table_size: int
+    table_cost: float
+    outside: Callable[[FloatArray], FloatArray]
+    log_jacobian: Callable[[FloatArray], FloatArray]
+    likelihood: Callable[[FloatArray, FloatArray], tuple[FloatArray, Any]]
+    likelihood_cost: float
+    at_points: Callable[[FloatArray], tuple[FloatArray, FloatArray]]
+
+    @property
+    def n_predictors(self) -> int:
+        return self.predictors.matrix.shape[0]
