@@ -15,7 +15,12 @@ from pymc_bftest.estimators.laplace import laplace
 from pymc_bftest.integration import patterns, routes
 from pymc_bftest.integration.mcmc import Mcmc
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
-from pymc_bftest.integration.reductions import GAUSSIAN_BLOCK, ModelStructure, RouteLog
+from pymc_bftest.integration.reductions import (
+    GAUSSIAN_BLOCK,
+    LATENT_FIELD,
+    ModelStructure,
+    RouteLog,
+)
 from pymc_bftest.integration.routes import ROUTES, Outcome, Route, Task
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
@@ -124,7 +129,12 @@ class Integrator:
     def _integrate(self, method: str, region: Region | None) -> Integral:
         if method == "laplace" and not self._density.dim:
             method = "analytic"
+        earlier: RouteLog = {}
+        first = self._by_latent_field(earlier) if method == "auto" else None
+        if first and first.estimate.passed and first.estimate.error <= self._enough_for_a_field:
+            return first
         reduction, log = self._reduce(method)
+        log = earlier | log
         density, mcmc = self._structure.density, self._mcmc
         if region:
             move = partial(moved_points, source=self._density, target=density)
@@ -135,7 +145,31 @@ class Integrator:
         )
         if method == "laplace":
             return _by_laplace(task, log)
+        if first:
+            task.estimates[LATENT_FIELD] = replace(first.estimate, draw=None)
         return _try_routes(task, log)
+
+    def _by_latent_field(self, log: RouteLog) -> Integral | None:
+        """It works on all the parameters, and so spares the search for a reduction."""
+        if (field := self._structure.latent_field(log)) is None:
+            return None
+        task = Task("auto", ReducedModel(self._structure, None), self._budget, None, None)
+        try:
+            outcome = _refereed(
+                Route(LATENT_FIELD, partial(routes.latent_field, field=field)), task
+            )
+        except (DiagnosticError, LimitError) as error:
+            outcome = Declined(str(error))
+        if isinstance(outcome, Declined):
+            log[LATENT_FIELD] = f"Declined: {outcome.reason}"
+            return None
+        log[LATENT_FIELD] = failures(outcome.checks) or f"Set aside: error {outcome.error:.2g}."
+        used = log | {LATENT_FIELD: "Used."}
+        return Integral(estimate=outcome, route=LATENT_FIELD, routes=used, model=task.model)
+
+    @property
+    def _enough_for_a_field(self) -> float:
+        return self._budget.target_error or 2 * routes.ACCEPTABLE_ERROR
 
     def _reduce(self, method: str) -> tuple[Reduction | None, RouteLog]:
         """A slab or nonlocal variable that is left, and has a learned scale, is non-centred."""

@@ -1,7 +1,8 @@
 """What is known of a density before it is integrated, and which variables to integrate out."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -9,14 +10,17 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import BFTestError
+from pymc_bftest.estimators.latent_gaussian import Field
+from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE
 from pymc_bftest.integration.partition import Partition
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.prior_draws import prior_points
 from pymc_bftest.model.referee import DensityReplacedError
 from pymc_bftest.model.structure.discontinuities import Discontinuities, find_discontinuities
-from pymc_bftest.model.structure.gaussian import collapse_gaussian
-from pymc_bftest.model.structure.groups import integrate_groups, sum_discrete
+from pymc_bftest.model.structure.gaussian import RecordedTerms, collapse_gaussian
+from pymc_bftest.model.structure.groups import groups_are_quick, integrate_groups, sum_discrete
+from pymc_bftest.model.structure.latent import FieldReader
 from pymc_bftest.model.structure.reduction import Reduction
 from pymc_bftest.numerics.budget import ROUGH_ERROR, Budget
 
@@ -25,8 +29,11 @@ from pymc_bftest.numerics.budget import ROUGH_ERROR, Budget
 FEW_LEFT, LEAST_SHARE_REMOVED = 16, 0.3
 #: Quadrature for each group is expensive when more parameters than this are left.
 MAX_DIM_GROUP_LEVEL = 8
+#: A latent field has at least the first number of values, and leaves at most the last. Up to the
+#: second, the general routes do as well on one that no other parameter scales.
+LEAST_FIELD, SMALL_REGRESSION, MOST_BESIDE_FIELD = 8, 40, 20
 
-GAUSSIAN_BLOCK = "Gaussian block"
+GAUSSIAN_BLOCK, LATENT_FIELD = "Gaussian block", "importance sampling of a latent Gaussian field"
 
 #: For each reduction and route that was considered, what came of it.
 type RouteLog = dict[str, str]
@@ -40,6 +47,7 @@ class ModelStructure:
     draws: Draws | None
     keep: Collection[str]
     rng: np.random.Generator
+    _recordings: list[RecordedTerms] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
     def partition(self) -> Partition:
@@ -98,12 +106,46 @@ class ModelStructure:
         log[name] = f"Used: {found[name].description}."
         return found[name]
 
+    def latent_field(self, log: RouteLog) -> Field | None:
+        """One whose approximation should be tried before any reduction is searched for."""
+        density = self.density
+        if density.dim < LEAST_FIELD or self.discrete or self.partition or self.steps.names:
+            return None
+        try:
+            reader = FieldReader(self._recorded)
+            size = len(density.columns_of(reader.names))
+            if reader.is_gaussian or size < LEAST_FIELD:
+                return None
+            if (left := density.dim - size) > MOST_BESIDE_FIELD:
+                raise BFTestError(f"It would leave {left:,} other parameters.")
+            found = reader.field()
+            if density.dim <= SMALL_REGRESSION and not found.is_hierarchical:
+                return None
+            if left <= 2 * MAX_DIM_QUADRATURE and self._groups_are_quick():
+                raise BFTestError("Quadrature over its groups is quick, and more precise.")
+        except Exception as error:  # it only saves time, so no failure is final
+            log[LATENT_FIELD] = f"Declined: {error}"
+            return None
+        return found
+
+    def _groups_are_quick(self) -> bool:
+        with suppress(BFTestError):
+            return groups_are_quick(self.density, self._typical_points, MAX_DIM_QUADRATURE)
+        return False
+
+    @property
+    def _recorded(self) -> RecordedTerms:
+        """Made again if the referee has replaced the density's terms."""
+        if not self._recordings or self._recordings[0].source is not self.density.terms:
+            self._recordings[:] = [RecordedTerms(self.density)]
+        return self._recordings[0]
+
     def _is_worthwhile(self, reduction: Reduction) -> bool:
         few = FEW_LEFT + len(self.partition.indicator_columns)
         return len(reduction.kept) <= max(few, (1 - LEAST_SHARE_REMOVED) * self.density.dim)
 
     def _gaussian(self) -> Reduction:
-        return collapse_gaussian(self.density, keep=self._needed)
+        return collapse_gaussian(self.density, keep=self._needed, recorded=self._recorded)
 
     def _groups(self, budget: Budget) -> Reduction:
         if not budget.repair:

@@ -34,6 +34,8 @@ class Hierarchy:
         groups' density at those points.
     cost : float
         The work for one node of all groups at one point.
+    counts : ndarray or float
+        How many identical groups each stands for.
     """
 
     dim: int
@@ -41,6 +43,7 @@ class Hierarchy:
     size: int
     condition: Callable[[FloatArray], tuple[FloatArray, GroupDensity]]
     cost: float
+    counts: FloatArray | float = 1.0
 
     def work(self, nodes: int) -> float:
         return nodes * (self.cost + NODE_COST * self.groups * self.size)

@@ -34,6 +34,7 @@ class GroupMarginal:
     hierarchy: Hierarchy
     start: LocalGaussians  # of one point
     level: int
+    trials: FloatArray  # typical points, at which the rule was chosen
     roughness: float = np.inf  # the most that is accepted without a finer rule
     floor: float = -np.inf  # a typical log density; points far below it may be rougher
 
@@ -67,15 +68,15 @@ class GroupMarginal:
         """The sum of the groups' log integrals, by finer rules wherever one is too rough."""
         size, rows = self.hierarchy.size, np.arange(len(floor))
         gaussians = find_group_modes(density, self.start[np.zeros_like(rows)])
-        total = np.empty(len(rows))
+        total, counts = np.empty(len(rows)), self.hierarchy.counts
         finest = min(len(ORDERS[size]) - 1, self.level + 8)
         for level in [*range(self.level, finest, 2), finest]:
             integrals = product_rule(size, level).integrate(density, rows, gaussians[rows])
-            total[rows] = integrals.log_value.sum(axis=1)
+            total[rows] = (integrals.log_value * counts).sum(axis=1)
             # A point that lies k nats below the bulk has weight exp(-k), so it may be rougher.
             with np.errstate(all="ignore"):
                 allowance = 1e-5 * np.fmax(floor[rows] - total[rows], 0.0) ** 2
-            excess = integrals.roughness.sum(axis=1) - self.roughness - allowance
+            excess = (integrals.roughness * counts).sum(axis=1) - self.roughness - allowance
             rows, excess = rows[excess > 0], excess[excess > 0]
             if not rows.size:
                 break
@@ -102,7 +103,7 @@ def by_quadrature(
     rng = np.random.default_rng(0)  # The rule is a property of the model, not of the user's seed.
     centre = np.median(effects, axis=0)[None]
     rough = GroupMarginal(
-        hierarchy, LocalGaussians.unit(centre if posterior else 0 * centre), level=0
+        hierarchy, LocalGaussians.unit(centre if posterior else 0 * centre), level=0, trials=points
     )
     count = int(np.clip(3e7 // rough.cost, 4, 24)) if hierarchy.dim else 1
     if posterior or not hierarchy.dim:
@@ -112,7 +113,7 @@ def by_quadrature(
     _, density = hierarchy.condition(np.median(trials, axis=0)[None])
     start = find_group_modes(density, rough.start)
     guesses = effects[rng.integers(len(effects), size=(3 if hierarchy.dim else 12, count))]
-    return _choose_rule(replace(rough, start=start), trials, guesses, tolerance)
+    return _choose_rule(replace(rough, start=start, trials=trials), guesses, tolerance)
 
 
 def _search_bulk(
@@ -139,12 +140,12 @@ def _search_bulk(
 
 
 def _choose_rule(
-    marginal: GroupMarginal, points: FloatArray, guesses: FloatArray, tolerance: float
+    marginal: GroupMarginal, guesses: FloatArray, tolerance: float
 ) -> tuple[GroupMarginal, float]:
     """Take the coarsest rule that two finer ones confirm, and that misses no other mode."""
-    hierarchy = marginal.hierarchy
+    hierarchy, points = marginal.hierarchy, marginal.trials
     shared, density = hierarchy.condition(points)
-    errors = RuleErrors(density, marginal.start, guesses)
+    errors = RuleErrors(density, marginal.start, guesses, hierarchy.counts)
     usable = np.isfinite(shared + errors.total(2))
     work = [len(points) * hierarchy.work(order**hierarchy.size) for order in ORDERS[hierarchy.size]]
     # Past the first few, no rule is tried that would take over two budgets to test.
@@ -159,7 +160,7 @@ def _choose_rule(
         if error <= wanted:
             error += errors.missed_mass(level)[usable].mean()
         if error <= wanted:
-            roughness = max(3 * errors.integrals(level).roughness[usable].sum(axis=1).max(), wanted)
+            roughness = max(3 * errors.roughness(level)[usable].max(), wanted)
             floor = np.median((shared + errors.total(level))[usable])
             return replace(chosen, roughness=roughness, floor=floor), float(error)
     raise UnsupportedModelError("No affordable quadrature rule for the groups is accurate enough.")

@@ -96,10 +96,17 @@ class RuleErrors:
     """Measures each rule's error at a few typical values of the shared parameters.
 
     `guesses` are further starts for the search for modes, of shape (starts, points, groups, size).
+    `counts` is as in `Hierarchy`.
     """
 
-    def __init__(self, density: GroupDensity, start: LocalGaussians, guesses: FloatArray) -> None:
-        self.density, self.guesses = density, guesses
+    def __init__(
+        self,
+        density: GroupDensity,
+        start: LocalGaussians,
+        guesses: FloatArray,
+        counts: FloatArray | float,
+    ) -> None:
+        self.density, self.guesses, self.counts = density, guesses, counts
         self.rows = np.arange(guesses.shape[1])
         self.gaussians = find_group_modes(density, start[np.zeros_like(self.rows)])
         self.size = guesses.shape[-1]
@@ -112,7 +119,10 @@ class RuleErrors:
         return self._results[level]
 
     def total(self, level: int) -> FloatArray:
-        return self.integrals(level).log_value.sum(axis=1)
+        return self._summed(self.integrals(level).log_value)
+
+    def roughness(self, level: int) -> FloatArray:
+        return self._summed(self.integrals(level).roughness)
 
     def discretisation_error(self, level: int) -> FloatArray:
         """Twice the larger change to the next two rules, at each point."""
@@ -135,7 +145,10 @@ class RuleErrors:
                 ratio = np.exp(other.log_value - own.log_value)
             same = at_mean.distance(mode.at(other.mean)) < 0.1
             missed = np.fmax(missed, np.where(elsewhere, np.abs(ratio - same), 0))
-        return missed.sum(axis=1) + self._found_by_scan(level)
+        return self._summed(missed) + self._found_by_scan(level)
+
+    def _summed(self, by_group: FloatArray) -> FloatArray:
+        return (by_group * self.counts).sum(axis=1)
 
     def _found_by_scan(self, level: int) -> float:
         """What the dense rule finds beyond the finer rule that confirmed this one."""
@@ -148,7 +161,7 @@ class RuleErrors:
     @cached_property
     def _scan(self) -> FloatArray:
         rows, rule = self.rows[:SCANNED_POINTS], product_rule(1, SCAN_LEVEL)
-        return rule.integrate(self.density, rows, self.gaussians[rows]).log_value.sum(axis=1)
+        return self._summed(rule.integrate(self.density, rows, self.gaussians[rows]).log_value)
 
     @cached_property
     def _other_modes(self) -> list[tuple[LocalGaussians, np.ndarray]]:

@@ -3,8 +3,6 @@
 Weights cannot show a mode that the proposal never reaches, so other modes are searched for.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
@@ -30,8 +28,6 @@ def require_even_weights(fit: Approximation, mode: FloatArray) -> None:
     log_weights = _likelihood(fit, mode, draws).sum(axis=0) + gaussian.sites.squares(draws) / 2
     # From quantiles, as a few very small weights do no harm.
     middle, high = np.quantile(np.nan_to_num(log_weights, nan=-np.inf), [0.16, 0.84])
-    import os
-    if os.environ.get("DBG"): print("V", ((high - middle) / 2) ** 2, log_weights.var())
     if not (variance := ((high - middle) / 2) ** 2) <= LARGEST_VARIANCE:
         raise NoApproximationError(
             f"The field is too far from Gaussian: the log weights have a variance of {variance:.3g}."
@@ -68,9 +64,9 @@ def require_one_field_mode(fit: Approximation, mode: FloatArray) -> None:
         raise NoApproximationError("The field has several modes.")
 
 
-def require_no_mirror_mode(fit: Approximation, mode: FloatArray, names: Sequence[str]) -> None:
+def require_no_mirror_mode(fit: Approximation, mode: FloatArray) -> None:
     """Negates each column, each variable and all of them, as a loading's sign is not identified."""
-    owners = np.array(names)
+    owners = np.array(fit.field.owners)
     sets = [np.eye(len(mode), dtype=bool), owners[:, None] == owners, owners == owners]
     images = np.where(np.unique(np.vstack(sets), axis=0), -mode, mode)
     top, *heights = fit.marginal.log_density(np.vstack([mode, images]))

@@ -26,7 +26,6 @@ from pymc_bftest.numerics.machine import BLAS_SPEED, MAX_BATCH_ELEMENTS, chunks
 
 #: The most work for forming the normal equations at one point.
 MOST_PRODUCTS = 3e7
-MOST_IN_CHUNK = 64
 
 
 class SiteSolver:
@@ -58,7 +57,8 @@ class SiteSolver:
         )
         plan = Plan(sparse.csr_array(gram(rows.incidence()[:, :-1])))
         self._cholesky = Cholesky(rows, plan)
-        self.width = max(self._cholesky.width, field.table_size + len(numbers))
+        room = MAX_BATCH_ELEMENTS // (field.table_size + len(numbers))
+        self.chunk = max(1, min(self._cholesky.chunk, room))
         self.cost = self._cholesky.cost + 3 * len(pairs) + 4 * plan.storage
 
     def __call__(self, table: FloatArray, sites: Sites) -> "Gaussians":
@@ -118,8 +118,7 @@ class Approximation:
 
     def at(self, points: FloatArray) -> Iterator[tuple[slice, Gaussians]]:
         """By chunk of the points."""
-        most = min(MAX_BATCH_ELEMENTS, MOST_IN_CHUNK * max(self.solver.width, 2**11))
-        for rows in chunks(len(points), self.solver.width, most):
+        for rows in chunks(len(points), 1, self.solver.chunk):
             table, around = self.field.table(points[rows]), self.reference
             gaussians = self.solver(table, matched_sites(self.field, points[rows], around))
             for _ in range(self.steps - 1):

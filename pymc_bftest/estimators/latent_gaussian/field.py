@@ -21,6 +21,8 @@ class Field:
 
     Attributes
     ----------
+    names, owners : list of str
+        The variables in the field, and the variable of each ``given`` column.
     columns, given : ndarray
         The density's columns inside and outside the field.
     prior, predictors, variables : Rows
@@ -36,6 +38,8 @@ class Field:
         Maps points with all columns to ``|prior|²`` and the predictors, by the model's own graph.
     """
 
+    names: list[str]
+    owners: list[str]
     columns: IntArray
     given: IntArray
     prior: Rows
@@ -49,6 +53,11 @@ class Field:
     likelihood: Callable[[FloatArray, FloatArray], tuple[FloatArray, Any]]
     likelihood_cost: float
     at_points: Callable[[FloatArray], tuple[FloatArray, FloatArray]]
+
+    @property
+    def is_hierarchical(self) -> bool:
+        """Whether the other parameters scale any of it, in its prior or in its predictors."""
+        return any(r.scalars[r.nodes < r.size].any() for r in (self.prior, self.predictors))
 
     @property
     def n_predictors(self) -> int:

@@ -14,7 +14,7 @@ from pymc_bftest.estimators.latent_gaussian.sites import (
     matched_sites,
 )
 from pymc_bftest.estimators.modes.newton import ascend, cost_of_ascent
-from pymc_bftest.numerics.budget import Budget
+from pymc_bftest.numerics.budget import Budget, Share
 from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS, chunks
 
 #: The predictors' variances come from this many draws. Their noise adds little to the weights'.
@@ -23,6 +23,8 @@ VARIANCE_ROUNDS, MOST_NEWTON_STEPS, MOST_REFITS = 3, 50, 8
 #: In nats: Newton's method stops at the first gain, and the proposal takes a step for the second.
 LEAST_GAIN, GAIN_WORTH_A_STEP = 1e-3, 0.1
 MOST_STEPS_AT_A_POINT = 5
+#: With more other parameters than this, the search for their mode must fit the budget.
+ALWAYS_SEARCHED = 8
 
 
 def fit_at_mode(
@@ -33,7 +35,9 @@ def fit_at_mode(
     From the best of ``starts``, the sites and the other parameters are fitted in turn.
     """
     ones = np.ones((solver.field.n_predictors, 1))
-    fits = [Approximation(solver, marginals_at(solver, x, Marginals(0 * ones, ones))) for x in starts]
+    fits = [
+        Approximation(solver, marginals_at(solver, x, Marginals(0 * ones, ones))) for x in starts
+    ]
     heights = [fit.marginal.log_density(x[None])[0] for fit, x in zip(fits, starts, strict=True)]
     if not np.isfinite(heights).any():
         raise NoApproximationError("Its approximation was not finite at any start.")
@@ -41,10 +45,14 @@ def fit_at_mode(
     fit, point, root = fits[best], starts[best], 0.1 * np.eye(starts.shape[1])
     if not len(point):
         return fit, point, root
+    work, failures = cost_of_ascent(fit.marginal, len(point)), 0
+    if len(point) > ALWAYS_SEARCHED and work > budget.work(Share.REPAIR / 6):
+        raise NoApproximationError(f"The search over {len(point)} other parameters is too long.")
     for _ in range(MOST_REFITS):
         peak = ascend(fit.marginal, point[None], root)
-        budget.advance(cost_of_ascent(fit.marginal, len(point)))
-        if not np.isfinite(peak.heights[0]):
+        budget.advance(work)
+        # Sites from a poor start can hide the mode once, but a funnel has none.
+        if (failures := failures + (not peak.regular[0])) > 1 or np.isinf(peak.heights[0]):
             break
         moved, point = peak.points[0] - point, peak.points[0]
         root = peak.roots[0] if peak.regular[0] else 0.1 * np.eye(len(point))

@@ -1,7 +1,5 @@
 """The proposal for a latent Gaussian model, and the estimate from its weights."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
@@ -15,9 +13,11 @@ from pymc_bftest.estimators.latent_gaussian.field import Field, NoApproximationE
 from pymc_bftest.estimators.latent_gaussian.fitting import fit_at_mode, with_enough_steps
 from pymc_bftest.estimators.modes.search import ModeHints, find_modes
 from pymc_bftest.estimators.proposals import Proposal, profile_proposal
+from pymc_bftest.results.numbers import counted, listed
 
 #: The proposal must cover this many of any draws.
 COVERED_DRAWS = 100
+LARGEST_MISMATCH = 1e-3
 
 
 class FieldProposal(Proposal):
@@ -55,38 +55,44 @@ class FieldProposal(Proposal):
 
 
 @np.errstate(all="ignore")
-def importance_from_field(
-    integrand: Integrand, field: Field, names: Sequence[str]
-) -> Estimate | Declined:
-    """``names`` has the variable of each column. Any draws serve as a start and as a check."""
+def importance_from_field(integrand: Integrand, field: Field) -> Estimate | Declined:
+    """Any draws serve as a start and as a check."""
     try:
-        proposal, reference = field_proposal(integrand, field, names)
+        proposal, reference = field_proposal(integrand, field)
+        _require_own_density(proposal, integrand.rng)
     except NoApproximationError as reason:
         return Declined(str(reason))
     chains = integrand.chains
     draws = chains.spaced(COVERED_DRAWS) if chains else integrand.starts[:0]
-    return sample_covering(integrand, proposal, reference, draws)
+    estimate = sample_covering(integrand, proposal, reference, draws)
+    size = counted(len(field.columns), "value")
+    return estimate.described(f", from a Gaussian approximation to {listed(field.names)} ({size})")
 
 
-def field_proposal(
-    integrand: Integrand, field: Field, names: Sequence[str]
-) -> tuple[FieldProposal, float]:
+def field_proposal(integrand: Integrand, field: Field) -> tuple[FieldProposal, float]:
     """With a guess at the log integral. Raises `NoApproximationError`."""
     rng, budget, spread = integrand.rng, integrand.budget, integrand.starts[:, field.given]
-    starts = [np.zeros(len(field.given)), np.median(spread, axis=0)]
+    # Near zero, but not on the saddle that mirror modes have there.
+    starts = np.unique([np.full(len(field.given), 0.3), np.median(spread, axis=0)], axis=0)
     if chains := integrand.chains:
-        starts = [np.median(chains.spaced(COVERED_DRAWS)[:, field.given], axis=0)]
-    solver = SiteSolver(field)
-    fit, mode, root = fit_at_mode(solver, np.array(starts if len(field.given) else starts[:1]), budget)
+        starts = np.median(chains.spaced(COVERED_DRAWS)[None, :, field.given], axis=1)
+    fit, mode, root = fit_at_mode(SiteSolver(field), starts, budget)
     checks.require_even_weights(fit, mode)
     checks.require_one_field_mode(fit, mode)
     if not len(mode):
         return FieldProposal(fit, None), fit.marginal.log_density(mode[None])[0]
-    checks.require_no_mirror_mode(fit, mode, [names[column] for column in field.given])
+    checks.require_no_mirror_mode(fit, mode)
     if len(find_modes(fit.marginal, mode[None], spread, ModeHints(), budget)) > 1:
         raise NoApproximationError("The other parameters have several modes.")
     fit = with_enough_steps(fit, mode, root)
-    import os
-    if os.environ.get("DBG"): print("steps", fit.steps, "cost", fit.cost, "mode", mode.round(2))
-    given, reference = adapt(fit.marginal, [profile_proposal(fit.marginal, mode, root)], rng, budget)
+    given, reference = adapt(
+        fit.marginal, [profile_proposal(fit.marginal, mode, root)], rng, budget
+    )
     return FieldProposal(fit, defensive_if_skewed(fit.marginal, given, rng)), reference
+
+
+def _require_own_density(proposal: FieldProposal, rng: np.random.Generator) -> None:
+    """The proposal's density must be the same by the sparse rows as by the model's own graph."""
+    points, log_density = proposal.push(rng.standard_normal((proposal.n_inputs, 5)))
+    if not np.median(np.abs(proposal.log_density(points) - log_density)) < LARGEST_MISMATCH:
+        raise NoApproximationError("Its Gaussian form does not reproduce the model's density.")

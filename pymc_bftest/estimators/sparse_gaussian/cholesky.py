@@ -1,25 +1,38 @@
 """Cholesky factors of the normal equations, level by level, with their rounding error."""
 
+from itertools import compress
+
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.sparse_gaussian.factor import Factor, Level, Plan
 from pymc_bftest.estimators.sparse_gaussian.rows import LONG_ROW, Rows, gram
 from pymc_bftest.numerics.indexing import distinct_pairs, runs, summation
-from pymc_bftest.numerics.machine import BLAS_SPEED, CALL_COST, EPSILON
+from pymc_bftest.numerics.machine import (
+    BLAS_SPEED,
+    CALL_COST,
+    CHUNK_ELEMENTS,
+    EPSILON,
+    chunks,
+)
+
+#: With this many points in a chunk, gathering whole rows is about as fast as copying.
+AMPLE_CHUNK = 16
 
 
 class Cholesky:
+    """``chunk`` is the number of points to factor at once."""
+
     def __init__(self, rows: Rows, plan: Plan) -> None:
         self.plan = plan
         self._equations = NormalEquations(rows, plan)
-        self._updates = [_Update(level, plan) for level in plan.levels]
-        self.width = max([self._equations.width, *(update.width for update in self._updates)])
-        self.cost = self._equations.cost + sum(update.cost for update in self._updates)
-        if plan.tail_size > 1:
-            self.cost += 2 * CALL_COST + plan.tail_size**2 * (4 + plan.tail_size / 4 / BLAS_SPEED)
+        in_cache = 2 * CHUNK_ELEMENTS / self._equations.width
+        self.chunk = int(max(1, in_cache, min(AMPLE_CHUNK, 2 * in_cache)))
+        self._updates = [_Update(level, plan, self.chunk) for level in plan.levels]
+        self._tail = _Tail(plan, [update.left_to_tail for update in self._updates])
+        self.cost = self._equations.cost + self._tail.cost + sum(u.cost for u in self._updates)
 
     def __call__(self, table: FloatArray) -> tuple[Factor, FloatArray]:
         """The factor, and an estimate of the rounding error in its log integral.
@@ -33,65 +46,85 @@ class Cholesky:
             pivots, entries = factor.diagonal[level.pivots], factor.entries[level.entries]
             growth = magnitudes[level.pivots] / pivots
             loss += growth.sum(axis=0)
-            entries /= np.sqrt(pivots, out=pivots)[level.owners]
+            entries /= np.sqrt(pivots, out=pivots).take(level.owners, axis=0)
             neighbours, add_up = level.by_neighbour
-            magnitudes[neighbours] += add_up @ (entries**2 * growth[level.owners])
+            magnitudes[neighbours] += add_up @ (entries**2 * growth.take(level.owners, axis=0))
             update(factor, entries)
-        loss += _factor_tail(factor, magnitudes[self.plan.tail_start :])
+        loss += self._tail(factor, magnitudes[self.plan.tail_start :])
         return factor, np.where(np.isfinite(factor.log_integral()), EPSILON * loss, np.inf)
 
 
 class _Update:
-    """Subtracts the outer products of a level's rows from the nodes that come later."""
+    """Subtracts the outer products of a level's rows from the nodes that come later.
 
-    def __init__(self, level: Level, plan: Plan) -> None:
+    ``left_to_tail`` says that BLAS is quicker for the products within the tail.
+    """
+
+    def __init__(self, level: Level, plan: Plan, chunk: int) -> None:
         own = np.arange(len(level.owners))
         partners = level.starts[level.owners + 1] - own
         in_tail = level.neighbours >= plan.tail_start
-        self._shape = level.size, plan.tail_size
-        area = level.size * plan.tail_size
-        dense_cost = CALL_COST + area * (1 + plan.tail_size / 2 / BLAS_SPEED) + plan.tail_size**2
-        dense = dense_cost < 4 * partners[in_tail].sum()
-        self._in_tail = own[in_tail & dense]
-        places = level.owners * plan.tail_size + level.neighbours - plan.tail_start
-        self._dense_places = places[self._in_tail]
-        partners[self._in_tail] = 0
+        dense_cost = level.size * plan.tail_size * (1 + plan.tail_size / 4 / BLAS_SPEED)
+        self.left_to_tail = plan.tail_size > 1 and dense_cost < 3 * partners[in_tail].sum()
+        partners[in_tail & self.left_to_tail] = 0
 
-        self._left, self._right = np.repeat(own, partners), runs(own, partners)
-        addresses = plan.address(level.neighbours[self._left], level.neighbours[self._right])
-        self._addresses, places = np.unique(addresses, return_inverse=True)
-        self._add_up = summation(places, len(self._addresses))
-        self.width = max(len(self._left), area * dense)
-        self.cost = 8 * level.size + 6 * len(own) + 4 * len(self._left) + dense * dense_cost
+        left, right = np.repeat(own, partners), runs(own, partners)
+        addresses = plan.address(level.neighbours[left], level.neighbours[right])
+        order = np.argsort(addresses, kind="stable")
+        #: In pieces whose products stay in the cache.
+        self._pieces = []
+        for part in chunks(len(order), chunk, CHUNK_ELEMENTS):
+            distinct, places = np.unique(addresses[pairs := order[part]], return_inverse=True)
+            add_up = summation(places, len(distinct))
+            self._pieces.append((left[pairs], right[pairs], distinct, add_up))
+        self.cost = 8 * level.size + 6 * len(own) + 4 * len(left) + self.left_to_tail * dense_cost
 
     def __call__(self, factor: Factor, entries: FloatArray) -> None:
-        products = entries[self._left] * entries[self._right]
-        factor.values[self._addresses] -= self._add_up @ products
-        if len(self._in_tail):
-            flat = np.zeros((entries.shape[1], self._shape[0] * self._shape[1]))
-            flat[:, self._dense_places] = entries[self._in_tail].T
-            border = flat.reshape(-1, *self._shape)
-            factor.tail[...] -= np.moveaxis(border.mT @ border, 0, -1)
+        for left, right, addresses, add_up in self._pieces:
+            products = entries.take(left, axis=0)
+            products *= entries.take(right, axis=0)
+            factor.values[addresses] = factor.values.take(addresses, axis=0) - add_up @ products
 
 
-def _factor_tail(factor: Factor, magnitudes: FloatArray) -> FloatArray:
-    """Completes the factor in place, and returns the tail's share of the rounding error."""
-    tail = factor.tail
-    factor.residual[:] = tail[-1, -1]
-    if len(tail) == 1:
-        return magnitudes[-1]
-    tail[-1, -1] = 2 * np.abs(tail[-1, -1]) + 1  # the last pivot is not needed, and may be zero
-    # Transposed twice: LAPACK reads by columns.
-    stack = np.ascontiguousarray(np.moveaxis(tail, -1, 0))
-    for matrix in stack:
-        if lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)[1]:
-            matrix[...] = np.nan
-    tail[...] = np.moveaxis(stack, 0, -1)
-    squares = stack[:, :-1] ** 2
-    factor.residual[:] -= squares[:, :, -1].sum(axis=1)
-    pivots = np.diagonal(squares, axis1=1, axis2=2)
-    passed_on = ((magnitudes[:-1].T / pivots)[:, None] @ squares)[:, 0]
-    return (passed_on[:, :-1] / pivots).sum(axis=1) + passed_on[:, -1] + magnitudes[-1]
+class _Tail:
+    """Factors the dense matrix that is left, a point at a time."""
+
+    def __init__(self, plan: Plan, dense: list[bool]) -> None:
+        size, self._height = plan.tail_size, 0
+        entries, places = [np.arange(0)], [np.arange(0)]
+        for level in compress(plan.levels, dense):
+            own = np.flatnonzero(level.neighbours >= plan.tail_start)
+            entries.append(level.entries.start + own)
+            rows = self._height + level.owners[own]
+            places.append(rows * size + level.neighbours[own] - plan.tail_start)
+            self._height += level.size
+        self._entries, self._places = np.concatenate(entries), np.concatenate(places)
+        self.cost = (size > 1) * (2 * CALL_COST + size**2 * (4 + size / 4 / BLAS_SPEED))
+
+    def __call__(self, factor: Factor, magnitudes: FloatArray) -> FloatArray:
+        """Completes the factor in place, and returns the tail's share of the rounding error."""
+        tail = factor.tail
+        if len(tail) == 1:
+            factor.residual[:] = tail[0, 0]
+            return magnitudes[-1]
+        stack = np.ascontiguousarray(np.moveaxis(tail, -1, 0))
+        border = np.zeros((self._height, len(tail)))
+        # Matrices are passed transposed, as BLAS and LAPACK read by columns.
+        if self._height:
+            for matrix, values in zip(stack, factor.entries[self._entries].T, strict=True):
+                border.ravel()[self._places] = values
+                blas.dsyrk(-1.0, border.T, 1.0, matrix.T, lower=True, overwrite_c=True)
+        factor.residual[:] = stack[:, -1, -1]
+        stack[:, -1, -1] = 2 * np.abs(factor.residual) + 1  # that pivot is not needed, and may be 0
+        for matrix in stack:
+            if lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)[1]:
+                matrix[...] = np.nan
+        tail[...] = np.moveaxis(stack, 0, -1)
+        squares = stack[:, :-1] ** 2
+        factor.residual[:] -= squares[:, :, -1].sum(axis=1)
+        pivots = np.diagonal(squares, axis1=1, axis2=2)
+        passed_on = ((magnitudes[:-1].T / pivots)[:, None] @ squares)[:, 0]
+        return (passed_on[:, :-1] / pivots).sum(axis=1) + passed_on[:, -1] + magnitudes[-1]
 
 
 class NormalEquations:
@@ -125,7 +158,7 @@ class NormalEquations:
 
     def __call__(self, table: FloatArray) -> FloatArray:
         """The upper triangle, laid out as in `Plan.address`."""
-        values = self._sums @ (table[self._left] * table[self._right])
+        values = self._sums @ (table.take(self._left, axis=0) * table.take(self._right, axis=0))
         if self._direct:
             self._direct.add_to(values, table)
         return values

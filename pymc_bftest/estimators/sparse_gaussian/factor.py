@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.linalg import lapack
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
@@ -40,6 +41,11 @@ class Level:
     @cached_property
     def starts(self) -> IntArray:
         return np.searchsorted(self.owners, np.arange(self.size + 1))
+
+    @cached_property
+    def by_owner(self) -> sparse.csr_array:
+        """The matrix that sums the entries of each row."""
+        return summation(self.owners, self.size)
 
     @cached_property
     def by_neighbour(self) -> tuple[IntArray, sparse.csr_array]:
@@ -155,18 +161,18 @@ class Factor:
         z = np.concatenate([noise, np.ones((1, *noise.shape[1:]))])
         z[start:-1] = self._solve_tail(z[start:-1] - self.tail[:-1, -1:])
         for level in reversed(self.plan.levels):
-            products = self.entries[level.entries, None] * z[level.neighbours]
-            z[level.pivots] -= np.add.reduceat(products, level.starts[:-1])
+            products = self.entries[level.entries, None] * z.take(level.neighbours, axis=0)
+            sums = level.by_owner @ products.reshape(len(products), -1)
+            z[level.pivots] -= sums.reshape(-1, *z.shape[1:])
             z[level.pivots] /= self.diagonal[level.pivots, None]
         return z[self.plan.rank[:-1]]
 
     def _solve_tail(self, right: FloatArray) -> FloatArray:
         if not len(right):
             return right
-        matrices = np.moveaxis(self.tail[:-1, :-1], -1, 0)
-        matrices = np.where((matrices == 0) & np.eye(len(right), dtype=bool), np.nan, matrices)
-        solutions = [
-            linalg.solve_triangular(matrix, columns, check_finite=False)
-            for matrix, columns in zip(matrices, np.moveaxis(right, -1, 0), strict=True)
-        ]
-        return np.stack(solutions, axis=-1)
+        solutions = np.empty_like(right)
+        for point in range(right.shape[-1]):
+            upper = self.tail[:-1, :-1, point]
+            solved, singular = lapack.dtrtrs(upper.T, right[..., point], lower=True, trans=True)
+            solutions[..., point] = np.nan if singular else solved
+        return solutions

@@ -11,7 +11,7 @@ from pymc_bftest.estimators.sparse_gaussian.cholesky import Cholesky
 from pymc_bftest.estimators.sparse_gaussian.factor import Factor, Plan
 from pymc_bftest.estimators.sparse_gaussian.qr import SparseQR
 from pymc_bftest.estimators.sparse_gaussian.rows import Rows, gram
-from pymc_bftest.numerics.machine import CALL_COST, CHUNK_ELEMENTS, chunks
+from pymc_bftest.numerics.machine import CALL_COST, chunks
 
 #: Rounding error that is accepted in a log integral: absolute, and relative to the residual.
 TOLERANCE, RELATIVE_TOLERANCE = 1e-7, 1e-10
@@ -32,7 +32,7 @@ class GaussianIntegral:
         self._origin = np.zeros(rows.size)
         with np.errstate(all="ignore"):
             self._centre(reference)
-        self.chunk = max(1, 2 * CHUNK_ELEMENTS // self._cholesky.width)
+        self.chunk = self._cholesky.chunk
         calls = 20 * (2 + len(self._plan.levels))
         self.cost = float(self._cholesky.cost + CALL_COST * calls / self.chunk)
 

@@ -6,5 +6,6 @@ squares of affine expressions will do.
 
 from pymc_bftest.model.structure.gaussian.block import GaussianBlock
 from pymc_bftest.model.structure.gaussian.collapse import GaussianReduction, collapse_gaussian
+from pymc_bftest.model.structure.gaussian.recorded import RecordedTerms
 
-__all__ = ["GaussianBlock", "GaussianReduction", "collapse_gaussian"]
+__all__ = ["GaussianBlock", "GaussianReduction", "RecordedTerms", "collapse_gaussian"]

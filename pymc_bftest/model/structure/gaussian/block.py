@@ -1,16 +1,14 @@
 """The Gaussian block's marginal density and conditional distribution."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.sparse_gaussian import Factor, GaussianIntegral
-from pymc_bftest.model.batched.program import Program, Traced, with_batch_axis
 from pymc_bftest.model.structure.affine.recording import Recording
-from pymc_bftest.model.structure.affine.terms import stacked
 from pymc_bftest.model.structure.gaussian.quadratic_form import OriginalTerms, QuadraticForm
 from pymc_bftest.numerics.machine import BATCH_ELEMENTS, chunks
 

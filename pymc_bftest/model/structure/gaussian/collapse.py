@@ -12,10 +12,9 @@ from pymc_bftest.estimators.target import Target
 from pymc_bftest.model.density import Block, ModelDensity
 from pymc_bftest.model.families import family_of
 from pymc_bftest.model.ops import core_op
-from pymc_bftest.model.structure.affine.degrees import Degree, combined, degrees_of
+from pymc_bftest.model.structure.affine.degrees import Degree, combined
 from pymc_bftest.model.structure.gaussian.block import GaussianBlock
-from pymc_bftest.model.structure.gaussian.recursions import RecursionRecording
-from pymc_bftest.model.structure.gaussian.restating import restated_terms
+from pymc_bftest.model.structure.gaussian.recorded import RecordedTerms
 from pymc_bftest.model.structure.reduction import Reduction
 from pymc_bftest.results.numbers import counted, listed
 
@@ -32,7 +31,9 @@ class GaussianReduction(Reduction):
     exact_conditional: bool = True
 
 
-def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> GaussianReduction:
+def collapse_gaussian(
+    density: ModelDensity, *, keep: Collection[str] = (), recorded: RecordedTerms | None = None
+) -> GaussianReduction:
     """Integrate out the variables in which the model is linear and Gaussian, given the rest.
 
     If only a conjugate scale then remains, it goes too. ``keep`` names variables that must stay.
@@ -42,14 +43,11 @@ def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> G
     UnsupportedModelError
         If there is nothing to integrate out. The message names the variable in the way.
     """
-    recording = RecursionRecording(density)
-    graphs = density.terms | restated_terms(density)
-    terms = dict(zip(graphs, recording.record(list(graphs.values())), strict=True))
-    variables = {b.name: x for b, x in zip(density.blocks, recording.inputs, strict=True)}
-    degrees = dict(zip(terms, degrees_of(recording, list(terms.values()), variables), strict=True))
-    obstacles = _obstacles(density, degrees, keep)
+    recorded = recorded or RecordedTerms(density)
+    terms, degrees = recorded.terms, recorded.degrees
+    obstacles = _obstacles(recorded, keep)
     obstacle = next(iter(obstacles.values()), "")
-    members = [name for name in variables if name not in obstacles]
+    members = [name for name in recorded.inputs if name not in obstacles]
     remaining = [block for block in density.blocks if block.name in obstacles]
     sign = _conjugate_sign(remaining, keep)
     useful = not remaining or _reaches_the_data(density, degrees, members)
@@ -60,7 +58,7 @@ def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> G
     involved = {name: terms[name] for name in terms if degrees[name].present.intersection(members)}
     others = [term for name, term in terms.items() if name not in involved]
     try:
-        block = GaussianBlock(recording, members, involved, others)
+        block = GaussianBlock(recorded.recording, members, involved, others)
     except UnsupportedModelError as error:
         message = f"{clause or 'The model'} could not be integrated out. {error}"
         raise UnsupportedModelError(message) from None
@@ -88,10 +86,9 @@ def collapse_gaussian(density: ModelDensity, *, keep: Collection[str] = ()) -> G
     )
 
 
-def _obstacles(
-    density: ModelDensity, degrees: Mapping[str, Degree], keep: Collection[str]
-) -> dict[str, str]:
+def _obstacles(recorded: RecordedTerms, keep: Collection[str]) -> dict[str, str]:
     """A sentence for each variable that cannot join the block, the most informative first."""
+    density, degrees = recorded.density, recorded.degrees
     entry, prior = {}, {}
     for block in density.blocks:
         name = block.name
@@ -100,7 +97,7 @@ def _obstacles(
                 f"'{name}' cannot be integrated out, because its value is needed: for its sign or "
                 "indicator, for a test, or at a step in the density."
             )
-        elif not has_gaussian_prior(block, degrees):
+        elif not recorded.has_gaussian_prior(block):
             prior[name] = _prior_obstacle(density, block)
         elif terms := [term for term, degree in degrees.items() if name in degree.nonlinear]:
             entry[name] = (
@@ -114,15 +111,6 @@ def _obstacles(
         partner = min(overall.multipliers_of(name).intersection(members))
         entry[name] = f"'{name}' multiplies '{partner}', so the model is not linear in both."
     return entry | prior
-
-
-def has_gaussian_prior(block: Block, degrees: Mapping[str, Degree]) -> bool:
-    own = degrees[block.name]
-    if block.discrete or block.name in own.nonlinear:
-        return False
-    if block.name in own.present:
-        return block.name in own.squared
-    return any(block.name in d.squared | d.nonlinear for d in degrees.values())  # a flat prior
 
 
 def _prior_obstacle(density: ModelDensity, block: Block) -> str:

@@ -1,6 +1,6 @@
 """A log density as a sum of as many separate elements as its graph allows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -95,19 +95,28 @@ class Factors:
 
     def totals(self, owner: IntArray, count: int) -> "Totals":
         """The sums of the elements that each of `count` owners has; -1 leaves an element out."""
+        sums = self.sums(
+            owner, count, lambda number, used: self.summands[number].graph.ravel()[used]
+        )
+        return Totals(self.density.blocks, *sums, self.example)
+
+    def sums(
+        self, owner: IntArray, count: int, take: Callable[[int, IntArray], TensorVariable]
+    ) -> tuple[TensorVariable, TensorVariable]:
+        """Their graph, and a count of failed checks. `take` gives some elements of a summand."""
         total, penalty = pt.zeros(count), pt.zeros(())
-        for summand, owners in zip(self.summands, np.split(owner, self._starts[1:-1]), strict=True):
+        for number, owners in enumerate(np.split(owner, self._starts[1:-1])):
             if (used := np.flatnonzero(owners >= 0)).size:
-                elements = summand.graph.ravel()[used]
+                elements = take(number, used)
                 if np.array_equal(owners[used], np.arange(count)):
                     total += elements
                 elif count == 1:
                     total += elements.sum()
                 else:
                     total = total[owners[used]].inc(elements)
-                if summand.check:
+                if self.summands[number].check:
                     penalty += pt.isinf(elements).sum()
-        return Totals(self.density.blocks, total, penalty, self.example)
+        return total, penalty
 
     def _summand(
         self, name: str, graph: TensorVariable, source: Variable, *, check: bool = False

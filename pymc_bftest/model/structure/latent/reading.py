@@ -1,6 +1,6 @@
 """Chooses the variables of the field, and hands its parts to the estimator."""
 
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Iterator, Set
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -11,39 +11,31 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import UnsupportedModelError
 from pymc_bftest.estimators.latent_gaussian import Field
 from pymc_bftest.model.batched.program import Program, Traced, traced
-from pymc_bftest.model.density import ModelDensity
-from pymc_bftest.model.structure.affine.degrees import Degree, degrees_of
-from pymc_bftest.model.structure.gaussian.collapse import has_gaussian_prior
+from pymc_bftest.model.structure.gaussian import RecordedTerms
 from pymc_bftest.model.structure.gaussian.quadratic_form import OriginalTerms, QuadraticForm
-from pymc_bftest.model.structure.gaussian.recursions import RecursionRecording
-from pymc_bftest.model.structure.gaussian.restating import restated_terms
 from pymc_bftest.model.structure.latent.predictors import Likelihood, dominators, summands
 
 
 class FieldReader:
-    """Making it reads only the operations, which is quick. ``keep`` stays out of the field.
+    """Making it reads only the operations, which is quick.
 
     Attributes
     ----------
     names : list of str
         The field's variables. Of two that cannot both join it, the larger does.
+    is_gaussian : bool
+        Whether the likelihood is Gaussian in them too, which leaves nothing to approximate.
     """
 
-    def __init__(self, density: ModelDensity, keep: Collection[str] = ()) -> None:
-        self._density = density
-        self._recording = recording = RecursionRecording(density)
-        graphs = density.terms | restated_terms(density)
-        self._terms = dict(zip(graphs, recording.record(list(graphs.values())), strict=True))
-        self._inputs = {b.name: x for b, x in zip(density.blocks, recording.inputs, strict=True)}
-        arrays = [*recording.inputs, *recording.steps]
-        self._degrees = dict(zip(arrays, degrees_of(recording, arrays, self._inputs), strict=True))
-        by_term = {name: self._degree(term) for name, term in self._terms.items()}
+    def __init__(self, recorded: RecordedTerms) -> None:
+        self._density, self._recording = recorded.density, recorded.recording
+        self._terms, self._inputs, self._degree = recorded.terms, recorded.inputs, recorded.degree
         chosen: set[str] = set()
-        for block in sorted(density.blocks, key=lambda block: -block.size):
-            gaussian = block.name not in keep and has_gaussian_prior(block, by_term)
-            if gaussian and self._is_field(chosen | {block.name}):
+        for block in sorted(self._density.blocks, key=lambda block: -block.size):
+            if recorded.has_gaussian_prior(block) and self._is_field(chosen | {block.name}):
                 chosen.add(block.name)
         self.names = [name for name in self._inputs if name in chosen]
+        self.is_gaussian = all(d.is_quadratic_in(chosen) for d in recorded.degrees.values())
 
     def field(self) -> Field:
         """Raises `UnsupportedModelError` with the reason, if the likelihood is not elementwise."""
@@ -67,8 +59,6 @@ class FieldReader:
                         parts.append(self._likelihood(name, summand, others, probe))
                     else:
                         outside.append(summand)
-        if not parts:
-            raise UnsupportedModelError("The model is Gaussian in these variables.")
 
         predictors = [part.predictor for part in parts]
         form = QuadraticForm(recording, names, list(gaussian.values()), outside, predictors)
@@ -81,6 +71,8 @@ class FieldReader:
             return 2 * (constant - gaussian_terms(points)), np.vstack(values)
 
         return Field(
+            names=self.names,
+            owners=[density.owners[column] for column in given],
             columns=columns,
             given=given,
             prior=squares.residuals,
@@ -96,9 +88,6 @@ class FieldReader:
             at_points=at_points,
         )
 
-    def _degree(self, array: Any) -> Degree:
-        return self._degrees[array] if isinstance(array, Traced) else Degree()
-
     def _is_field(self, names: Set[str]) -> bool:
         for name, term in self._terms.items():
             if self._degree(term).is_quadratic_in(names):
@@ -112,7 +101,7 @@ class FieldReader:
     def _predictors(self, summand: Traced, names: Set[str]) -> Iterator[Traced]:
         sources = [value for name, value in self._inputs.items() if name in names]
         for array in dominators(summand, sources):
-            if array in self._degrees and self._degrees[array].is_linear_in(names):
+            if self._degree(array).is_linear_in(names):
                 yield array
 
     def _likelihood(
