@@ -13,6 +13,7 @@ from pymc_bftest.errors import DiagnosticError, DrawsError, LimitError, Unsuppor
 from pymc_bftest.estimators.estimate import Declined, Estimate, Source
 from pymc_bftest.estimators.laplace import laplace
 from pymc_bftest.integration import patterns, routes
+from pymc_bftest.integration.latent_route import by_latent_field
 from pymc_bftest.integration.mcmc import Mcmc
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
 from pymc_bftest.integration.reductions import (
@@ -155,9 +156,7 @@ class Integrator:
             return None
         task = Task("auto", ReducedModel(self._structure, None), self._budget, None, None)
         try:
-            outcome = _refereed(
-                Route(LATENT_FIELD, partial(routes.latent_field, field=field)), task
-            )
+            outcome = _refereed(Route(LATENT_FIELD, partial(by_latent_field, field)), task)
         except (DiagnosticError, LimitError) as error:
             outcome = Declined(str(error))
         if isinstance(outcome, Declined):

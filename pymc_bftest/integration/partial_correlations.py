@@ -43,6 +43,9 @@ class PartialCorrelations:
     def backward(self, mapped: FloatArray) -> FloatArray:
         return self._with_jacobian(mapped)[0]
 
+    def log_jacobian(self, mapped: FloatArray) -> FloatArray:
+        return self._with_jacobian(mapped)[1]
+
     def target(self, base: Target) -> Target:
         """``base`` in these coordinates, with the same integral."""
         if not self._rows:

@@ -12,7 +12,6 @@ from pymc_bftest.estimators.importance.samplers import importance_from_modes, im
 from pymc_bftest.estimators.importance.spikes import ScansThroughMode
 from pymc_bftest.estimators.importance.t_mixture import importance_from_t_mixture
 from pymc_bftest.estimators.integrand import Integrand
-from pymc_bftest.estimators.latent_gaussian import Field, importance_from_field
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE, quadrature
 from pymc_bftest.integration import patterns
@@ -100,16 +99,6 @@ class Route:
     methods: tuple[str, ...] = ("auto", "laplace")
     enough: Callable[[Budget], float] = lambda budget: ACCEPTABLE_ERROR
     reduced: bool = True
-
-
-def latent_field(task: Task, field: Field) -> Outcome:
-    """It comes before any reduction, and so before `ROUTES`."""
-    model = task.model
-    chains = model.chains(task.draws) if task.draws else None
-    integrand = Integrand(
-        model.target, model.starts, model.structure.rng, task.budget, chains=chains
-    )
-    return importance_from_field(integrand, field)
 
 
 def _closed_form(task: Task) -> Outcome:

@@ -4,41 +4,45 @@ Weights cannot show a mode that the proposal never reaches, so other modes are s
 """
 
 import numpy as np
+from scipy.sparse.linalg import splu
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.latent_gaussian.conditional import Approximation
 from pymc_bftest.estimators.latent_gaussian.field import NoApproximationError
-from pymc_bftest.estimators.latent_gaussian.fitting import highest_mean, predictor_draws
-from pymc_bftest.estimators.latent_gaussian.sites import Sites
+from pymc_bftest.estimators.latent_gaussian.fitting import highest_mean
+from pymc_bftest.estimators.latent_gaussian.sites import Sites, likelihood_at
 from pymc_bftest.estimators.modes.starts import NEGLIGIBLE_DEPTH, in_another_basin
-from pymc_bftest.numerics.machine import chunks
 
-#: With a larger variance of the log weights at the mode, too few of them would be effective.
-LARGEST_VARIANCE = 4.0
 #: Where each element of the likelihood is scanned, in standard deviations of its predictor.
 _REACH = np.r_[0.5, 1.5 ** np.arange(18)]
 SCAN = np.r_[-_REACH[::-1], 0, _REACH]
 #: A smaller rise or bend along a scan, in nats, may be rounding.
 LEAST_RISE = 1e-3
+#: In nats, between two ways to compute the proposal's density.
+LARGEST_MISMATCH = 1e-3
 
 
-def require_even_weights(fit: Approximation, mode: FloatArray) -> None:
-    ((_, gaussian),) = fit.at(mode[None])
-    draws = predictor_draws(gaussian)
-    log_weights = _likelihood(fit, mode, draws).sum(axis=0) + gaussian.sites.squares(draws) / 2
-    # From quantiles, as a few very small weights do no harm.
-    middle, high = np.quantile(np.nan_to_num(log_weights, nan=-np.inf), [0.16, 0.84])
-    if not (variance := ((high - middle) / 2) ** 2) <= LARGEST_VARIANCE:
-        raise NoApproximationError(
-            f"The field is too far from Gaussian: the log weights have a variance of {variance:.3g}."
-        )
+def require_true_form(fit: Approximation, mode: FloatArray) -> None:
+    """The sparse rows must give what the model's graph does, and the Jacobian what LU does."""
+    field, gaussian = fit.field, fit.at_one(mode)
+    noise = np.random.default_rng(0).standard_normal((field.prior.size, 2, 1))
+    z, table = gaussian.factor.sample_conditional(noise), gaussian.table
+    points = np.empty((2, len(field.columns) + len(mode)))
+    points[:, field.given], points[:, field.columns] = mode, field.variables.at(table, z)[..., 0].T
+    pivots = splu(field.variables.design(table[:, 0])).U.diagonal()
+    gaps = np.r_[
+        gaussian.squares_at(points) - np.square(noise).sum(axis=(0, 2)),
+        np.log(np.abs(pivots)).sum() - field.log_jacobian(table),
+    ]
+    if not (np.abs(gaps) < LARGEST_MISMATCH).all():
+        raise NoApproximationError("Its Gaussian form does not reproduce the model's density.")
 
 
 def require_one_field_mode(fit: Approximation, mode: FloatArray) -> None:
     """A log-concave likelihood leaves the field one mode. Any other must pass further tests."""
     mean, sd = fit.reference.mean, fit.reference.sd
     grid = np.sort(np.hstack([mean + sd * SCAN, -mean]), axis=1)
-    heights = np.nan_to_num(_likelihood(fit, mode, grid), nan=-np.inf, neginf=-np.inf)
+    heights = np.nan_to_num(likelihood_at(fit.field, mode, grid), nan=-np.inf, neginf=-np.inf)
     tolerance = LEAST_RISE + 1e-9 * np.abs(heights)
     from_left = np.maximum.accumulate(heights, axis=1)
     from_right = np.maximum.accumulate(heights[:, ::-1], axis=1)[:, ::-1]
@@ -72,11 +76,3 @@ def require_no_mirror_mode(fit: Approximation, mode: FloatArray) -> None:
     top, *heights = fit.marginal.log_density(np.vstack([mode, images]))
     if len(in_another_basin(fit.marginal, images[heights > top - NEGLIGIBLE_DEPTH], mode)):
         raise NoApproximationError("The other parameters have a mirror mode.")
-
-
-def _likelihood(fit: Approximation, point: FloatArray, predictors: FloatArray) -> FloatArray:
-    values = np.empty(predictors.shape)
-    for part in chunks(predictors.shape[1], len(predictors)):
-        points = np.tile(point, (part.stop - part.start, 1))
-        values[:, part] = fit.field.likelihood(points, predictors[:, part])[0]
-    return values

@@ -26,6 +26,8 @@ from pymc_bftest.numerics.machine import BLAS_SPEED, MAX_BATCH_ELEMENTS, chunks
 
 #: The most work for forming the normal equations at one point.
 MOST_PRODUCTS = 3e7
+#: Variances come from this many draws. Their noise adds little to that of the weights.
+FIXED_DRAWS = 128
 
 
 class SiteSolver:
@@ -88,10 +90,28 @@ class Gaussians:
     def mean_predictors(self) -> FloatArray:
         return self.field.predictors.at(self.table, self.mean)[:, 0]
 
+    def fixed_noise(self) -> FloatArray:
+        """Normal scores of shape (nodes, draws), the same in every call."""
+        return np.random.default_rng(0).standard_normal((self.field.prior.size, FIXED_DRAWS))
+
+    def predictors_at(self, noise: FloatArray) -> FloatArray:
+        """For one point: from scores (nodes, draws) to an array (predictors, draws)."""
+        rows = self.field.predictors
+        width = max(self.factor.plan.entry_count, len(rows.nodes), rows.size)
+        draws = np.empty((self.field.n_predictors, noise.shape[1]))
+        for part in chunks(noise.shape[1], width, MAX_BATCH_ELEMENTS):
+            z = self.factor.sample_conditional(noise[:, part, None])
+            draws[:, part] = rows.at(self.table, z)[..., 0]
+        return draws
+
+    def squares_at(self, points: FloatArray) -> FloatArray:
+        """The sum of the squared normal scores at the density's points, by the model's graph."""
+        squares, predictors = self.field.at_points(points)
+        return squares + self.sites.squares(predictors) - self.factor.residual
+
     def log_density(self, squares: FloatArray) -> FloatArray:
         """In the model's columns, where the squared normal scores add up to ``squares``."""
-        log_volume = self.factor.log_integral() + self.factor.residual / 2
-        return -squares / 2 - log_volume - self.field.log_jacobian(self.table)
+        return -squares / 2 - self.factor.log_volume() - self.field.log_jacobian(self.table)
 
 
 @dataclass(frozen=True)
@@ -126,21 +146,25 @@ class Approximation:
                 gaussians = self.solver(table, matched_sites(self.field, points[rows], around))
             yield rows, gaussians
 
+    def at_one(self, point: FloatArray) -> Gaussians:
+        return next(self.at(point[None]))[1]
+
     @property
     def _matching_cost(self) -> float:
         return len(NODES) * (self.field.likelihood_cost + 6 * self.field.n_predictors)
 
     @np.errstate(all="ignore")
     def _log_marginal(self, points: FloatArray) -> FloatArray:
-        values, sd = np.empty(len(points)), self.reference.sd
+        values = np.empty(len(points))
         for rows, gaussians in self.at(points):
-            sites, mean = gaussians.sites, gaussians.mean_predictors
-            # Taken from the mean itself, as the factor's residual cancels for distant pseudo-data.
+            roots = gaussians.sites.roots
+            # No predictor is wider than its own site.
+            around = Marginals(gaussians.mean_predictors, np.minimum(self.reference.sd, 1 / roots))
             prior = np.square(self.field.prior.at(gaussians.table, gaussians.mean)).sum(axis=(0, 1))
             values[rows] = (
-                self.field.outside(gaussians.table)
-                + expected_likelihood(self.field, points[rows], Marginals(mean, sd))
-                + (np.square(sites.roots * sd).sum(axis=0) - prior + gaussians.factor.residual) / 2
-                + gaussians.factor.log_integral()
+                self.field.outside(points[rows], gaussians.table)
+                + expected_likelihood(self.field, points[rows], around)
+                + (np.square(roots * around.sd).sum(axis=0) - prior) / 2
+                + gaussians.factor.log_volume()
             )
         return np.where(values < np.inf, values, np.nan)

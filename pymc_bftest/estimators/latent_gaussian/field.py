@@ -29,8 +29,10 @@ class Field:
         Affine functions of z. The last gives the field's columns.
     table : callable
         Maps points to the ``table_size`` scalars of those rows, for ``table_cost`` each.
-    outside, log_jacobian : callable
-        Functions of the table. The second is the log determinant of ``variables``.
+    outside : callable
+        A function of the points and their table.
+    log_jacobian : callable
+        Maps the table to the log determinant of ``variables``.
     likelihood : callable
         Maps points and the predictors' values to each predictor's log likelihood, and to the sum
         of what no predictor enters.
@@ -48,7 +50,7 @@ class Field:
     table: Callable[[FloatArray], FloatArray]
     table_size: int
     table_cost: float
-    outside: Callable[[FloatArray], FloatArray]
+    outside: Callable[[FloatArray, FloatArray], FloatArray]
     log_jacobian: Callable[[FloatArray], FloatArray]
     likelihood: Callable[[FloatArray, FloatArray], tuple[FloatArray, Any]]
     likelihood_cost: float

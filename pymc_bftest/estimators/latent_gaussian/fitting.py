@@ -15,10 +15,7 @@ from pymc_bftest.estimators.latent_gaussian.sites import (
 )
 from pymc_bftest.estimators.modes.newton import ascend, cost_of_ascent
 from pymc_bftest.numerics.budget import Budget, Share
-from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS, chunks
 
-#: The predictors' variances come from this many draws. Their noise adds little to the weights'.
-VARIANCE_DRAWS = 128
 VARIANCE_ROUNDS, MOST_NEWTON_STEPS, MOST_REFITS = 3, 50, 8
 #: In nats: Newton's method stops at the first gain, and the proposal takes a step for the second.
 LEAST_GAIN, GAIN_WORTH_A_STEP = 1e-3, 0.1
@@ -118,19 +115,7 @@ def highest_mean(
     return z, solver(table, matched_sites(field, points, around))
 
 
-def predictor_draws(gaussian: Gaussians) -> FloatArray:
-    """At one point, with shape (predictors, draws). The noise is the same in every call."""
-    field, rng = gaussian.field, np.random.default_rng(0)
-    width = max(gaussian.factor.plan.entry_count, len(field.predictors.nodes), field.prior.size)
-    draws = np.empty((field.n_predictors, VARIANCE_DRAWS))
-    for part in chunks(VARIANCE_DRAWS, width, MAX_BATCH_ELEMENTS):
-        noise = rng.standard_normal((field.prior.size, part.stop - part.start, 1))
-        z = gaussian.factor.sample_conditional(noise)
-        draws[:, part] = field.predictors.at(gaussian.table, z)[..., 0]
-    return draws
-
-
 def _standard_deviations(gaussian: Gaussians) -> FloatArray:
     """Never so small that differences of the likelihood would be lost to rounding."""
-    sd = predictor_draws(gaussian).std(axis=1, keepdims=True)
+    sd = gaussian.predictors_at(gaussian.fixed_noise()).std(axis=1, keepdims=True)
     return np.maximum(sd, 1e-6 * np.abs(gaussian.mean_predictors) + 1e-4 * np.median(sd) + 1e-30)

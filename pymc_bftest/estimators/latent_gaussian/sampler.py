@@ -1,4 +1,6 @@
-"""The proposal for a latent Gaussian model, and the estimate from its weights."""
+"""Fits the proposal for a latent Gaussian model, and estimates the integral from its weights."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,58 +10,31 @@ from pymc_bftest.estimators.importance.adaptation import adapt
 from pymc_bftest.estimators.importance.samplers import defensive_if_skewed, sample_covering
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.latent_gaussian import checks
-from pymc_bftest.estimators.latent_gaussian.conditional import Approximation, SiteSolver
+from pymc_bftest.estimators.latent_gaussian.conditional import Gaussians, SiteSolver
 from pymc_bftest.estimators.latent_gaussian.field import Field, NoApproximationError
 from pymc_bftest.estimators.latent_gaussian.fitting import fit_at_mode, with_enough_steps
+from pymc_bftest.estimators.latent_gaussian.proposal import FieldProposal
+from pymc_bftest.estimators.latent_gaussian.sites import likelihood_at
+from pymc_bftest.estimators.latent_gaussian.skew import Skew, fit_skew
 from pymc_bftest.estimators.modes.search import ModeHints, find_modes
-from pymc_bftest.estimators.proposals import Proposal, profile_proposal
+from pymc_bftest.estimators.proposals import profile_proposal
+from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.numbers import counted, listed
 
 #: The proposal must cover this many of any draws.
 COVERED_DRAWS = 100
-LARGEST_MISMATCH = 1e-3
-
-
-class FieldProposal(Proposal):
-    """The other parameters from ``given``, if there are any, and then the field given those."""
-
-    def __init__(self, fit: Approximation, given: Proposal | None) -> None:
-        self._fit, self._given, field = fit, given, fit.field
-        self._first = given.n_inputs if given else 0
-        self.dim = len(field.columns) + len(field.given)
-        self.n_inputs = self._first + len(field.columns)
-        self.cost = fit.cost + 20.0 * len(field.columns) + (given.cost if given else 0)
-
-    @np.errstate(all="ignore")
-    def push(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
-        field, x = self._fit.field, np.empty((self.dim, z.shape[1]))
-        log_density = np.zeros(z.shape[1])
-        if self._given:
-            x[field.given], log_density = self._given.push(z[: self._first])
-        for part, gaussians in self._fit.at(x[field.given].T):
-            noise = z[self._first :, part]
-            draws = gaussians.factor.sample_conditional(noise[:, None])
-            x[field.columns, part] = field.variables.at(gaussians.table, draws)[:, 0]
-            log_density[part] += gaussians.log_density(np.einsum("ij,ij->j", noise, noise))
-        return x, log_density
-
-    @np.errstate(all="ignore")
-    def log_density(self, x: FloatArray) -> FloatArray:
-        given = x[self._fit.field.given]
-        log_density = self._given.log_density(given) if self._given else np.zeros(x.shape[1])
-        for part, gaussians in self._fit.at(given.T):
-            squares, predictors = self._fit.field.at_points(x[:, part].T)
-            squares += gaussians.sites.squares(predictors) - gaussians.factor.residual
-            log_density[part] += gaussians.log_density(squares)
-        return log_density
+#: Variances of the log weights at the mode. From the first, a skew is tried. From the second, the
+#: variational bound is too loose to locate the other parameters. With the third, too few weights
+#: would be effective.
+VARIANCE_TO_SKEW, VARIANCE_TO_TILT, LARGEST_VARIANCE = 0.1, 2.0, 3.5
+TILT_PAIRS = 96
 
 
 @np.errstate(all="ignore")
 def importance_from_field(integrand: Integrand, field: Field) -> Estimate | Declined:
-    """Any draws serve as a start and as a check."""
+    """Any draws serve as a start and as a check, so they need not have converged."""
     try:
         proposal, reference = field_proposal(integrand, field)
-        _require_own_density(proposal, integrand.rng)
     except NoApproximationError as reason:
         return Declined(str(reason))
     chains = integrand.chains
@@ -77,22 +52,67 @@ def field_proposal(integrand: Integrand, field: Field) -> tuple[FieldProposal, f
     if chains := integrand.chains:
         starts = np.median(chains.spaced(COVERED_DRAWS)[None, :, field.given], axis=1)
     fit, mode, root = fit_at_mode(SiteSolver(field), starts, budget)
-    checks.require_even_weights(fit, mode)
+    checks.require_true_form(fit, mode)
+    skew, unskewed_variance = _best_skew(fit.at_one(mode), mode)
     checks.require_one_field_mode(fit, mode)
     if not len(mode):
-        return FieldProposal(fit, None), fit.marginal.log_density(mode[None])[0]
+        reference = fit.marginal.log_density(mode[None])[0] + unskewed_variance / 2
+        return FieldProposal(fit, skew, None), reference
     checks.require_no_mirror_mode(fit, mode)
     if len(find_modes(fit.marginal, mode[None], spread, ModeHints(), budget)) > 1:
         raise NoApproximationError("The other parameters have several modes.")
     fit = with_enough_steps(fit, mode, root)
-    given, reference = adapt(
-        fit.marginal, [profile_proposal(fit.marginal, mode, root)], rng, budget
-    )
-    return FieldProposal(fit, defensive_if_skewed(fit.marginal, given, rng)), reference
+    marginal = fit.marginal
+    if unskewed_variance > VARIANCE_TO_TILT:
+        marginal, mode = _tilted(integrand, FieldProposal(fit, skew, None), marginal, mode, root)
+    given, reference = adapt(marginal, [profile_proposal(marginal, mode, root)], rng, budget)
+    return FieldProposal(fit, skew, defensive_if_skewed(marginal, given, rng)), reference
 
 
-def _require_own_density(proposal: FieldProposal, rng: np.random.Generator) -> None:
-    """The proposal's density must be the same by the sparse rows as by the model's own graph."""
-    points, log_density = proposal.push(rng.standard_normal((proposal.n_inputs, 5)))
-    if not np.median(np.abs(proposal.log_density(points) - log_density)) < LARGEST_MISMATCH:
-        raise NoApproximationError("Its Gaussian form does not reproduce the model's density.")
+def _best_skew(gaussian: Gaussians, mode: FloatArray) -> tuple[Skew | None, float]:
+    """One that evens the weights, if any does, and the variance of their logs without it."""
+    noise = gaussian.fixed_noise()
+
+    def variance_with(skew: Skew | None) -> float:
+        bent, log_jacobian = skew.forward(noise) if skew else (noise, 0.0)
+        values = gaussian.predictors_at(bent)
+        misfit = likelihood_at(gaussian.field, mode, values).sum(axis=0)
+        misfit += (gaussian.sites.squares(values) + (noise**2 - bent**2).sum(axis=0)) / 2
+        # From quantiles, as a few very small weights do no harm.
+        low, high = np.quantile(np.nan_to_num(misfit + log_jacobian, nan=-1e300), [0.16, 0.84])
+        return float(((high - low) / 2) ** 2)
+
+    skew, least = None, (plain := variance_with(None))
+    if plain > VARIANCE_TO_SKEW and len(gaussian.factor.plan.leaves):
+        fitted = fit_skew(gaussian, mode)
+        if (variance := variance_with(fitted)) < 0.8 * plain:
+            skew, least = fitted, variance
+    if not least <= LARGEST_VARIANCE:
+        raise NoApproximationError(
+            f"It is too far from Gaussian: the log weights have a variance of {least:.3g}."
+        )
+    return skew, plain
+
+
+def _tilted(
+    integrand: Integrand,
+    proposal: FieldProposal,
+    marginal: Target,
+    mode: FloatArray,
+    root: FloatArray,
+) -> tuple[Target, FloatArray]:
+    """``marginal`` plus a regression of its gap to the true weights, and the mode of that."""
+    rng, inverse = integrand.rng, np.linalg.inv(root)
+    scores = rng.standard_normal((len(mode) + proposal.n_inputs, TILT_PAIRS))
+    own, noise = np.split(np.hstack([scores, -scores]), [len(mode)])
+    points, log_proposal = proposal.push_given(given := mode[:, None] + root @ own, noise)
+    gaps = integrand.target.log_density(points.T) - log_proposal - marginal.log_density(given.T)
+    usable = gaps > np.nanmedian(gaps) - 15
+    design = np.vstack([np.ones(len(gaps)), own]).T
+    level, *slopes = np.linalg.lstsq(design[usable], gaps[usable])[0]
+
+    def log_density(points: FloatArray) -> FloatArray:
+        bounded = 8 * np.tanh((points - mode) @ inverse.T / 8)
+        return marginal.log_density(points) + level + bounded @ slopes
+
+    return replace(marginal, log_density=log_density), mode + root @ slopes

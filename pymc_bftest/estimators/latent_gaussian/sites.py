@@ -13,6 +13,7 @@ from numpy.polynomial.hermite_e import hermegauss, hermevander
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators.latent_gaussian.field import Field
+from pymc_bftest.numerics.machine import chunks
 
 NODES, _WEIGHTS = hermegauss(4)
 #: Maps values at the nodes to the means of the function and of its derivatives.
@@ -54,6 +55,15 @@ def matched_sites(
     least = np.where(bend < 0, LEAST_CURVATURE, 1.0) if cautious else LEAST_CURVATURE
     curvature = np.maximum(-bend, least * slope**2 + 1e-30)
     return Sites(around.mean + around.sd * slope / curvature, np.sqrt(curvature) / around.sd)
+
+
+def likelihood_at(field: Field, point: FloatArray, predictors: FloatArray) -> FloatArray:
+    """Each predictor's log likelihood at several values (columns), for one point."""
+    values = np.empty(predictors.shape)
+    for part in chunks(predictors.shape[1], len(predictors)):
+        points = np.tile(point, (part.stop - part.start, 1))
+        values[:, part] = field.likelihood(points, predictors[:, part])[0]
+    return values
 
 
 def _at_nodes(field: Field, points: FloatArray, around: Marginals) -> tuple[FloatArray, Any]:

@@ -76,6 +76,12 @@ class Plan:
         self._keys = np.concatenate(keys)
         self.storage = self.tail_start + self.entry_count + self.tail_size**2
 
+    @cached_property
+    def leaves(self) -> IntArray:
+        """The ranks of the nodes that are eliminated before all their neighbours."""
+        later = np.concatenate([np.arange(0), *(level.neighbours for level in self.levels)])
+        return np.setdiff1d(np.arange(self.tail_start), later)
+
     def entry(self, rows: IntArray, columns: IntArray) -> IntArray:
         """Places among the levels' off-diagonal entries."""
         return np.searchsorted(self._keys, rows * (self.size + 1) + columns)
@@ -151,9 +157,13 @@ class Factor:
         return self.values[-(size**2) :].reshape(size, size, -1)
 
     def log_integral(self) -> FloatArray:
+        return self.log_volume() - self.residual / 2
+
+    def log_volume(self) -> FloatArray:
+        """The log integral over the density at the mean."""
         parts = (self.diagonal, np.diagonal(self.tail).T[:-1])
         half_log_determinant = sum(np.log(np.abs(part)).sum(axis=0) for part in parts)
-        return self.plan.size / 2 * math.log(2 * math.pi) - half_log_determinant - self.residual / 2
+        return self.plan.size / 2 * math.log(2 * math.pi) - half_log_determinant
 
     def sample_conditional(self, noise: FloatArray) -> FloatArray:
         """Draws from standard normals of shape (nodes, draws, points). Zero gives the mean."""
@@ -166,6 +176,15 @@ class Factor:
             z[level.pivots] -= sums.reshape(-1, *z.shape[1:])
             z[level.pivots] /= self.diagonal[level.pivots, None]
         return z[self.plan.rank[:-1]]
+
+    def scores(self, z: FloatArray) -> FloatArray:
+        """The noise of the levels' nodes that `sample_conditional` maps to z (nodes, points)."""
+        z = np.vstack([z[np.argsort(self.plan.rank[:-1])], np.ones(z.shape[1])])
+        noise = z[: self.plan.tail_start] * self.diagonal
+        for level in self.plan.levels:
+            products = self.entries[level.entries] * z[level.neighbours]
+            noise[level.pivots] += level.by_owner @ products
+        return noise
 
     def _solve_tail(self, right: FloatArray) -> FloatArray:
         if not len(right):

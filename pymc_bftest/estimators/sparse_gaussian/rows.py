@@ -36,6 +36,11 @@ class Rows:
         values = self.matrix @ products.reshape(len(products), z[0].size)
         return values.reshape(len(values), *z.shape[1:])
 
+    def design(self, scalars: FloatArray) -> sparse.csc_array:
+        """A, at one point's scalars."""
+        by_node = summation(self.nodes, self.size + 1)[:-1] * scalars[self.scalars]
+        return sparse.csc_array(self.matrix @ by_node.T)
+
     def matrix_of_constants(self, n_scalars: int) -> sparse.csr_array:
         """The map from the table to b."""
         constant = self.nodes == self.size

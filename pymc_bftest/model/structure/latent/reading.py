@@ -81,7 +81,7 @@ class FieldReader:
             table=form.table,
             table_size=form.scalars.size,
             table_cost=form.cost,
-            outside=form.outside,
+            outside=lambda points, table: form.outside(table),
             log_jacobian=lambda table: squares.log_jacobian.evaluate(table)[0],
             likelihood=lambda points, values: _evaluated(parts, arrays(points), values),
             likelihood_cost=sum(part.cost for part in parts),
