@@ -112,7 +112,10 @@ class ReducedModel:
 
     @cached_property
     def starts(self) -> FloatArray:
-        return self.project(np.vstack([self.structure.prior_points, self.structure.steps.points]))
+        starts = self.project(np.vstack([self.structure.prior_points, self.structure.steps.points]))
+        if (typical := self._reduction.typical_point) is None:
+            return starts
+        return np.vstack([starts, self._coordinates.forward(typical[None])])
 
     @cached_property
     def hints(self) -> ModeHints:

@@ -28,6 +28,8 @@ class Reduction:
         from about where their mass lies given the kept ones. It returns None if that is unknown.
     exact_conditional : bool
         Whether ``full_points`` draws from the exact conditional distribution of those columns.
+    typical_point : ndarray or None
+        A kept point near the mass, if making the reduction has found one.
     """
 
     kept: IntArray
@@ -36,6 +38,7 @@ class Reduction:
     error: float = 0.0
     full_points: Callable[[FloatArray, np.random.Generator], FloatArray | None] = lambda *_: None
     exact_conditional: bool = False
+    typical_point: FloatArray | None = None
 
 
 def unreduced(density: ModelDensity) -> Reduction:

@@ -65,7 +65,7 @@ def integrate_groups(
         names = " and ".join(f"'{block.name}'" for block in grouping.blocks)
         subject = f"{names} ({sizes.sum():,} values in {counted(count, 'group')})"
         if (sizes == sizes[0]).all() and (target := conjugate_groups(hierarchy, shared)):
-            how, error, full_points = "exactly", 0.0, Reduction.full_points
+            how, error, full_points, typical = "exactly", 0.0, Reduction.full_points, None
         elif sizes.max() > MAX_GROUP_SIZE or count < LEAST_GROUPS:
             continue
         else:
@@ -73,6 +73,7 @@ def integrate_groups(
             how = "by quadrature" + f" of {used.shape[0]:,} distinct ones" * (used is not model)
             target = Target(dim=hierarchy.dim, log_density=marginal, cost=marginal.cost)
             full_points = partial(used.with_groups, marginal)
+            typical = np.median(marginal.trials, axis=0)
         if model.reproduces(points):
             summed = "".join(f", '{block.name}' summed out" for block in discrete)
             return Reduction(
@@ -81,6 +82,7 @@ def integrate_groups(
                 description=f"{subject} integrated out {how}{summed}",
                 error=error,
                 full_points=full_points,
+                typical_point=typical,
             )
         reason = f"The groups of {names} do not add up to the model's density in a numerical check."
     raise UnsupportedModelError(reason)
