@@ -29,6 +29,7 @@ class Source(StrEnum):
     DIVERGENCES = "allowance for divergences"
     HEAVY_TAIL = "allowance for heavy-tailed weights"
     UNVISITED = "allowance for mass that the draws missed"
+    UNSEEN_MODES = "allowance for modes that were not found"
     DISAGREEMENT = "allowance for disagreement between estimators"
 
 
@@ -85,6 +86,9 @@ class Estimate:
     def with_error(self, source: Source, amount: float) -> "Estimate":
         total = self._combined(self.errors.get(source, 0.0), amount)
         return replace(self, errors=self.errors | {source: total}) if amount else self
+
+    def scaled_errors(self, factor: float) -> dict[Source, float]:
+        return {source: factor * error for source, error in self.errors.items()}
 
     def checked(self, *checks: Check) -> "Estimate":
         return replace(self, checks=(*self.checks, *checks))

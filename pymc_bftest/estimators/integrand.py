@@ -6,7 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.modes.search import ModeHints, Modes, find_modes
+from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
+from pymc_bftest.estimators.smc.basins import MOST_BASINS
+from pymc_bftest.estimators.smc.exploration import KEPT_POINTS
+from pymc_bftest.estimators.smc.survey import RunSource, Survey, survey
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget
 from pymc_bftest.numerics.chains import Chains
@@ -22,6 +27,8 @@ class Integrand:
         Scattered points, such as prior draws, from which to search for modes.
     chains : Chains or None
         Posterior draws. Only bridge sampling needs them to have converged.
+    explored_runs : callable or None
+        The source of exploration's points. None if the density is known to have no distant modes.
     """
 
     target: Target
@@ -30,22 +37,36 @@ class Integrand:
     budget: Budget = DEFAULT_BUDGET
     hints: ModeHints = field(default_factory=ModeHints)
     chains: Chains | None = None
+    explored_runs: RunSource | None = None
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey(self.target, self.chains, self.explored_runs)
 
     @cached_property
     def modes(self) -> Modes:
-        """Some of the draws join its unconverged points, so that proposals must cover them too."""
-        modes = self.search_modes(per_chain=1)
-        if self.chains is None:
-            return modes
-        points = np.vstack([modes.unconverged_points, self.chains.spaced(100)])
-        return replace(modes, unconverged_points=points)
+        """Draws and explored points join its unconverged ones, so that proposals must cover them.
 
-    def search_modes(self, per_chain: int) -> Modes:
+        Newton's method covers a few dimensions by itself, until it finds more than one mode.
+        """
+        known, dim = [] if self.chains is None else [self.chains.spaced(100)], self.target.dim
+        explores = self.explored_runs is not None
+        modes = None if explores and dim > LOW_DIMENSION else self.search_modes(per_chain=1)
+        if modes is None or (explores and dim > 2 and len(modes) > 1):
+            if self.survey.crowded and modes is None:
+                raise LimitError(f"The posterior has over {MOST_BASINS} modes. {self.hints.advice}")
+            known += [basin.points[:: KEPT_POINTS // 2] for basin in self.survey.basins]
+            likely = [basin.points[[basin.heights.argmax()]] for basin in self.survey.basins]
+            likely.append(modes.peaks.points if modes else self.starts[:0])
+            modes = self.search_modes(per_chain=1, likely=np.vstack(likely))
+        return replace(modes, unconverged_points=np.vstack([modes.unconverged_points, *known]))
+
+    def search_modes(self, per_chain: int, likely: FloatArray | None = None) -> Modes:
         """From ``starts``, some draws of each chain, and a draw from each cell visited."""
-        likely = self.starts[:0]
+        likely = self.starts[:0] if likely is None else likely
         if (chains := self.chains) is not None:
             spaced = np.linspace(chains.points.shape[1] - 1, 0, per_chain, endpoint=False)
-            likely = chains.points[:, spaced.astype(int)].reshape(-1, self.target.dim)
+            likely = np.vstack([likely, *chains.points[:, spaced.astype(int)]])
             if self.hints.has_cells:
                 first = np.unique(self.hints.label(chains.flat), return_index=True)[1]
                 likely = np.vstack([likely, chains.flat[first]])

@@ -69,7 +69,7 @@ class Integral:
         return Budget().count(self.model.target.cost, most=most)
 
     def weighted_sample(
-        self, density: ModelDensity, rng: np.random.Generator
+        self, density: ModelDensity, rng: np.random.Generator, size: int | None = None
     ) -> WeightedSample | None:
         """Points from the proposal that gave the estimate, in the columns of ``density``.
 
@@ -80,7 +80,7 @@ class Integral:
         if estimate.draw is None or not model.has_exact_full_points:
             return None
         with np.errstate(all="ignore"):
-            sample = estimate.draw(max(self.affordable_size, LEAST_SAMPLE), rng)
+            sample = estimate.draw(size or max(self.affordable_size, LEAST_SAMPLE), rng)
             if not has_reliable_error(sample.log_weights):
                 return None
             gap = abs(sample.log_mass - estimate.log_value)
@@ -228,9 +228,10 @@ def _main_reason(task: Task, log: RouteLog) -> str:
 
 def _refereed(route: Route, task: Task) -> Outcome:
     """The route's answer or refusal stands only if the density was PyMC's where it looked."""
-    if not route.reduced:
-        if not routes.reduction_is_expensive(task):
-            return Declined("There is no expensive reduction to avoid.")
+    unreduced = not route.reduced and routes.reduction_is_expensive(task)
+    if route.reduced is False and not unreduced:
+        return Declined("There is no expensive reduction to avoid.")
+    if unreduced:
         task = replace(task, model=ReducedModel(task.model.structure, None))
     try:
         outcome = route.run(task)
@@ -246,7 +247,7 @@ def _refereed(route: Route, task: Task) -> Outcome:
     if reduction := task.model.reduction:
         outcome = outcome.described(f", with {reduction.description}")
         outcome = outcome.with_error(Source.REDUCTION, reduction.error)
-    if not route.reduced:
+    if unreduced:
         outcome = replace(outcome, draw=None)  # its points are not in the reduced model's columns
     return outcome.with_error(Source.ROUNDING, verdict.rounding).checked(*verdict.checks)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from pymc_bftest.integration.partial_correlations import PartialCorrelations
 from pymc_bftest.integration.reductions import ModelStructure
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
+from pymc_bftest.model.generalised_linear import is_generalised_linear
 from pymc_bftest.model.quantities import Values
 from pymc_bftest.model.referee import Verdict, referee
 from pymc_bftest.model.structure.discontinuities import irregular_columns
@@ -93,6 +95,15 @@ class ReducedModel:
         """Whether `full_points` turns draws of the target into draws of the model's density."""
         return self._reduction.exact_conditional and self._pseudo_priors is None
 
+    @property
+    def has_conditional(self) -> bool:
+        return self._reduction.exact_conditional or bool(self._reduction.conditional_points)
+
+    def conditional_points(self, points: FloatArray, rng: np.random.Generator) -> Any:
+        """With the columns that are integrated out drawn given the rest, if `has_conditional`."""
+        draw = self._reduction.conditional_points or self._reduction.full_points
+        return draw(self._coordinates.backward(points), rng)
+
     @cached_property
     def target(self) -> Target:
         base = self._log.target
@@ -137,6 +148,22 @@ class ReducedModel:
             neighbours=neighbours,
             advice=partition.advice,
         )
+
+    @cached_property
+    def untransformed_columns(self) -> dict[str, IntArray]:
+        """Of each continuous variable whose columns are linear in its values, in its shape."""
+        transforms = self.density.model.rvs_to_transforms
+        return {
+            block.name: np.searchsorted(self.kept, np.r_[block.columns]).reshape(block.shape)
+            for block in self.density.blocks
+            if block.size and block.columns.start in self.kept and not block.discrete
+            if transforms[block.rv] is None
+            or getattr(transforms[block.rv], "name", "") == "zerosum"
+        }
+
+    @cached_property
+    def is_generalised_linear(self) -> bool:
+        return is_generalised_linear(self.density.model) and not self.structure.steps.names
 
     def in_patterns(self, point: FloatArray, patterns: FloatArray | None = None) -> FloatArray:
         """``point`` in each of the inclusion patterns, by default all."""

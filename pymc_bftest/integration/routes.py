@@ -1,35 +1,44 @@
 """The ordered table of routes. A route gives an estimate, or says why it does not apply."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
+from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import LimitError
-from pymc_bftest.estimators.estimate import Declined, Estimate
+from pymc_bftest.estimators.bridge_modes import bridge_all_modes
+from pymc_bftest.estimators.estimate import Declined, Estimate, Source
 from pymc_bftest.estimators.importance.samplers import importance_from_modes, importance_from_prior
 from pymc_bftest.estimators.importance.spikes import ScansThroughMode
 from pymc_bftest.estimators.importance.t_mixture import importance_from_t_mixture
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE, quadrature
+from pymc_bftest.estimators.smc.estimator import sequential_monte_carlo
+from pymc_bftest.estimators.smc.exploration import Explorations, Explorer
+from pymc_bftest.estimators.smc.survey import RunSource, mapped
 from pymc_bftest.integration import patterns
 from pymc_bftest.integration.closed_forms import closed_form, moment_closed_form
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
 from pymc_bftest.integration.reductions import FEW_LEFT, MAX_DIM_GROUP_LEVEL
 from pymc_bftest.integration.symmetries.domains import Symmetries
+from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
-from pymc_bftest.numerics.budget import ROUGH_ERROR, Budget
+from pymc_bftest.model.prior_draws import prior_points
+from pymc_bftest.numerics.budget import (
+    ACCEPTABLE_ERROR,
+    LARGEST_EVIDENCE_ERROR,
+    Budget,
+)
 
 #: The most parameters for which the routes that need no draws come before MCMC, and before draws
 #: that are at hand. After a reduction, the second limit is `FEW_LEFT`.
 MAX_DIM_BEFORE_MCMC, MAX_DIM_BEFORE_DRAWS = 40, 3
-MAX_DIM_BRIDGE = 20_000
+MAX_DIM_BRIDGE, MAX_DIM_SMC = 20_000, 5_000
 #: With this much work for a point, a reduction is expensive as soon as a grid cannot finish it.
 EXPENSIVE_EVALUATION = 1e6
-#: No further route is tried once one has passed its checks with this error.
-ACCEPTABLE_ERROR = 0.05
 
 type Outcome = Estimate | Declined
 
@@ -48,6 +57,8 @@ class Task:
         Those of earlier routes, by name.
     too_many_modes : bool
         Whether an earlier route's search for modes reached its limit.
+    explorations : dict
+        Those made so far, by whether they are of all the variables.
     """
 
     method: str
@@ -57,6 +68,7 @@ class Task:
     region: Region | None
     estimates: dict[str, Estimate] = field(default_factory=dict)
     too_many_modes: bool = False
+    explorations: dict[bool, Explorations] = field(default_factory=dict)
 
     @property
     def draws(self) -> Draws | None:
@@ -77,7 +89,32 @@ class Task:
     def integrand_with(self, draws: Draws | None) -> Integrand:
         model, chains = self.model, self.model.chains(draws) if draws else None
         rng, hints = model.structure.rng, self.symmetries.hints
-        return Integrand(model.target, model.starts, rng, self.budget, hints, chains)
+        may_have_modes = not (hints.has_cells or model.is_generalised_linear)
+        explored_runs = self.explored_runs if may_have_modes else None
+        return Integrand(model.target, model.starts, rng, self.budget, hints, chains, explored_runs)
+
+    @cached_property
+    def explored_runs(self) -> RunSource:
+        """Exploration works on all the variables if that has a gradient, as a reduction has none."""
+        model, density, rng = self.model, self.model.density, self.model.structure.rng
+        whole = not model.structure.discrete and (not model.reduction or density.differentiable)
+
+        def runs(index: int) -> FloatArray | None:
+            if whole not in self.explorations:
+                explorer = (
+                    _from_prior_of(density)
+                    if whole
+                    else Explorer.around(model.target, model.starts)
+                )
+                self.explorations[whole] = Explorations(explorer, rng, self.budget)
+            return self.explorations[whole].runs(index)
+
+        return mapped(runs, model.project if whole else lambda points: points)
+
+
+def _from_prior_of(density: ModelDensity) -> Explorer:
+    prior = density.with_terms({block.name: density.terms[block.name] for block in density.blocks})
+    return Explorer(target=density.target, prior=prior.target, draw=partial(prior_points, density))
 
 
 @dataclass(frozen=True)
@@ -90,15 +127,16 @@ class Route:
         The values of `Task.method` under which it is tried.
     enough : callable
         Gives the error at which no later route is tried.
-    reduced : bool
-        Whether it works on the model after its reduction, or on all the parameters.
+    reduced : bool or None
+        Whether it works on the model after its reduction, or on all the parameters. If None, that
+        depends on whether the reduction is expensive.
     """
 
     name: str
     run: Callable[[Task], Outcome]
     methods: tuple[str, ...] = ("auto", "laplace")
     enough: Callable[[Budget], float] = lambda budget: ACCEPTABLE_ERROR
-    reduced: bool = True
+    reduced: bool | None = True
 
 
 def _closed_form(task: Task) -> Outcome:
@@ -152,10 +190,12 @@ def _within_region(task: Task) -> Outcome:
 
 
 def _bridge_unreduced(task: Task) -> Outcome:
-    return _bridge(task) if task.model.n_free <= MAX_DIM_BRIDGE else Declined("It is too large.")
+    if task.model.n_free > MAX_DIM_BRIDGE:
+        return Declined("It is too large.")
+    return _bridge_given_draws(task)
 
 
-def _bridge(task: Task, longer: bool = False) -> Outcome:
+def _bridge(task: Task, *, longer: bool = False, hasty: bool = False) -> Outcome:
     model = task.model
     require_dimension(model, MAX_DIM_BRIDGE, "Bridge sampling")
     if task.draws and not longer:
@@ -164,17 +204,45 @@ def _bridge(task: Task, longer: bool = False) -> Outcome:
         draws = task.mcmc(longer)
     else:
         return Declined("No draws may be made here.")
-    integrand = task.integrand_with(draws)
+    integrand = task.integrand if draws is task.draws else task.integrand_with(draws)
     assert integrand.chains
     integrand.chains.require_length()
     if patterns.enumerable(model, task.budget):
-        return task.symmetries.bridge(integrand)
+        return task.symmetries.in_one_domain(partial(bridge_all_modes, hasty=hasty), integrand)
     return patterns.from_visited(model, integrand)
+
+
+def _bridge_given_draws(task: Task) -> Outcome:
+    """Where annealing can follow, it needs no MCMC, and makes better use of a large budget."""
+    if task.method == "bridge" or _cannot_anneal(task):
+        return _bridge(task)
+    if not task.draws:
+        return Declined("No draws were given.")
+    return _bridge(task, hasty=True)
+
+
+def _smc(task: Task) -> Outcome:
+    if declined := _cannot_anneal(task):
+        return declined
+    if any(Source.UNSEEN_MODES in each.errors and each.passed for each in task.estimates.values()):
+        return Declined("It has been used already, for the modes that the draws missed.")
+    integrand = task.integrand
+    if integrand.chains is None or not integrand.chains.converged:
+        integrand = replace(integrand, explored_runs=task.explored_runs)
+    return task.symmetries.in_one_domain(sequential_monte_carlo, integrand)
+
+
+def _cannot_anneal(task: Task) -> Declined | None:
+    if task.model.partition:
+        return Declined("Sequential Monte Carlo cannot move between signs or inclusion patterns.")
+    if task.model.n_free > MAX_DIM_SMC:
+        return Declined(f"Sequential Monte Carlo takes up to {MAX_DIM_SMC:,} parameters.")
+    return None
 
 
 QUADRATURE, BRIDGE, LONGER_RUN = "quadrature", "bridge sampling", "bridge sampling of a longer run"
 ROUTES = (
-    Route("closed form", _closed_form, ("auto", "analytic", "bridge")),
+    Route("closed form", _closed_form, ("auto", "analytic", "bridge", "smc")),
     Route(
         "closed form for moment priors",
         lambda task: moment_closed_form(task.model),
@@ -189,10 +257,17 @@ ROUTES = (
         "bridge sampling without the reduction",
         _bridge_unreduced,
         ("auto",),
-        enough=lambda budget: budget.target_error or 2 * ROUGH_ERROR,
+        enough=lambda budget: budget.target_error or ACCEPTABLE_ERROR,
         reduced=False,
     ),
-    Route(BRIDGE, _bridge, ("auto", "bridge")),
+    Route(BRIDGE, _bridge_given_draws, ("auto", "bridge")),
+    Route(
+        "sequential Monte Carlo",
+        _smc,
+        ("auto", "smc"),
+        enough=lambda budget: LARGEST_EVIDENCE_ERROR,
+        reduced=None,
+    ),
     Route(LONGER_RUN, lambda task: _bridge(task, longer=True), ("auto", "bridge")),
 )
 

@@ -30,6 +30,8 @@ class Reduction:
         Whether ``full_points`` draws from the exact conditional distribution of those columns.
     typical_point : ndarray or None
         A kept point near the mass, if making the reduction has found one.
+    conditional_points : callable or None
+        Where it does not, a slower function that does, for posterior draws.
     """
 
     kept: IntArray
@@ -39,6 +41,7 @@ class Reduction:
     full_points: Callable[[FloatArray, np.random.Generator], FloatArray | None] = lambda *_: None
     exact_conditional: bool = False
     typical_point: FloatArray | None = None
+    conditional_points: Callable[[FloatArray, np.random.Generator], FloatArray] | None = None
 
 
 def unreduced(density: ModelDensity) -> Reduction:

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import UnsupportedModelError
+from pymc_bftest.estimators.groups.conditional import conditional_of
 from pymc_bftest.estimators.groups.conjugate import conjugate_groups
 from pymc_bftest.estimators.groups.quadrature import GroupMarginal, by_quadrature
 from pymc_bftest.estimators.groups.rules import MAX_GROUP_SIZE
@@ -83,6 +84,9 @@ def integrate_groups(
                 error=error,
                 full_points=full_points,
                 typical_point=typical,
+                conditional_points=None
+                if discrete
+                else partial(model.with_groups, conditional_of(hierarchy, target)),
             )
         reason = f"The groups of {names} do not add up to the model's density in a numerical check."
     raise UnsupportedModelError(reason)
