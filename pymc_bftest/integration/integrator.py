@@ -28,7 +28,7 @@ from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.referee import DensityReplacedError
 from pymc_bftest.model.reparameterise import moved_draws, moved_points, non_centred
 from pymc_bftest.model.structure.reduction import Reduction
-from pymc_bftest.numerics.budget import Budget
+from pymc_bftest.numerics.budget import ACCEPTABLE_ERROR, Budget
 from pymc_bftest.numerics.machine import MAX_BATCH_ELEMENTS
 from pymc_bftest.numerics.weights import WeightedSample, has_reliable_error
 from pymc_bftest.results.checks import Check, failures
@@ -168,7 +168,7 @@ class Integrator:
 
     @property
     def _enough_for_a_field(self) -> float:
-        return self._budget.target_error or 2 * routes.ACCEPTABLE_ERROR
+        return self._budget.target_error or 2 * ACCEPTABLE_ERROR
 
     def _reduce(self, method: str) -> tuple[Reduction | None, RouteLog]:
         """A slab or nonlocal variable that is left, and has a learned scale, is non-centred."""

@@ -7,6 +7,7 @@ import numpy as np
 from pymc_bftest.estimators.estimate import Declined
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.latent_gaussian import Field, importance_from_field
+from pymc_bftest.estimators.smc.survey import mapped
 from pymc_bftest.integration.partial_correlations import PartialCorrelations
 from pymc_bftest.integration.routes import Outcome, Task
 
@@ -26,6 +27,9 @@ def by_latent_field(field: Field, task: Task) -> Outcome:
     if chains := task.draws and model.chains(task.draws):
         chains = chains.moved_to(whole.forward(chains.flat), chains.names)
     target, starts = whole.target(model.target), whole.forward(model.starts)
-    integrand = Integrand(target, starts, model.structure.rng, task.budget, chains=chains)
+    runs = None if model.is_generalised_linear else mapped(task.explored_runs, whole.forward)
+    integrand = Integrand(
+        target, starts, model.structure.rng, task.budget, chains=chains, explored_runs=runs
+    )
     outcome = importance_from_field(integrand, moved)
     return outcome if isinstance(outcome, Declined) else outcome.mapped(whole.backward)

@@ -101,7 +101,9 @@ def stencil(size: int) -> FloatArray:
 
 
 def find_group_modes(
-    density: GroupDensity, start: LocalGaussians, steps: int = 60,
+    density: GroupDensity,
+    start: LocalGaussians,
+    steps: int = 60,
     hopeless: Callable[[FloatArray], np.ndarray] | None = None,
 ) -> LocalGaussians:
     """Each group's mode and the curvature there, by Newton's method in a trust region.

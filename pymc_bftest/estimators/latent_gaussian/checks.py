@@ -7,17 +7,25 @@ import numpy as np
 from scipy.sparse.linalg import splu
 
 from pymc_bftest.arguments import FloatArray
+from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.latent_gaussian.conditional import Approximation
 from pymc_bftest.estimators.latent_gaussian.field import NoApproximationError
 from pymc_bftest.estimators.latent_gaussian.fitting import highest_mean
 from pymc_bftest.estimators.latent_gaussian.sites import Sites, likelihood_at
+from pymc_bftest.estimators.modes.search import ModeHints, find_modes
 from pymc_bftest.estimators.modes.starts import NEGLIGIBLE_DEPTH, in_another_basin
+from pymc_bftest.estimators.smc.survey import mapped
+from pymc_bftest.numerics.budget import Share
 
 #: Where each element of the likelihood is scanned, in standard deviations of its predictor.
 _REACH = np.r_[0.5, 1.5 ** np.arange(18)]
 SCAN = np.r_[-_REACH[::-1], 0, _REACH]
 #: A smaller rise or bend along a scan, in nats, may be rounding.
 LEAST_RISE = 1e-3
+LEAST_STARTS = 32
+#: Where each other parameter is followed, in standard deviations, until the log density has
+#: fallen by the next figure.
+_RAYS, EMPTY_DEPTH = 2.5 * 1.5 ** np.arange(10), 10.0
 #: In nats, between two ways to compute the proposal's density.
 LARGEST_MISMATCH = 1e-3
 
@@ -76,3 +84,41 @@ def require_no_mirror_mode(fit: Approximation, mode: FloatArray) -> None:
     top, *heights = fit.marginal.log_density(np.vstack([mode, images]))
     if len(in_another_basin(fit.marginal, images[heights > top - NEGLIGIBLE_DEPTH], mode)):
         raise NoApproximationError("The other parameters have a mirror mode.")
+
+
+def search_other_modes(
+    integrand: Integrand, fit: Approximation, mode: FloatArray, root: FloatArray
+) -> FloatArray:
+    """Searches as a reduction to the other parameters would be. Returns high points to cover."""
+    marginal, given, budget = fit.marginal, fit.field.given, integrand.budget
+    starts = integrand.starts[: budget.count(marginal.cost, Share.FIT, LEAST_STARTS), given]
+    if runs := integrand.explored_runs:
+        runs, starts = mapped(runs, lambda points: points[:, given]), np.vstack([starts, mode])
+        modes = Integrand(marginal, starts, integrand.rng, budget, explored_runs=runs).modes
+    else:
+        modes = find_modes(marginal, mode[None], starts, ModeHints(), budget)
+    distances = np.linalg.norm(np.linalg.solve(root, (modes.peaks.points - mode).T), axis=0)
+    if (distances > 1).any() or not all(check.passed for check in modes.checks):
+        raise NoApproximationError("The other parameters have several modes.")
+    top, *heights = marginal.log_density(np.vstack([mode, modes.unconverged_points]))
+    return modes.unconverged_points[heights > top - len(mode) / 2 - NEGLIGIBLE_DEPTH / 2]
+
+
+def box_with_mass(fit: Approximation, mode: FloatArray, root: FloatArray) -> FloatArray:
+    """Lower and upper limits of the other parameters, beyond which a failed factor loses nothing.
+
+    Extreme scales leave the factor no digits, so the density must have fallen away before them.
+    """
+    ridges = (covariance := root @ root.T) / np.sqrt(np.diag(covariance))[:, None]
+    points = mode + np.array([-ridges, ridges])[:, :, None] * _RAYS[:, None]
+    top, *heights = fit.marginal.log_density(np.vstack([mode, points.reshape(-1, len(mode))]))
+    drops = top - np.reshape(heights, points.shape[:3])
+    box = np.array([[-np.inf], [np.inf]]).repeat(len(mode), axis=1)
+    for side, column in np.ndindex(box.shape):
+        ray = np.r_[0, drops[side, column], np.nan]
+        if ray[end := np.argmin(ray < EMPTY_DEPTH)] >= EMPTY_DEPTH:
+            box[side, column] = points[side, column, end - 1, column]
+        elif ray[end - 1] < EMPTY_DEPTH / 2:
+            name = fit.field.owners[column]
+            raise NoApproximationError(f"'{name}' has mass at values too extreme to approximate.")
+    return box

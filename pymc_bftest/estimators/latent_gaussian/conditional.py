@@ -28,13 +28,12 @@ from pymc_bftest.numerics.machine import BLAS_SPEED, MAX_BATCH_ELEMENTS, chunks
 MOST_PRODUCTS = 3e7
 #: Variances come from this many draws. Their noise adds little to that of the weights.
 FIXED_DRAWS = 128
+#: In nats. It may be large, as whatever factor results defines the proposal.
+LARGEST_ROUNDING = 0.1
 
 
 class SiteSolver:
-    """Factors the prior's rows together with one for each site.
-
-    Rounding needs no watching here: whatever factor results defines the proposal.
-    """
+    """Factors the prior's rows together with one for each site."""
 
     def __init__(self, field: Field) -> None:
         self.field, prior, predictors = field, field.prior, field.predictors
@@ -66,7 +65,8 @@ class SiteSolver:
     def __call__(self, table: FloatArray, sites: Sites) -> "Gaussians":
         scaled = sites.roots[self._sites] * table[self._scalars]
         offsets = sites.roots * (self._offsets @ table - sites.data)
-        factor = self._cholesky(np.vstack([table, scaled, offsets]))[0]
+        factor, error = self._cholesky(np.vstack([table, scaled, offsets]))
+        factor.values[:, ~(error < LARGEST_ROUNDING)] = np.nan
         return Gaussians(self.field, table, sites, factor)
 
 
@@ -161,10 +161,12 @@ class Approximation:
             # No predictor is wider than its own site.
             around = Marginals(gaussians.mean_predictors, np.minimum(self.reference.sd, 1 / roots))
             prior = np.square(self.field.prior.at(gaussians.table, gaussians.mean)).sum(axis=(0, 1))
+            outside = self.field.outside(points[rows], gaussians.table)
             values[rows] = (
-                self.field.outside(points[rows], gaussians.table)
+                outside
                 + expected_likelihood(self.field, points[rows], around)
                 + (np.square(roots * around.sd).sum(axis=0) - prior) / 2
                 + gaussians.factor.log_volume()
             )
+            values[rows][np.isneginf(outside)] = -np.inf
         return np.where(values < np.inf, values, np.nan)

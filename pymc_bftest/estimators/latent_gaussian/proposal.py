@@ -13,10 +13,20 @@ MOST_INPUTS = 20_000
 
 
 class FieldProposal(Proposal):
-    """The other parameters from ``given``, if there are any, and then the field given those."""
+    """The other parameters from ``given``, if there are any, and then the field given those.
 
-    def __init__(self, fit: Approximation, skew: Skew | None, given: Proposal | None) -> None:
+    Where the approximation fails outside ``box``, the point gets no weight. Inside, it is NaN.
+    """
+
+    def __init__(
+        self,
+        fit: Approximation,
+        skew: Skew | None,
+        given: Proposal | None = None,
+        box: FloatArray | None = None,
+    ) -> None:
         self._fit, self._skew, self._given, field = fit, skew, given, fit.field
+        self._box = box
         self._first = given.n_inputs if given else 0
         self.dim = len(field.columns) + len(field.given)
         self.n_inputs = self._first + min(len(field.columns), MOST_INPUTS)
@@ -28,6 +38,12 @@ class FieldProposal(Proposal):
         if self._given:
             given, log_density = self._given.push(z[: self._first])
         x, conditional = self.push_given(given, z[self._first :])
+        if self._box is not None:
+            outside = ((given < self._box[0, :, None]) | (given > self._box[1, :, None])).any(
+                axis=0
+            )
+            empty = outside & ~np.isfinite(x).all(axis=0)
+            x[:, empty], conditional[empty] = 0.0, np.inf
         return x, log_density + conditional
 
     def push_given(self, given: FloatArray, z: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -16,7 +16,6 @@ from pymc_bftest.estimators.latent_gaussian.fitting import fit_at_mode, with_eno
 from pymc_bftest.estimators.latent_gaussian.proposal import FieldProposal
 from pymc_bftest.estimators.latent_gaussian.sites import likelihood_at
 from pymc_bftest.estimators.latent_gaussian.skew import Skew, fit_skew
-from pymc_bftest.estimators.modes.search import ModeHints, find_modes
 from pymc_bftest.estimators.proposals import profile_proposal
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.results.numbers import counted, listed
@@ -34,18 +33,18 @@ TILT_PAIRS = 96
 def importance_from_field(integrand: Integrand, field: Field) -> Estimate | Declined:
     """Any draws serve as a start and as a check, so they need not have converged."""
     try:
-        proposal, reference = field_proposal(integrand, field)
+        proposal, reference, high = field_proposal(integrand, field)
     except NoApproximationError as reason:
         return Declined(str(reason))
-    chains = integrand.chains
-    draws = chains.spaced(COVERED_DRAWS) if chains else integrand.starts[:0]
-    estimate = sample_covering(integrand, proposal, reference, draws)
+    if chains := integrand.chains:
+        high = np.vstack([high, chains.spaced(COVERED_DRAWS)])
+    estimate = sample_covering(integrand, proposal, reference, high)
     size = counted(len(field.columns), "value")
     return estimate.described(f", from a Gaussian approximation to {listed(field.names)} ({size})")
 
 
-def field_proposal(integrand: Integrand, field: Field) -> tuple[FieldProposal, float]:
-    """With a guess at the log integral. Raises `NoApproximationError`."""
+def field_proposal(integrand: Integrand, field: Field) -> tuple[FieldProposal, float, FloatArray]:
+    """With a guess at the log integral, and points to cover. Raises `NoApproximationError`."""
     rng, budget, spread = integrand.rng, integrand.budget, integrand.starts[:, field.given]
     # Near zero, but not on the saddle that mirror modes have there.
     starts = np.unique([np.full(len(field.given), 0.3), np.median(spread, axis=0)], axis=0)
@@ -57,16 +56,17 @@ def field_proposal(integrand: Integrand, field: Field) -> tuple[FieldProposal, f
     checks.require_one_field_mode(fit, mode)
     if not len(mode):
         reference = fit.marginal.log_density(mode[None])[0] + unskewed_variance / 2
-        return FieldProposal(fit, skew, None), reference
+        return FieldProposal(fit, skew), reference, integrand.starts[:0]
     checks.require_no_mirror_mode(fit, mode)
-    if len(find_modes(fit.marginal, mode[None], spread, ModeHints(), budget)) > 1:
-        raise NoApproximationError("The other parameters have several modes.")
+    high = checks.search_other_modes(integrand, fit, mode, root)
     fit = with_enough_steps(fit, mode, root)
-    marginal = fit.marginal
+    marginal, box = fit.marginal, checks.box_with_mass(fit, mode, root)
     if unskewed_variance > VARIANCE_TO_TILT:
-        marginal, mode = _tilted(integrand, FieldProposal(fit, skew, None), marginal, mode, root)
+        marginal, mode = _tilted(integrand, FieldProposal(fit, skew), marginal, mode, root)
     given, reference = adapt(marginal, [profile_proposal(marginal, mode, root)], rng, budget)
-    return FieldProposal(fit, skew, defensive_if_skewed(marginal, given, rng)), reference
+    proposal = FieldProposal(fit, skew, defensive_if_skewed(marginal, given, rng), box)
+    centres = proposal.push_given(high.T, np.zeros((len(field.columns), len(high))))[0]
+    return proposal, reference, centres.T
 
 
 def _best_skew(gaussian: Gaussians, mode: FloatArray) -> tuple[Skew | None, float]:
