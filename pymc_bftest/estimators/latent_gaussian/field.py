@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.sparse_gaussian import Rows
 
@@ -59,7 +61,9 @@ class Field:
     @property
     def is_hierarchical(self) -> bool:
         """Whether the other parameters scale any of it, in its prior or in its predictors."""
-        return any(r.scalars[r.nodes < r.size].any() for r in (self.prior, self.predictors))
+        first, second = self.table(np.outer([0.3, 0.4], np.ones(len(self.given)))).T
+        used = (rows.scalars[rows.nodes < rows.size] for rows in (self.prior, self.predictors))
+        return any((first[each] != second[each]).any() for each in used)
 
     @property
     def n_predictors(self) -> int:
