@@ -22,7 +22,8 @@ from pymc_bftest.integration.reductions import (
     ModelStructure,
     RouteLog,
 )
-from pymc_bftest.integration.routes import ROUTES, Outcome, Route, Task
+from pymc_bftest.integration.routes import ROUTES, Outcome, Route
+from pymc_bftest.integration.task import Task
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.referee import DensityReplacedError
@@ -156,6 +157,7 @@ class Integrator:
             return None
         task = Task("auto", ReducedModel(self._structure, None), self._budget, None, None)
         try:
+            self._budget.announce(LATENT_FIELD)
             outcome = _refereed(Route(LATENT_FIELD, partial(by_latent_field, field)), task)
         except (DiagnosticError, LimitError) as error:
             outcome = Declined(str(error))
@@ -193,6 +195,7 @@ def _try_routes(task: Task, log: RouteLog) -> Integral:
         if task.method not in route.methods:
             continue
         try:
+            task.budget.announce(route.name)
             outcome = _refereed(route, task)
         except (DiagnosticError, LimitError) as error:
             if isinstance(error, LimitError) and task.model.partition:

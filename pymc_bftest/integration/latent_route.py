@@ -9,7 +9,8 @@ from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.latent_gaussian import Field, importance_from_field
 from pymc_bftest.estimators.smc.survey import mapped
 from pymc_bftest.integration.partial_correlations import PartialCorrelations
-from pymc_bftest.integration.routes import Outcome, Task
+from pymc_bftest.integration.routes import Outcome
+from pymc_bftest.integration.task import Task
 
 
 def by_latent_field(field: Field, task: Task) -> Outcome:
