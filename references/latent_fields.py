@@ -133,7 +133,7 @@ def volatility(steps: int) -> Problem:
         return np.tri(steps) * np.r_[1, np.full(steps - 1, 0.2 * sd)]
 
     return Problem(
-        build, lambda: on_grid([midpoints(3, 30)], half_normals, design, log_scale(y), 2000)
+        build, lambda: on_grid([midpoints(3, 30)], half_normals, design, log_scale(y), 10000)
     )
 
 

@@ -124,9 +124,13 @@ class ReducedModel:
     @cached_property
     def starts(self) -> FloatArray:
         starts = self.project(np.vstack([self.structure.prior_points, self.structure.steps.points]))
-        if (typical := self._reduction.typical_point) is None:
+        if (typical := self._reduction.typical_points) is None or not self.is_generalised_linear:
             return starts
-        return np.vstack([starts, self._coordinates.forward(typical[None])])
+        # Such a model has no distant modes, so draws of a vague prior are pulled in.
+        typical = self._coordinates.forward(typical)
+        centre, reach = np.median(typical, axis=0), 2 + 10 * typical.std(axis=0)
+        shrinkage = np.maximum(np.quantile(np.abs(starts - centre), 0.9, axis=0) / reach, 1)
+        return starts if self.partition else centre + (starts - centre) / shrinkage
 
     @cached_property
     def hints(self) -> ModeHints:

@@ -17,8 +17,6 @@ type GroupDensity = Callable[[IntArray, FloatArray], FloatArray]
 
 # A search that has seen no finite density after this many steps gives up.
 MOST_STEPS_OUTSIDE = 8
-# Where there is mass, a search seldom takes more steps than this.
-USUAL_STEPS = 10
 # Of the trust region, in standard deviations.
 FIRST_RADIUS = 6.0
 # The work of the rule itself for each group and node, on top of the model's.
@@ -101,18 +99,13 @@ def stencil(size: int) -> FloatArray:
 
 
 def find_group_modes(
-    density: GroupDensity,
-    start: LocalGaussians,
-    steps: int = 60,
-    hopeless: Callable[[FloatArray], np.ndarray] | None = None,
+    density: GroupDensity, start: LocalGaussians, steps: int = 60
 ) -> LocalGaussians:
     """Each group's mode and the curvature there, by Newton's method in a trust region.
 
     Differences are taken one standard deviation wide, so they describe the bulk of the density,
     not its very peak. One evaluation serves all groups, so unlike `estimators.newton` this makes
     no line search and stops within about a standard deviation: quadrature needs no more.
-
-    ``hopeless`` maps the groups' heights so far to the points to give up on, which get NaN.
     """
     search, rows = _TrustRegionNewton(start), np.arange(len(start.centre))
     for step in range(steps):
@@ -121,9 +114,6 @@ def find_group_modes(
         with np.errstate(all="ignore"):
             search.advance(density, rows, step)
         rows = rows[~search.done[rows].all(axis=1)]
-        if hopeless and step >= USUAL_STEPS:
-            lost = hopeless(search.last_value)[rows]
-            search.centre[rows[lost]], rows = np.nan, rows[~lost]
     return LocalGaussians(search.centre, search.root)
 
 

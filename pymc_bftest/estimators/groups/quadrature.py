@@ -22,9 +22,6 @@ LAST_TOLERANCE = 1e-3
 # Up to this work a point, the rule must reach FINE_TOLERANCE. Costlier rules may be coarser.
 CHEAP_COST = 3e5
 MAX_COST = 5e8
-# A point counts as having no density if the search for its groups is slow and still this many nats
-# below the bulk. Draws of a vague prior are like that, and would take most of the time.
-HOPELESS_DEPTH = 300.0
 # Limits on the steps and parameters of a search for the posterior from prior draws.
 SEARCH_STEPS = 25
 MOST_SEARCHED = 20
@@ -70,14 +67,8 @@ class GroupMarginal:
     def _refine(self, density: GroupDensity, floor: FloatArray) -> FloatArray:
         """The sum of the groups' log integrals, by finer rules wherever one is too rough."""
         size, rows = self.hierarchy.size, np.arange(len(floor))
-        total, counts = np.full(len(rows), -np.inf), self.hierarchy.counts
-        gaussians = find_group_modes(
-            density,
-            self.start[np.zeros_like(rows)],
-            hopeless=lambda heights: (heights * counts).sum(axis=1) < floor - HOPELESS_DEPTH,
-        )
-        if not (rows := rows[~np.isnan(gaussians.centre[:, 0, 0])]).size:
-            return total
+        gaussians = find_group_modes(density, self.start[np.zeros_like(rows)])
+        total, counts = np.empty(len(rows)), self.hierarchy.counts
         finest = min(len(ORDERS[size]) - 1, self.level + 8)
         for level in [*range(self.level, finest, 2), finest]:
             integrals = product_rule(size, level).integrate(density, rows, gaussians[rows])

@@ -28,8 +28,8 @@ class Reduction:
         from about where their mass lies given the kept ones. It returns None if that is unknown.
     exact_conditional : bool
         Whether ``full_points`` draws from the exact conditional distribution of those columns.
-    typical_point : ndarray or None
-        A kept point near the mass, if making the reduction has found one.
+    typical_points : ndarray or None
+        Kept points near the mass, from a reduction that is slow far from it.
     conditional_points : callable or None
         Where it does not, a slower function that does, for posterior draws.
     """
@@ -40,7 +40,7 @@ class Reduction:
     error: float = 0.0
     full_points: Callable[[FloatArray, np.random.Generator], FloatArray | None] = lambda *_: None
     exact_conditional: bool = False
-    typical_point: FloatArray | None = None
+    typical_points: FloatArray | None = None
     conditional_points: Callable[[FloatArray, np.random.Generator], FloatArray] | None = None
 
 

@@ -74,7 +74,7 @@ def integrate_groups(
             how = "by quadrature" + f" of {used.shape[0]:,} distinct ones" * (used is not model)
             target = Target(dim=hierarchy.dim, log_density=marginal, cost=marginal.cost)
             full_points = partial(used.with_groups, marginal)
-            typical = np.median(marginal.trials, axis=0)
+            typical = marginal.trials
         if model.reproduces(points):
             summed = "".join(f", '{block.name}' summed out" for block in discrete)
             return Reduction(
@@ -83,7 +83,7 @@ def integrate_groups(
                 description=f"{subject} integrated out {how}{summed}",
                 error=error,
                 full_points=full_points,
-                typical_point=typical,
+                typical_points=typical,
                 conditional_points=None
                 if discrete
                 else partial(model.with_groups, conditional_of(hierarchy, target)),
