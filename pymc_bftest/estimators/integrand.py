@@ -1,5 +1,6 @@
 """The argument that every estimator takes."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.errors import LimitError
+from pymc_bftest.estimators.modes.newton import cost_of_ascent
 from pymc_bftest.estimators.modes.search import ModeHints, Modes, find_modes
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.smc.basins import MOST_BASINS
 from pymc_bftest.estimators.smc.exploration import KEPT_POINTS
 from pymc_bftest.estimators.smc.survey import RunSource, Survey, survey
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget
+from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget, Share
 from pymc_bftest.numerics.chains import Chains
 
 
@@ -52,13 +54,16 @@ class Integrand:
         known, dim = [] if self.chains is None else [self.chains.spaced(100)], self.target.dim
         explores = self.explored_runs is not None
         modes = None if explores and dim > LOW_DIMENSION else self.search_modes(per_chain=1)
-        if modes is None or (explores and dim > 2 and len(modes) > 1):
-            if self.survey.crowded:
+        if modes is None or (explores and dim > 1 and len(modes) > 1):
+            if self.survey.crowded and modes is None:
                 raise LimitError(f"The posterior has over {MOST_BASINS} modes. {self.hints.advice}")
             known += [basin.points[:: KEPT_POINTS // 2] for basin in self.survey.basins]
             likely = [basin.points[[basin.heights.argmax()]] for basin in self.survey.basins]
-            likely.append(modes.peaks.points if modes else self.starts[:0])
-            modes = self.search_modes(per_chain=1, likely=np.vstack(likely))
+            if modes is not None:
+                most = self.budget.count(cost_of_ascent(self.target, dim), Share.FIT, least=1)
+                points = np.vstack([modes.peaks.points, *known])
+                likely += [modes.peaks.points, points[:: math.ceil(len(points) / most)]]
+            modes = self.search_modes(per_chain=1, likely=np.vstack([self.starts[:0], *likely]))
         return replace(modes, unconverged_points=np.vstack([modes.unconverged_points, *known]))
 
     def search_modes(self, per_chain: int, likely: FloatArray | None = None) -> Modes:

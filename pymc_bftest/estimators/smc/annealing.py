@@ -126,7 +126,11 @@ class Annealer:
             # Some of the first points stay, so that a part which one pilot loses is not forgotten.
             own = self._draws(latest.proposal, latest.population)
             places = np.arange(0, len(own), 4)
-            first = self._points[places * len(self._points) // len(own)]
+            cut = beyond_reach(self._target, latest.proposal, own)
+            first = self._points[
+                ~cut.contains(self._points, self._target.log_density(self._points))
+            ]
+            first = first[places * len(first) // len(own)] if len(first) else own[places]
             latest = self._pilot(self._fit(np.insert(own, places, first, axis=0))[0])
             # A short path is no gain if the proposal has closed in on part of the mass.
             gain, before = latest.log_mass - best.log_mass, len(best.stages)

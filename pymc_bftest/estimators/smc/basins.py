@@ -60,7 +60,7 @@ def beyond_reach(target: Target, proposal: Proposal, own: FloatArray) -> Cut:
 class Basin:
     """The part of the space within all ``cuts``, its points, and the run that gave each.
 
-    Runs that are posterior draws have negative numbers.
+    Chains of posterior draws are runs with negative numbers.
     """
 
     points: FloatArray
@@ -105,13 +105,20 @@ def split(target: Target, whole: Basin) -> list[Basin] | None:
     waiting, done = [whole], list[Basin]()
     while waiting:
         basin = waiting.pop()
-        if cut := next(_valleys(target, basin), None):
+        if cut := next((cut for cut in _valleys(target, basin) if _is_barrier(cut, basin)), None):
             waiting += [basin.within(cut), basin.within(-cut)]
         else:
             done.append(basin)
         if len(waiting) + len(done) > MOST_BASINS:
             return None
     return done
+
+
+def _is_barrier(cut: Cut, basin: Basin) -> bool:
+    """Not if most of the smaller side's points come from runs that cross it."""
+    side = cut.contains(basin.points, basin.heights)
+    side ^= side.mean() > 0.5
+    return bool(side.any() and np.isin(basin.runs[side], basin.runs[~side]).mean() < 0.5)
 
 
 def _valleys(target: Target, basin: Basin) -> Iterator[Cut]:

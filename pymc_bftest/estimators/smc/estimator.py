@@ -22,6 +22,8 @@ from pymc_bftest.results.numbers import counted
 
 #: A basin whose pilot run gives it less than this share is left out. Pilots err by a few nats.
 LEAST_SHARE = 1e-6
+#: Under this share, a rough proposal will do.
+LEAST_REFITTED_SHARE = 0.01
 #: The most mass that may lie in basins that one chain alone has found.
 LARGEST_LUCKY_SHARE = 0.2
 TOO_MANY_MODES = "Raise effort, or narrow the priors of the parameters that cause them."
@@ -105,19 +107,20 @@ def _piloted(
     """Those that may hold mass. Points that a pilot does not reach become a further basin."""
     target, done = integrand.target, list[tuple[Basin, Annealer]]()
     waiting = [(basin, _annealer(integrand, basin)) for basin in basins]
+    # Those that most runs have reached go first, and set the level for the others.
+    waiting.sort(key=lambda pair: len(pair[0].points))
     while waiting:
-        waiting.sort(key=lambda pair: pair[1].log_mass)
         basin, annealer = waiting.pop()
         # Before a pilot the guess is a bound, but only if the points had stopped rising.
         if annealer.log_mass < best + math.log(LEAST_SHARE) - target.dim / 4:
-            break
-        annealer.pilot(best + math.log(LEAST_SHARE) / 2)
+            continue
+        annealer.pilot(best + math.log(LEAST_REFITTED_SHARE))
         best, cut = max(best, annealer.log_mass), annealer.beyond_reach
         if len((missed := basin.within(cut)).points) >= LEAST_SIDE:
             if len(done) + len(waiting) > 2 * MOST_BASINS:
                 raise DiagnosticError(f"The posterior has too many modes. {TOO_MANY_MODES}")
             parts = split(target, missed) or [missed]
-            waiting += [(part, _annealer(integrand, part)) for part in parts]
+            waiting[:0] = [(part, _annealer(integrand, part)) for part in parts]
             basin = replace(basin, cuts=(*basin.cuts, -cut))
             annealer.confine(restricted(target, [basin]))
         done.append((basin, annealer))

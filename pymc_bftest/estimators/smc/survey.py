@@ -122,7 +122,8 @@ def _basins(target: Target, drawn: FloatArray, explored: FloatArray) -> Survey:
     kept = log_masses > log_masses.max(initial=-np.inf) - depth_of_doubt(target.dim)
     if not (usable := kept[:, None] & np.isfinite(heights)).any():
         return Survey([])
-    numbers = np.broadcast_to(np.arange(len(runs))[:, None] - len(drawn), heights.shape)
+    numbers = np.r_[np.arange(-len(drawn), 0) // RUNS_PER_CHAIN, np.arange(len(explored))]
+    numbers = np.broadcast_to(numbers[:, None], heights.shape)
     whole = Basin(runs[usable], heights[usable], numbers[usable])
     basins = split(target, whole)
     return Survey(basins or [whole], crowded=not basins)

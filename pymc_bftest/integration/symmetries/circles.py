@@ -39,7 +39,7 @@ def find_circles(model: ReducedModel, points: FloatArray) -> "Recut | None":
     joined = np.abs(high - low) < 1e-3 * np.maximum(np.abs(above - low), np.abs(below - high))
     # An even function also has equal ends. It is worth cutting anew only if its mass is there.
     smooth = ((above - low) * (below - high) < 0).all(axis=1)
-    at_ends = (np.abs(points[:, bounded]) > 2).any(axis=0)
+    at_ends = (np.abs(points[:, bounded]) > INSIDE).any(axis=0)
     if not len(angles := bounded[joined.all(axis=1) & (smooth | at_ends)]):
         return None
     turns, shear = special.expit(points[:, angles]), np.eye(len(angles))
