@@ -43,7 +43,10 @@ FEW_TEMPERATURES = 3
 #: Beyond this standard deviation of the runs' log estimates, their spread understates the error.
 LARGEST_RUN_SPREAD = 1.0
 #: The mean of skewed runs is usually too low. The allowance is this multiple of their variance.
-SKEW_ALLOWANCE = 0.25
+SKEW_ALLOWANCE = 0.4
+#: Particles stick at the mouth of a funnel, and miss its neck. On five such models, the estimate was
+#: too low by about this multiple of the share that stuck.
+STUCK_ALLOWANCE = 0.7
 #: Pilots of the same mass differ by about this many nats.
 PILOT_NOISE = 1.0
 #: Jumps are left out at temperatures where fewer than this share are accepted.
@@ -173,7 +176,11 @@ class Annealer:
         unit = sum(self._cost(stage, REPLICATES * LEAST_PARTICLES) for stage in self._stages)
         work = max(work, unit)
         latest = self._run(work / unit)
-        if self.work and self.estimate.passed and self.estimate.error < 2 * ACCEPTABLE_ERROR:
+        if (
+            self.work
+            and self.estimate.passed
+            and self.estimate.errors[Source.MONTE_CARLO] < 1.5 * ACCEPTABLE_ERROR
+        ):
             self.work += work
             self.estimate = _pooled(self.estimate, latest, work / self.work)
         else:
@@ -247,7 +254,7 @@ class Annealer:
         """With ``multiple`` times the least work: first on more particles, then on more steps."""
         size = int(min(LEAST_PARTICLES * multiple**0.5, 4 * self._batch // REPLICATES))
         finer = max(1, round(multiple * LEAST_PARTICLES / size))
-        population = self._anneal(REPLICATES, size, finer, self._rng)
+        population, stuck = self._anneal(REPLICATES, size, finer, self._rng)
         log_masses = population.log_masses
         log_value = float(special.logsumexp(log_masses) - math.log(REPLICATES))
         ratios = np.exp(log_masses - log_value)
@@ -257,6 +264,7 @@ class Annealer:
             errors={
                 Source.MONTE_CARLO: relative_standard_error(ratios),
                 Source.HEAVY_TAIL: SKEW_ALLOWANCE * spread**2,
+                Source.MIXING: STUCK_ALLOWANCE * stuck,
             },
             method="smc",
             description=(
@@ -267,9 +275,13 @@ class Annealer:
             draw=partial(self._weighted_sample, min(finer, 4)),
         )
 
-    def _anneal(self, islands: int, size: int, finer: int, rng: np.random.Generator) -> Population:
+    def _anneal(
+        self, islands: int, size: int, finer: int, rng: np.random.Generator
+    ) -> tuple[Population, float]:
+        """With the share of its particles that were stuck, over the last third of the run."""
         tries = math.ceil(finer * len(self._stages) / 2)
         population = self._started(self._scores, islands, size, tries, rng)
+        stuck = []
         for stage in self._stages:
             for beta in np.linspace(population.beta, stage.beta, finer + 1)[1:]:
                 population.reweight(beta)
@@ -277,11 +289,12 @@ class Annealer:
                 population.steps = rng.choice(stage.steps, islands * size)
                 population.move(stage.leaps, adapt=False)
                 population.jump(self._spread, stage.jumps)
-        return population
+                stuck.append(population.stuck_share)
+        return population, max(float(np.nan_to_num(stuck[2 * len(stuck) // 3 :]).mean()), 0)
 
     def _weighted_sample(self, finer: int, size: int, rng: np.random.Generator) -> WeightedSample:
         """Each particle is an island, as resampling would make their weights dependent."""
-        population = self._anneal(size, 1, finer, rng)
+        population = self._anneal(size, 1, finer, rng)[0]
         return WeightedSample(self._proposal.push(population.points)[0].T, population.log_weights)
 
     def _started(
@@ -315,5 +328,6 @@ def _pooled(earlier: Estimate, later: Estimate, share: float) -> Estimate:
     if abs(gap) > 3 * math.hypot(earlier.error, later.error):
         return later.with_error(Source.DISAGREEMENT, max(-gap, 0))
     errors = combined_errors(later.scaled_errors(share), earlier.scaled_errors(1 - share))
+    errors[Source.MIXING] = later.errors[Source.MIXING]  # more runs do not lower it
     log_value = earlier.log_value + math.log1p(share * math.expm1(gap))
     return replace(later, log_value=log_value, errors=errors)

@@ -81,7 +81,7 @@ def _refined(annealers: list[Annealer], others: list[Estimate], budget: Budget) 
         works = np.array([each.work for each in annealed])
         errors = np.array([_error_in(total, each.estimate) for each in annealed])
         spent, own = spent or works.sum(), float(np.linalg.norm(errors))
-        work = budget.next_run(total.error, works.sum(), spent) if own > total.error / 2 else 0
+        work = budget.next_run(total.error, works.sum(), spent) if own > 0.6 * total.error else 0
         if not work:
             return total
         weights = errors * np.sqrt(works)
@@ -98,7 +98,9 @@ def _share(parts: list[Annealer], total: Estimate) -> float:
 
 
 def _error_in(total: Estimate, part: Estimate) -> float:
-    return math.exp(part.log_value - total.log_value) * part.error
+    """The part of the sum's error that more work on ``part`` would lower."""
+    errors = part.scaled_errors(math.exp(part.log_value - total.log_value))
+    return math.hypot(errors[Source.MONTE_CARLO], errors[Source.HEAVY_TAIL])
 
 
 def _piloted(

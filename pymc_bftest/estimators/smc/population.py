@@ -25,6 +25,7 @@ HAMILTONIAN_ACCEPTANCE, RANDOM_WALK_ACCEPTANCE = 0.7, 0.25
 LARGEST_STEP = math.pi / 2
 #: A trajectory that turns back has a cosine of zero between its momentum and its displacement.
 LEAST_OUTWARD_COSINE = 0.15
+STUCK = 3
 #: The slowest warming that a search for the next temperature considers, in logs.
 LEAST_LOG_INCREMENT = -60.0
 
@@ -78,6 +79,8 @@ class Population:
         The two log densities at each point, shape (2, n).
     steps : ndarray
         Each particle's step size.
+    rejections : ndarray
+        How many Hamiltonian moves in a row each particle has rejected.
     """
 
     def __init__(
@@ -94,7 +97,7 @@ class Population:
         self.beta, self.work = 0.0, 0.0
         self.points, self.heights = points, self._heights(points)
         self._slopes = self._gradients(points) if self.smooth else None
-        self.steps = np.full(points.shape[1], 1.0)
+        self.steps, self.rejections = np.ones(points.shape[1]), np.zeros(points.shape[1], int)
         self._log_weights = np.zeros((islands, points.shape[1] // islands))
 
     @property
@@ -105,6 +108,13 @@ class Population:
     @property
     def log_weights(self) -> FloatArray:
         return self._log_weights.ravel()
+
+    @property
+    def stuck_share(self) -> float:
+        """Of the particles, those that keep rejecting their moves, less as many as would by chance."""
+        weights = special.softmax(self.log_weights)
+        once, often = (float(weights @ (self.rejections >= count)) for count in (1, STUCK))
+        return often - once**STUCK
 
     @property
     def gradients(self) -> FloatArray | None:
@@ -226,6 +236,7 @@ class Population:
         self.heights = np.where(accepted, heights, self.heights)
         if slopes is not None and self._slopes is not None:
             self._slopes = np.where(accepted, slopes, self._slopes)
+            self.rejections = np.where(accepted, 0, self.rejections + 1)
         return chances
 
     def _force(self, points: FloatArray, slopes: FloatArray | None, metric: Metric | None) -> Any:
@@ -238,7 +249,7 @@ class Population:
 
     def _take(self, rows: IntArray) -> None:
         self.points, self.heights = self.points[:, rows], self.heights[:, rows]
-        self.steps = self.steps[rows]
+        self.steps, self.rejections = self.steps[rows], self.rejections[rows]
         if self._slopes is not None:
             self._slopes = self._slopes[:, :, rows]
 
