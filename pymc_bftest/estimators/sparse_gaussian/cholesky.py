@@ -65,7 +65,7 @@ class _Update:
         partners = level.starts[level.owners + 1] - own
         in_tail = level.neighbours >= plan.tail_start
         dense_cost = level.size * plan.tail_size * (1 + plan.tail_size / 4 / BLAS_SPEED)
-        self.left_to_tail = plan.tail_size > 1 and dense_cost < 3 * partners[in_tail].sum()
+        self.left_to_tail = dense_cost < 3 * partners[in_tail].sum()
         partners[in_tail & self.left_to_tail] = 0
 
         left, right = np.repeat(own, partners), runs(own, partners)
@@ -105,6 +105,7 @@ class _Tail:
         """Completes the factor in place, and returns the tail's share of the rounding error."""
         tail = factor.tail
         if len(tail) == 1:
+            tail[0, 0] -= np.square(factor.entries.take(self._entries, axis=0)).sum(axis=0)
             factor.residual[:] = tail[0, 0]
             return magnitudes[-1]
         stack = np.ascontiguousarray(np.moveaxis(tail, -1, 0))
