@@ -75,7 +75,9 @@ def test_many_skewed_effects_need_their_own_skew(monkeypatch):
     nodes, weights = special.roots_hermitenorm(60)
     sds, step = np.linspace(1, 2.2, 41, retstep=True)
     heights = [
-        np.log(special.expit((2 * y - 1) * (0.5 * x + sd * nodes[:, None, None])).prod(2).T @ weights)
+        np.log(
+            special.expit((2 * y - 1) * (0.5 * x + sd * nodes[:, None, None])).prod(2).T @ weights
+        )
         for sd in sds
     ]
     heights = np.sum(heights, axis=1) - 1500 * np.log(weights.sum()) + stats.halfnorm.logpdf(sds)

@@ -68,7 +68,7 @@ class FieldProposal(Proposal):
             log_density[part] += gaussians.log_density(gaussians.squares_at(x[:, part].T))
             if self._skew:
                 scores = _scores(gaussians, x[field.columns, part])
-                log_density[part] += self._skew.log_ratio(scores[self._skew.leaves])
+                log_density[part] += self._skew.log_ratio(scores[self._skew.nodes])
         return log_density
 
 

@@ -25,7 +25,7 @@ COVERED_DRAWS = 100
 #: Variances of the log weights at the mode. From the first, a skew is tried. From the second, the
 #: variational bound is too loose to locate the other parameters. With the third, too few weights
 #: would be effective.
-VARIANCE_TO_SKEW, VARIANCE_TO_TILT, LARGEST_VARIANCE = 0.1, 2.0, 3.5
+VARIANCE_TO_SKEW, VARIANCE_TO_TILT, LARGEST_VARIANCE = 0.1, 2.0, 2.3
 TILT_PAIRS = 96
 
 
@@ -83,7 +83,7 @@ def _best_skew(gaussian: Gaussians, mode: FloatArray) -> tuple[Skew | None, floa
         return float(((high - low) / 2) ** 2)
 
     skew, least = None, (plain := variance_with(None))
-    if plain > VARIANCE_TO_SKEW and len(gaussian.factor.plan.leaves):
+    if plain > VARIANCE_TO_SKEW and gaussian.factor.plan.levels:
         fitted = fit_skew(gaussian, mode)
         if (variance := variance_with(fitted)) < 0.8 * plain:
             skew, least = fitted, variance

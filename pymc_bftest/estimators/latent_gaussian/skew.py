@@ -1,8 +1,8 @@
-"""Gives each leaf of the elimination the skew and tails of its own conditional density.
+"""Gives the values low in the elimination tree the skew and tails of their own densities.
 
-A leaf is a value that is drawn after all its neighbours, as the effects of the larger factor are.
-With few observations each, their small departures from normality add up to most of the variance of
-the log weights. Bending their normal scores removes that, and has a diagonal Jacobian.
+Such are the effects of the larger factor. With few observations each, their small departures from
+normality add up to most of the variance of the log weights. Bending their normal scores removes
+that, and has a diagonal Jacobian.
 """
 
 from dataclasses import dataclass
@@ -15,29 +15,31 @@ from pymc_bftest.estimators.latent_gaussian.conditional import Gaussians
 from pymc_bftest.estimators.latent_gaussian.sites import likelihood_at
 from pymc_bftest.numerics.indexing import summation
 
-#: The scores at which each leaf's density is evaluated.
+#: The scores at which each node's density is evaluated.
 GRID, SPACING = np.linspace(-7, 7, 29, retstep=True)
 #: A map bends within about this many standard deviations, and is straight beyond.
 BEND = 2.5
 LEAST_SLOPE = 0.25
+#: Nodes this low in the tree are bent, which covers groups of as many effects.
+HEIGHTS = 3
 IDENTITY = np.array([0.0, 1.0, 0.0, 0.0])[:, None]
 
 
 @dataclass(frozen=True)
 class Skew:
-    """An increasing map of the score of each of the ``leaves``, with four ``coefficients``."""
+    """An increasing map of the score of each of the ``nodes``, with four ``coefficients``."""
 
-    leaves: IntArray
+    nodes: IntArray
     coefficients: FloatArray
 
     def forward(self, noise: FloatArray) -> tuple[FloatArray, FloatArray]:
         """For scores of shape (nodes, draws): the bent ones, and the log Jacobian."""
         bent = noise.copy()
-        bent[self.leaves], slopes = _bent(self.coefficients, noise[self.leaves])
+        bent[self.nodes], slopes = _bent(self.coefficients, noise[self.nodes])
         return bent, np.log(slopes).sum(axis=0)
 
     def log_ratio(self, bent: FloatArray) -> FloatArray:
-        """Of the density of bent scores to the normal's, from the leaves' rows only."""
+        """Of the density of bent scores to the normal's, from the rows of ``nodes`` only."""
         noise = np.zeros_like(bent)
         width = np.abs(bent - _bent(self.coefficients, noise)[0]) / LEAST_SLOPE
         for _ in range(45):
@@ -47,9 +49,11 @@ class Skew:
 
 
 def fit_skew(gaussian: Gaussians, point: FloatArray) -> Skew:
-    """By least squares on the quantiles of each leaf's density."""
-    leaves = gaussian.factor.plan.leaves
-    heights = np.nan_to_num(_log_densities(gaussian, point, leaves), nan=-np.inf)
+    """By least squares on the quantiles of each node's density."""
+    subtrees = [gaussian.factor.plan.subtrees(height) for height in range(HEIGHTS)]
+    nodes = np.concatenate([tops for tops, _ in subtrees])
+    parts = [_log_densities(gaussian, point, *each) for each in subtrees if len(each[0])]
+    heights = np.nan_to_num(np.vstack(parts), nan=-np.inf)
     masses = special.softmax(heights, axis=1)
     # The trapezoid rule with its end correction.
     below = np.cumsum(masses, axis=1) - masses / 2 - np.gradient(masses, axis=1) / 12
@@ -61,20 +65,21 @@ def fit_skew(gaussian: Gaussians, point: FloatArray) -> Skew:
     fitted = np.linalg.solve(gram, weighted @ GRID[:, None])[..., 0].T
     least = _bent(fitted, np.sinh(GRID[None]))[1].min(axis=1)
     share = (1 - LEAST_SLOPE) / (1 - np.minimum(least, LEAST_SLOPE))
-    return Skew(leaves, IDENTITY + np.nan_to_num(share * (fitted - IDENTITY)))
+    return Skew(nodes, IDENTITY + np.nan_to_num(share * (fitted - IDENTITY)))
 
 
-def _log_densities(gaussian: Gaussians, point: FloatArray, leaves: IntArray) -> FloatArray:
-    """Of each leaf's score on the grid, averaged over the other values' scores."""
+def _log_densities(
+    gaussian: Gaussians, point: FloatArray, tops: IntArray, places: IntArray
+) -> FloatArray:
+    """Of the score of each of ``tops`` on the grid, averaged over the other nodes' scores."""
     field, sites, mean = gaussian.field, gaussian.sites, gaussian.mean_predictors
-    labels = np.zeros(field.prior.size + 1)
-    labels[leaves] = 1 + np.arange(len(leaves))
-    is_leaf = labels[:-1, None] > 0
-    # No predictor holds two leaves. Label 0 collects those with none.
-    owners = field.predictors.incidence()[:, :-1].sign() @ labels[gaussian.factor.plan.rank[:-1]]
-    reach = gaussian.predictors_at(1.0 * is_leaf) - mean
-    rest = gaussian.predictors_at(gaussian.fixed_noise() * ~is_leaf).std(axis=1, keepdims=True)
-    add_up, heights = summation(owners, len(leaves) + 1)[1:], -(GRID**2) / 2
+    chosen = np.isin(np.arange(field.prior.size), tops)[:, None]
+    # A score moves only its own subtree, and no predictor meets two. Label 0 is for none.
+    labels = 1 + places[gaussian.factor.plan.rank]
+    owners = (field.predictors.incidence().sign() * labels).max(axis=1).toarray().ravel()
+    reach = gaussian.predictors_at(1.0 * chosen) - mean
+    rest = gaussian.predictors_at(gaussian.fixed_noise() * ~chosen).std(axis=1, keepdims=True)
+    add_up, heights = summation(owners, len(tops) + 1)[1:], -(GRID**2) / 2
     for side in (-rest, rest):
         values = mean + side + reach * GRID
         misfit = (

@@ -76,11 +76,20 @@ class Plan:
         self._keys = np.concatenate(keys)
         self.storage = self.tail_start + self.entry_count + self.tail_size**2
 
-    @cached_property
-    def leaves(self) -> IntArray:
-        """The ranks of the nodes that are eliminated before all their neighbours."""
-        later = np.concatenate([np.arange(0), *(level.neighbours for level in self.levels)])
-        return np.setdiff1d(np.arange(self.tail_start), later)
+    def subtrees(self, height: int) -> tuple[IntArray, IntArray]:
+        """The levels' nodes at this height of the elimination tree, where leaves have height 0.
+
+        Also, for each rank, the place among those of its own ancestor there, or -1.
+        """
+        parents = [level.neighbours[level.starts[:-1]] for level in self.levels]
+        heights, places = np.zeros(self.size + 1, np.intp), np.full(self.size + 1, -1)
+        for level, above in zip(self.levels, parents, strict=True):
+            np.maximum.at(heights, above, heights[level.pivots] + 1)
+        tops = np.flatnonzero(heights[: self.tail_start] == height)
+        places[tops] = np.arange(len(tops))
+        for level, above in zip(self.levels[::-1], parents[::-1], strict=True):
+            places[level.pivots] = np.maximum(places[level.pivots], places[above])
+        return tops, places
 
     def entry(self, rows: IntArray, columns: IntArray) -> IntArray:
         """Places among the levels' off-diagonal entries."""

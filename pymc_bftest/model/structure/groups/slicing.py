@@ -65,7 +65,11 @@ class Slicer:
             last = np.moveaxis(_positions(values[0]), axes, range(-len(axes), 0))
             rows = last.reshape(np.prod(shape), -1)[wanted]
             return self(node.inputs[0], rows.ravel()).reshape(rows.shape).sum(axis=1)
-        if class_name(ops.core_op(node.op)) == "Dot" and not traced(values[:1]) and shape[1:] == (1,):
+        if (
+            class_name(ops.core_op(node.op)) == "Dot"
+            and not traced(values[:1])
+            and shape[1:] == (1,)
+        ):
             return (pt.constant(values[0][wanted]) @ node.inputs[1]).ravel()
         if name == "Join":
             return self._joined(
