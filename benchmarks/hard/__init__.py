@@ -1,0 +1,1 @@
+"""Hard models, beside nautilus, pocoMC and R's bridgesampling."""
