@@ -17,6 +17,7 @@ from pymc_bftest.integration.latent_route import by_latent_field
 from pymc_bftest.integration.mcmc import Mcmc
 from pymc_bftest.integration.reduced_model import ReducedModel, Region
 from pymc_bftest.integration.reductions import (
+    FEW_LEFT,
     GAUSSIAN_BLOCK,
     LATENT_FIELD,
     ModelStructure,
@@ -173,12 +174,18 @@ class Integrator:
         return self._budget.target_error or 2 * ACCEPTABLE_ERROR
 
     def _reduce(self, method: str) -> tuple[Reduction | None, RouteLog]:
-        """A slab or nonlocal variable that is left, and has a learned scale, is non-centred."""
+        """Slabs and nonlocal variables that are left are non-centred; if much is left, all are.
+
+        No proposal follows a centred funnel into its neck, so the mass there would be lost.
+        """
         while method not in self._reductions:
             structure, log = self._structure, dict[str, str]()
             reduction, density = structure.reduction(method, self._budget, log), structure.density
-            left = density.names_of(reduction.kept) if reduction else density.owners
+            left = [density.owners[i] for i in reduction.kept] if reduction else density.owners
+            every = method == "smc" or (method == "auto" and len(left) > FEW_LEFT)
             funnels = [rv for rv in structure.partition.continuous if rv.name in left]
+            if every and not structure.discrete:
+                funnels = density.model.free_RVs
             if method in ("analytic", "laplace") or not (other := non_centred(density, funnels)):
                 self._reductions[method] = reduction, log
             else:

@@ -18,6 +18,7 @@ from pymc_bftest.model.draws import Draws
 from pymc_bftest.model.generalised_linear import is_generalised_linear
 from pymc_bftest.model.quantities import Values
 from pymc_bftest.model.referee import Verdict, referee
+from pymc_bftest.model.reparameterise import NonCentred
 from pymc_bftest.model.structure.discontinuities import irregular_columns
 from pymc_bftest.model.structure.reduction import Reduction, unreduced
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Share, probe_count
@@ -162,7 +163,7 @@ class ReducedModel:
             for block in self.density.blocks
             if block.size and block.columns.start in self.kept and not block.discrete
             if transforms[block.rv] is None
-            or getattr(transforms[block.rv], "name", "") == "zerosum"
+            or getattr(transforms[block.rv], "name", "") in ("zerosum", NonCentred.name)
         }
 
     @cached_property

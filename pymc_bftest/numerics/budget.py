@@ -103,6 +103,7 @@ class Budget:
         goal = self.target_error or (0.8 * ACCEPTABLE_ERROR if error > ACCEPTABLE_ERROR / 2 else 0)
         wanted = behind * float(np.clip((error / (goal or self.error)) ** 2 - 1, 0.5, 10))
         hopeless = error * (behind / (behind + allowed)) ** 0.75 > LARGEST_EVIDENCE_ERROR
+        hopeless &= spent > self.work(Share.IMPROVE)  # a very short run says little of a long one
         return 0.0 if hopeless or allowed < behind / 2 else min(wanted, allowed)
 
 

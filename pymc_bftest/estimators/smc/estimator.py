@@ -99,6 +99,8 @@ def _share(parts: list[Annealer], total: Estimate) -> float:
 
 def _error_in(total: Estimate, part: Estimate) -> float:
     """The part of the sum's error that more work on ``part`` would lower."""
+    if part.log_value == -math.inf:
+        return 0.0
     errors = part.scaled_errors(math.exp(part.log_value - total.log_value))
     return math.hypot(errors[Source.MONTE_CARLO], errors[Source.HEAVY_TAIL])
 
@@ -144,6 +146,7 @@ def _annealer(integrand: Integrand, basin: Basin) -> Annealer:
 
 def _sum(parts: list[Estimate]) -> Estimate:
     """A part that fails its checks adds its whole share to the error, and fails the sum if large."""
+    parts = [part for part in parts if part.log_value > -math.inf] or parts[:1]
     if len(parts) == 1:
         return parts[0]
     values = np.array([part.log_value for part in parts])
