@@ -12,25 +12,26 @@ from pathlib import Path
 import joblib
 import pandas as pd
 
-from references.generated.models import score
+from references.generated import models, modes
 
 
-def _quietly(seed: int) -> dict:
+def _quietly(seed: int, multimodal: bool) -> dict:
     logging.disable(logging.WARNING)
     with warnings.catch_warnings(action="ignore"):
-        return score(seed)
+        return (modes if multimodal else models).score(seed)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0, help="that of the first model")
+    parser.add_argument("--modes", action="store_true", help="large models with several modes")
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--log", type=Path, help="a file that gets a line of JSON for each model")
     arguments = parser.parse_args()
     seeds, rows = range(arguments.seed, arguments.seed + arguments.count), []
     run = joblib.Parallel(arguments.cores, return_as="generator_unordered")
-    for row in run(map(joblib.delayed(_quietly), seeds)):
+    for row in run(joblib.delayed(_quietly)(seed, arguments.modes) for seed in seeds):
         rows.append(row)
         if row["outcome"] != "right":
             print(row, flush=True)

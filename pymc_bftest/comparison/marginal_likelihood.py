@@ -53,10 +53,10 @@ def evidence(
         By default, the model of the ``with`` context.
     method : {"auto", "analytic", "laplace", "bridge", "smc"}
         ``"auto"`` integrates exactly what it can, and the rest by importance sampling, bridge
-        sampling or sequential Monte Carlo.
-        ``"analytic"`` is for linear Gaussian models. ``"laplace"`` reports a measured bound as its
-        error. ``"bridge"`` works on all the continuous parameters, from the draws. ``"smc"`` anneals
-        from the prior to find every mode, and needs no draws, nor converged ones.
+        sampling or sequential Monte Carlo. ``"analytic"`` is for linear Gaussian models.
+        ``"laplace"`` reports a measured bound as its error. ``"bridge"`` works on all the
+        continuous parameters, from the draws. ``"smc"`` anneals from the prior to find the modes,
+        and uses any draws only as starting points.
     target_error : float, optional
         Work until the error is this small, or refuse. By default, work stops at 0.0002
         or when a budget of about half a second is spent.

@@ -231,7 +231,9 @@ def _try_routes(task: Task, log: RouteLog) -> Integral:
 def _main_reason(task: Task, log: RouteLog) -> str:
     """Why the method's first route declined, or the Gaussian block if a closed form needed that."""
     name = next(route.name for route in ROUTES if task.method in route.methods)
-    if task.method == "analytic" and not (task.model.reduction or task.model.partition):
+    if task.method == "smc":
+        name = routes.SMC
+    elif task.method == "analytic" and not (task.model.reduction or task.model.partition):
         name = GAUSSIAN_BLOCK
     return log[name].removeprefix("Declined: ")
 

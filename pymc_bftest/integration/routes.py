@@ -142,7 +142,7 @@ def _bridge_given_draws(task: Task) -> Outcome:
 
 
 def _bridge_own_run(task: Task) -> Outcome:
-    """NUTS follows a long chain of dependent variables better than annealing, but finds no modes."""
+    """NUTS follows many dependent variables better than annealing does, but finds no modes."""
     if _cannot_anneal(task) or task.method == "bridge":
         return _bridge(task, longer=True)
     annealed = task.estimates.get(SMC)

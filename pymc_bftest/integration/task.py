@@ -72,7 +72,7 @@ class Task:
 
     @cached_property
     def explored_runs(self) -> RunSource:
-        """Exploration works on all the variables if that has a gradient, as a reduction has none."""
+        """It works on all the variables if they have a gradient, as a reduction has none."""
         model, density, rng = self.model, self.model.density, self.model.structure.rng
         whole = not model.structure.discrete and (not model.reduction or density.differentiable)
 

@@ -71,7 +71,7 @@ class Family:
     has_generator: bool = True
     #: 1 if it is conjugate for a normal's precision, and -1 if for its variance.
     conjugate_power: int = 0
-    #: Whether it can give a generalised linear model several modes, as heavy tails or a mixture can.
+    #: Whether it can give a generalised linear model several modes, as heavy tails can.
     makes_modes: bool = False
     #: Whether the density is zero at the location.
     is_nonlocal: bool = False

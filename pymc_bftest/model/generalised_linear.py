@@ -23,16 +23,17 @@ class _Form(IntEnum):
     SCALE = 1
     #: Linear in the other variables, given the scales.
     LINEAR = 2
-    #: A monotone function of one linear array.
-    LINKED = 3
-    OTHER = 4
+    #: The exponential of one linear array; any other monotone function of one.
+    EXPONENTIAL = 3
+    LINKED = 4
+    OTHER = 5
 
 
 _PASSING = (*ops.IDENTITIES, *ops.CHECKS, *ops.MOVES, "Alloc", "Cast", "Identity")
 _STACKING = (*ops.JOINS, *ops.SCATTERS, "Second")
 _SUMS = ("Add", "Sub", "Neg", "Sum", "CumOp")
 _POWERS = ("Abs", "Cholesky", "Pow", "Reciprocal", "Sign", "Sqr", "Sqrt")
-_LINKS = ("Erf", "Erfc", "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Softplus", *ops.SOFTMAXES[::2])
+_LINKS = ("Erf", "Erfc", "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Softmax", "Softplus")
 
 
 def is_generalised_linear(model: pm.Model) -> bool:
@@ -65,21 +66,26 @@ def _form_of(node: Apply, inputs: list[_Form]) -> _Form:
     varying = sum(form > _Form.SCALE for form in inputs)
     if ops.is_a(op, *ops.CHECKS) or (ops.is_a(op, *_PASSING) and not others):
         return first
-    if ops.is_a(op, *_STACKING) and highest < _Form.LINKED:
+    if ops.is_a(op, *_STACKING) and highest <= _Form.LINEAR:
         return highest
     if ops.is_a(op, *_SUMS) and getattr(op, "mode", "add") == "add":
-        if highest is _Form.LINKED:
-            return highest if varying == 1 and ops.is_a(op, *_SUMS[:3]) else _Form.OTHER
+        if highest > _Form.LINEAR:
+            shifted = varying == 1 and not ops.is_a(op, "Sum", "CumOp")
+            return max(highest, _Form.LINKED) if shifted else _Form.OTHER
         positive = min(inputs) is _Form.SCALE and not ops.is_a(op, "Sub", "Neg")
         return highest if positive else max(highest, _Form.LINEAR)
     if ops.is_a(op, "Mul") and varying <= 1:
         return highest
-    if ops.is_a(op, *ops.MATRIX_PRODUCTS) and varying <= 1 and highest < _Form.LINKED:
+    if ops.is_a(op, *ops.MATRIX_PRODUCTS) and varying <= 1 and highest <= _Form.LINEAR:
         return highest
     if ops.is_a(op, "TrueDiv") and varying <= 1 and others is not _Form.LINEAR:
         return highest
     if ops.is_a(op, *_POWERS) and first is _Form.SCALE and not others:
         return first
-    if ops.is_a(op, *_LINKS) or (ops.is_a(op, "Reciprocal", "Sqrt") and first is _Form.LINKED):
+    if ops.is_a(op, "Exp") and first <= _Form.LINEAR:
+        return _Form.EXPONENTIAL
+    if ops.is_a(op, "Log") and first in (_Form.SCALE, _Form.EXPONENTIAL):
+        return _Form.LINEAR
+    if ops.is_a(op, *_LINKS) or (ops.is_a(op, "Reciprocal", "Sqrt") and first > _Form.LINEAR):
         return max(first, _Form.LINKED)
     return _Form.OTHER

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 DEFAULT_ERROR = 0.0002
-#: An estimate with a larger error than the first gets `Share.IMPROVE`. One that is not safely within
-#: the second gets `Share.REPAIR`, and other routes are tried. Beyond the third it is refused.
+#: An estimate with a larger error than the first gets `Share.IMPROVE`. One that is not safely
+#: within the second gets `Share.REPAIR`, and other routes are tried. Past the third it is refused.
 ROUGH_ERROR, ACCEPTABLE_ERROR, LARGEST_EVIDENCE_ERROR = 0.01, 0.05, 0.3
 #: The default budget, which takes about half a second.
 DEFAULT_WORK = 9e8

@@ -22,6 +22,10 @@ class Generated:
     potentials: dict[str, str]
     parts: list[blocks.Part]
 
+    @property
+    def uncertainty(self) -> float:
+        return TOLERANCE * len(self.parts)
+
     def truth(self) -> float:
         return sum(part.truth() for part in self.parts)
 
@@ -46,12 +50,16 @@ def generate(seed: int) -> Generated:
 
 
 def score(seed: int) -> dict:
+    return score_of(generate(seed), seed)
+
+
+def score_of(case, seed: int, idata=None) -> dict:
     """One model's outcome: "right", "wrong", "refused", "crashed", or "unchecked" for no truth."""
-    case = generate(seed)
     row, start = {"seed": seed, "model": case.text}, time.process_time()
     try:
         result = bft.evidence(
-            case.model,
+            idata,
+            model=case.model,
             potentials=case.potentials,
             sample_kwargs={"cores": 1},
             random_seed=seed,
@@ -71,7 +79,7 @@ def score(seed: int) -> dict:
         gap = result.log_evidence - case.truth()
     except ArithmeticError:
         return row | {"outcome": "unchecked"}
-    z = gap / math.hypot(result.error, TOLERANCE * len(case.parts))
+    z = gap / math.hypot(result.error, case.uncertainty)
     right = abs(z) <= WRONG_ERRORS or abs(gap) <= WRONG_NATS
     return row | {
         "outcome": "right" if right else "wrong",

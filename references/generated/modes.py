@@ -11,6 +11,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
+from references.exact_draws import as_idata
+from references.generated.models import score_of
+
 #: Maps a generator and a shape to draws of each variable.
 type Sampler = Callable[[np.random.Generator, tuple[int, ...]], dict[str, np.ndarray]]
 
@@ -19,9 +22,21 @@ type Sampler = Callable[[np.random.Generator, tuple[int, ...]], dict[str, np.nda
 class Multimodal:
     text: str
     model: pm.Model
-    truth: float
+    log_evidence: float
     modes: list[Sampler]
     potentials: dict[str, str] = field(default_factory=dict)
+    uncertainty: float = 1e-6
+
+    def truth(self) -> float:
+        return self.log_evidence
+
+
+def score(seed: int) -> dict:
+    """In turn with no draws, with every chain in one mode, and with chains in different ones."""
+    case, rng, turn = multimodal(seed), np.random.default_rng(seed), seed // len(KINDS) % 3
+    modes = [case.modes[i % len(case.modes) if turn == 2 else 0] for i in range(4)]
+    draws = np.concatenate([mode(rng, (1000,))["x"] for mode in modes])
+    return score_of(case, seed, as_idata(x=draws) if turn else None)
 
 
 def multimodal(seed: int) -> Multimodal:

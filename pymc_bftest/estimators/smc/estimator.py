@@ -14,6 +14,7 @@ from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.smc.annealing import Annealer
 from pymc_bftest.estimators.smc.basins import LEAST_SIDE, MOST_BASINS, Basin, restricted, split
+from pymc_bftest.estimators.smc.pilot import Pilot, Tuner
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import Budget
 from pymc_bftest.numerics.weights import WeightedSample
@@ -42,10 +43,8 @@ def anneal(
     target: Target, points: FloatArray, rng: np.random.Generator, budget: Budget
 ) -> Estimate:
     """For a density whose every part is known to lie near some of ``points``."""
-    annealer = Annealer(target, points, rng, budget, multimodal=True)
-    annealer.pilot()
-    annealer.start(budget)
-    return _refined([annealer], [], budget)
+    tuner = Tuner(target, points, rng, budget, multimodal=True)
+    return _refined([Annealer(target, tuner, tuner.pilot(), budget)], [], budget)
 
 
 def over_basins(
@@ -55,14 +54,14 @@ def over_basins(
     budget = integrand.budget
     others = [known] if known else []
     piloted = _piloted(integrand, basins, known.log_value if known else -math.inf)
-    guesses = [each.log_mass for _, each in piloted] + [each.log_value for each in others]
+    guesses = [pilot.log_mass for *_, pilot in piloted] + [each.log_value for each in others]
     shares = np.nan_to_num(special.softmax(guesses), nan=1.0)
     annealers, lucky = list[Annealer](), list[Annealer]()
-    for (basin, annealer), share in zip(piloted, shares, strict=False):
+    for (basin, tuner, pilot), share in zip(piloted, shares, strict=False):
         if share > LEAST_SHARE:
-            annealer.start(budget.for_part(share))
-            annealers.append(annealer)
-            lucky += [annealer] * (len(basin.finders) == 1 and not basin.has_draws)
+            target = restricted(integrand.target, [basin])
+            annealers.append(Annealer(target, tuner, pilot, budget.for_part(share)))
+            lucky += annealers[-1:] * (len(basin.finders) == 1 and not basin.has_draws)
     total = _sum([*(each.estimate for each in annealers), *others])
     if _share(lucky, total) < 2 * LARGEST_LUCKY_SHARE:
         total = _refined(annealers, others, budget)
@@ -107,31 +106,27 @@ def _error_in(total: Estimate, part: Estimate) -> float:
 
 def _piloted(
     integrand: Integrand, basins: Sequence[Basin], best: float
-) -> list[tuple[Basin, Annealer]]:
-    """Those that may hold mass. Points that a pilot does not reach become a further basin."""
-    target, done = integrand.target, list[tuple[Basin, Annealer]]()
-    waiting = [(basin, _annealer(integrand, basin)) for basin in basins]
+) -> list[tuple[Basin, Tuner, Pilot]]:
+    """Those that may hold mass. Points that a pilot does not reach become further basins."""
+    target, done = integrand.target, list[tuple[Basin, Tuner, Pilot]]()
     # Those that most runs have reached go first, and set the level for the others.
-    waiting.sort(key=lambda pair: len(pair[0].points))
+    waiting = sorted(basins, key=lambda basin: len(basin.points))
     while waiting:
-        basin, annealer = waiting.pop()
-        # Before a pilot the guess is a bound, but only if the points had stopped rising.
-        if annealer.log_mass < best + math.log(LEAST_SHARE) - target.dim / 4:
+        tuner = _tuner(integrand, basin := waiting.pop())
+        if tuner.bound < best + math.log(LEAST_SHARE) - target.dim / 4:  # it may yet rise a little
             continue
-        annealer.pilot(best + math.log(LEAST_REFITTED_SHARE))
-        best, cut = max(best, annealer.log_mass), annealer.beyond_reach
+        pilot = tuner.pilot(best + math.log(LEAST_REFITTED_SHARE))
+        best, cut = max(best, pilot.log_mass), pilot.beyond_reach(tuner.target)
         if len((missed := basin.within(cut)).points) >= LEAST_SIDE:
             if len(done) + len(waiting) > 2 * MOST_BASINS:
                 raise DiagnosticError(f"The posterior has too many modes. {TOO_MANY_MODES}")
-            parts = split(target, missed) or [missed]
-            waiting[:0] = [(part, _annealer(integrand, part)) for part in parts]
+            waiting[:0] = split(target, missed) or [missed]
             basin = replace(basin, cuts=(*basin.cuts, -cut))
-            annealer.confine(restricted(target, [basin]))
-        done.append((basin, annealer))
+        done.append((basin, tuner, pilot))
     return done
 
 
-def _annealer(integrand: Integrand, basin: Basin) -> Annealer:
+def _tuner(integrand: Integrand, basin: Basin) -> Tuner:
     target, chains, rng = restricted(integrand.target, [basin]), integrand.chains, integrand.rng
     runs = np.unique(basin.runs)
     # Whole runs stay together, so that a fit is judged on runs that it did not see.
@@ -141,11 +136,11 @@ def _annealer(integrand: Integrand, basin: Basin) -> Annealer:
         own = chains.flat[np.isfinite(target.log_density(chains.flat))]
         if converged := len(own) > chains.size / 4 and not crowded:
             points = own
-    return Annealer(target, points, rng, integrand.budget, converged=converged, multimodal=crowded)
+    return Tuner(target, points, rng, integrand.budget, converged=converged, multimodal=crowded)
 
 
 def _sum(parts: list[Estimate]) -> Estimate:
-    """A part that fails its checks adds its whole share to the error, and fails the sum if large."""
+    """A part that fails its checks adds its share to the error, and fails the sum if large."""
     parts = [part for part in parts if part.log_value > -math.inf] or parts[:1]
     if len(parts) == 1:
         return parts[0]

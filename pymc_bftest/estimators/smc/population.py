@@ -1,4 +1,4 @@
-"""Particles on the geometric path between two densities (Del Moral, Doucet and Jasra, 2006).
+"""Particles on the geometric path between two densities, as in an SMC sampler.
 
 They live on islands of equal size, which never exchange particles. Each island is thus an
 independent run. Points are the columns of a (dim, n) array, island after island.
@@ -111,7 +111,7 @@ class Population:
 
     @property
     def stuck_share(self) -> float:
-        """Of the particles, those that keep rejecting their moves, less as many as would by chance."""
+        """The share of particles that keep rejecting moves, less as many as would by chance."""
         weights = special.softmax(self.log_weights)
         once, often = (float(weights @ (self.rejections >= count)) for count in (1, STUCK))
         return often - once**STUCK
@@ -165,7 +165,7 @@ class Population:
         """One Hamiltonian trajectory, or without a gradient ``leaps`` Metropolis steps.
 
         Without a ``metric``, ``start`` must be the standard normal. Its part of the motion is then
-        an exact rotation (Shahbaba et al., 2014), which takes long steps in any dimension.
+        an exact rotation, as in split HMC, which takes long steps in any dimension.
 
         With ``adapt`` the move is not exact: each particle tunes its own step size, and the
         trajectory ends early once most have slowed in their outward course. Returns the leaps made.

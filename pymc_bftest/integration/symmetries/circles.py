@@ -67,7 +67,7 @@ def _log_slope(logits: FloatArray) -> FloatArray:
 
 @dataclass(frozen=True)
 class Recut:
-    """As fractions of a turn, the new ``angles`` are ``shear`` times the old ones, less ``cuts``."""
+    """In turns, the new ``angles`` are ``shear`` times the old ones, less ``cuts``."""
 
     angles: IntArray
     shear: FloatArray

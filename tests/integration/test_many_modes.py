@@ -1,0 +1,94 @@
+"""Modes that the draws miss, at any dimension, and the routes that count them."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import pymc_bftest as bft
+from references.generated.modes import multimodal, score
+from tests.exact import SHAPE, as_posterior, assert_evidence
+
+
+@pytest.fixture(autouse=True)
+def no_sampling(monkeypatch):
+    monkeypatch.setattr(pm, "sample", None)
+
+
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_generated_models_with_several_modes(seed):
+    row = score(seed)
+    assert row["outcome"] == "right", row
+    assert row["error"] < 0.05, row
+
+
+def test_smc_by_name_needs_no_draws_and_a_seed_fixes_it():
+    case = multimodal(1)
+    first, second = (assert_evidence(case.truth(), case.model, method="smc") for _ in range(2))
+    assert first.routes["sequential Monte Carlo"] == "Used."
+    assert (first.log_evidence, first.error) == (second.log_evidence, second.error)
+
+
+def test_chains_in_different_modes_are_only_starting_points():
+    case, rng = multimodal(1), np.random.default_rng(0)
+    draws = np.array([case.modes[i](rng, SHAPE[1:])["x"] for i in (0, 0, 0, 1)])
+    result = assert_evidence(case.truth(), case.model, as_posterior(x=draws))
+    assert "set aside" in result.notes[-1]
+    assert "R-hat" in result.notes[-1]
+
+
+def test_smc_names_what_it_cannot_do():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(bft.Moment("b", 0, 1)), observed=3)
+    with pytest.raises(bft.UnsupportedModelError, match=r'between signs.*method="auto"'):
+        bft.evidence(model, method="smc")
+
+
+@pytest.mark.parametrize("order", [2, 3])
+def test_rotations_of_a_matrix(order):
+    """W W' is Wishart, so the mean of a power of its determinant has a closed form."""
+    with pm.Model() as model:
+        w = pm.Normal("w", shape=(order, order))
+        pm.Normal("y", pm.Normal("other", shape=5) ** 3, 1, observed=np.zeros(5))
+        pm.Potential("fit", 6 * pt.log(pt.linalg.det(w @ w.T)) - 2 * (w**2).sum())
+    truth = special.multigammaln(order / 2 + 6, order) - special.multigammaln(order / 2, order)
+    truth += 6 * order * np.log(2) - order * (order / 2 + 6) * np.log(5)
+    truth += 5 * np.log(stats.norm.expect(lambda x: stats.norm.pdf(x**3)))
+    result = assert_evidence(truth, model, potentials={"fit": "likelihood"}, largest_error=0.02)
+    assert "all rotations of 'w'" in result.description
+
+
+def test_two_angles_whose_sum_alone_is_well_measured():
+    with pm.Model() as model:
+        a, b = (pm.Uniform(name, 0, 2 * np.pi) for name in "ab")
+        pm.Potential("fit", 80 * pt.cos(a + b - 0.3) + 1.5 * pt.cos(a - 0.1))
+    truth = np.log(special.i0(80) * special.i0(1.5))
+    result = assert_evidence(truth, model, method="smc", potentials={"fit": "likelihood"})
+    assert "the whole circle of 'a', 'b'" in result.description
+
+
+def test_every_mode_of_an_egg_box():
+    with pm.Model() as model:
+        x = pm.Uniform("x", 0, 10 * np.pi, shape=2)
+        pm.Potential("fit", (2 + pt.cos(x[0] / 2) * pt.cos(x[1] / 2)) ** 5)
+    waves = np.cos((np.arange(1500) + 0.5) / 1500 * 5 * np.pi)
+    truth = special.logsumexp((2 + np.outer(waves, waves)) ** 5, b=1500.0**-2)
+    for seed in range(3):
+        assert_evidence(truth, model, potentials={"fit": "likelihood"}, random_seed=seed)
+
+
+def test_the_neck_of_a_centred_funnel():
+    """The latent values are seen through a cube, so nothing integrates them out."""
+    y = np.linspace(-1, 1, 20)
+    with pm.Model() as model:
+        theta = pm.Normal("theta", 0, pm.HalfNormal("scale"), shape=20)
+        pm.Normal("y", theta + theta**3, 1, observed=y)
+        pm.Potential("tie", 0 * pt.prod(pt.cos(theta)))
+    scales, (nodes, weights) = (np.arange(400) + 0.5) / 200, special.roots_hermitenorm(200)
+    values = scales[:, None, None] * nodes
+    each = stats.norm.pdf(y[:, None], values + values**3) @ weights / weights.sum()
+    truth = special.logsumexp(np.log(each).sum(axis=1) + stats.halfnorm.logpdf(scales), b=1 / 200)
+    assert_evidence(
+        truth, model, method="smc", potentials={"tie": "likelihood"}, largest_error=0.03
+    )
