@@ -25,7 +25,7 @@ def by_latent_field(field: Field, task: Task) -> Outcome:
         likelihood=lambda points, values: field.likelihood(given.backward(points), values),
         at_points=lambda points: field.at_points(whole.backward(points)),
     )
-    if chains := task.draws and model.chains(task.draws):
+    if chains := model.chains(task.draws) if task.draws else None:
         chains = chains.moved_to(whole.forward(chains.flat), chains.names)
     target, starts = whole.target(model.target), whole.forward(model.starts)
     runs = None if model.is_generalised_linear else mapped(task.explored_runs, whole.forward)

@@ -2,7 +2,8 @@
 
 `sites` replaces each element of the likelihood by a Gaussian. `conditional` factors what results,
 for many values of the other parameters at once. `fitting` finds the sites and those parameters'
-mode. `sampler` makes a proposal of them, and weights it by the model's own density.
+mode, `skew` bends the Gaussian's scores, and `checks` looks for mass that it would miss. `sampler`
+puts these together in a `proposal`, and weights that by the model's own density.
 """
 
 from pymc_bftest.estimators.latent_gaussian.field import Field

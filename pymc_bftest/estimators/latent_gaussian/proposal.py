@@ -34,7 +34,7 @@ class FieldProposal(Proposal):
 
     @np.errstate(all="ignore")
     def push(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
-        given, log_density = z[:0], 0.0
+        given, log_density = z[:0], np.zeros(z.shape[1])
         if self._given:
             given, log_density = self._given.push(z[: self._first])
         x, conditional = self.push_given(given, z[self._first :])

@@ -77,7 +77,7 @@ def _log_densities(
     # A score moves only its own subtree, and no predictor meets two. Label 0 is for none.
     labels = 1 + places[gaussian.factor.plan.rank]
     owners = (field.predictors.incidence().sign() * labels).max(axis=1).toarray().ravel()
-    reach = gaussian.predictors_at(1.0 * chosen) - mean
+    reach = gaussian.predictors_at(chosen.astype(float)) - mean
     rest = gaussian.predictors_at(gaussian.fixed_noise() * ~chosen).std(axis=1, keepdims=True)
     add_up, heights = summation(owners, len(tops) + 1)[1:], -(GRID**2) / 2
     for side in (-rest, rest):

@@ -65,8 +65,8 @@ class DistinctGroups(GroupedModel):
         sums = self.factors.sums(labels[self.owner], len(firsts), lambda k, i: slicer(graphs[k], i))
         whole = replace(blocks[0], value=vector, shape=(width,), columns=slice(width))
         self.by_group = Totals([whole], *sums, example)
-        cost = self.by_group.cost
-        self.hierarchy = Hierarchy(len(self.kept), *self.shape, self.condition, cost, 1.0 * counts)
+        cost, weights = self.by_group.cost, counts.astype(float)
+        self.hierarchy = Hierarchy(len(self.kept), *self.shape, self.condition, cost, weights)
 
     def stands_for(self, model: GroupedModel, marginal: GroupMarginal) -> bool:
         """Whether every group of ``model`` has its kind's density, at typical values."""
