@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.linalg import lapack
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.errors import UnsupportedModelError
@@ -42,6 +43,11 @@ class Level:
         return np.searchsorted(self.owners, np.arange(self.size + 1))
 
     @cached_property
+    def by_owner(self) -> sparse.csr_array:
+        """The matrix that sums the entries of each row."""
+        return summation(self.owners, self.size)
+
+    @cached_property
     def by_neighbour(self) -> tuple[IntArray, sparse.csr_array]:
         """The distinct neighbours, and the matrix that sums the entries of each."""
         distinct, places = np.unique(self.neighbours, return_inverse=True)
@@ -69,6 +75,12 @@ class Plan:
             first, self.entry_count = ranks.stop, entries.stop
         self._keys = np.concatenate(keys)
         self.storage = self.tail_start + self.entry_count + self.tail_size**2
+
+    @cached_property
+    def leaves(self) -> IntArray:
+        """The ranks of the nodes that are eliminated before all their neighbours."""
+        later = np.concatenate([np.arange(0), *(level.neighbours for level in self.levels)])
+        return np.setdiff1d(np.arange(self.tail_start), later)
 
     def entry(self, rows: IntArray, columns: IntArray) -> IntArray:
         """Places among the levels' off-diagonal entries."""
@@ -145,9 +157,13 @@ class Factor:
         return self.values[-(size**2) :].reshape(size, size, -1)
 
     def log_integral(self) -> FloatArray:
+        return self.log_volume() - self.residual / 2
+
+    def log_volume(self) -> FloatArray:
+        """The log integral over the density at the mean."""
         parts = (self.diagonal, np.diagonal(self.tail).T[:-1])
         half_log_determinant = sum(np.log(np.abs(part)).sum(axis=0) for part in parts)
-        return self.plan.size / 2 * math.log(2 * math.pi) - half_log_determinant - self.residual / 2
+        return self.plan.size / 2 * math.log(2 * math.pi) - half_log_determinant
 
     def sample_conditional(self, noise: FloatArray) -> FloatArray:
         """Draws from standard normals of shape (nodes, draws, points). Zero gives the mean."""
@@ -155,18 +171,27 @@ class Factor:
         z = np.concatenate([noise, np.ones((1, *noise.shape[1:]))])
         z[start:-1] = self._solve_tail(z[start:-1] - self.tail[:-1, -1:])
         for level in reversed(self.plan.levels):
-            products = self.entries[level.entries, None] * z[level.neighbours]
-            z[level.pivots] -= np.add.reduceat(products, level.starts[:-1])
+            products = self.entries[level.entries, None] * z.take(level.neighbours, axis=0)
+            sums = level.by_owner @ products.reshape(len(products), -1)
+            z[level.pivots] -= sums.reshape(-1, *z.shape[1:])
             z[level.pivots] /= self.diagonal[level.pivots, None]
         return z[self.plan.rank[:-1]]
+
+    def scores(self, z: FloatArray) -> FloatArray:
+        """The noise of the levels' nodes that `sample_conditional` maps to z (nodes, points)."""
+        z = np.vstack([z[np.argsort(self.plan.rank[:-1])], np.ones(z.shape[1])])
+        noise = z[: self.plan.tail_start] * self.diagonal
+        for level in self.plan.levels:
+            products = self.entries[level.entries] * z[level.neighbours]
+            noise[level.pivots] += level.by_owner @ products
+        return noise
 
     def _solve_tail(self, right: FloatArray) -> FloatArray:
         if not len(right):
             return right
-        matrices = np.moveaxis(self.tail[:-1, :-1], -1, 0)
-        matrices = np.where((matrices == 0) & np.eye(len(right), dtype=bool), np.nan, matrices)
-        solutions = [
-            linalg.solve_triangular(matrix, columns, check_finite=False)
-            for matrix, columns in zip(matrices, np.moveaxis(right, -1, 0), strict=True)
-        ]
-        return np.stack(solutions, axis=-1)
+        solutions = np.empty_like(right)
+        for point in range(right.shape[-1]):
+            upper = self.tail[:-1, :-1, point]
+            solved, singular = lapack.dtrtrs(upper.T, right[..., point], lower=True, trans=True)
+            solutions[..., point] = np.nan if singular else solved
+        return solutions

@@ -28,6 +28,8 @@ class Reduction:
         from about where their mass lies given the kept ones. It returns None if that is unknown.
     exact_conditional : bool
         Whether ``full_points`` draws from the exact conditional distribution of those columns.
+    typical_points : ndarray or None
+        Kept points near the mass, from a reduction that is slow far from it.
     conditional_points : callable or None
         Where it does not, a slower function that does, for posterior draws.
     """
@@ -38,6 +40,7 @@ class Reduction:
     error: float = 0.0
     full_points: Callable[[FloatArray, np.random.Generator], FloatArray | None] = lambda *_: None
     exact_conditional: bool = False
+    typical_points: FloatArray | None = None
     conditional_points: Callable[[FloatArray, np.random.Generator], FloatArray] | None = None
 
 
