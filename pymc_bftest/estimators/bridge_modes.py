@@ -58,7 +58,7 @@ def bridge_all_modes(integrand: Integrand, *, hasty: bool = False) -> Estimate |
         if hasty
         else integrand
     )
-    if not integrand.explored_runs and chains.converged:
+    if chains.converged and not (integrand.explored_runs or len(integrand.around_peaks)):
         return _with_funnel(_bridge_one_mode(own, chains), integrand, chains)
     survey = integrand.survey
     if survey.crowded or (len(survey.basins) > 1 and not chains.converged):

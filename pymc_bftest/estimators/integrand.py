@@ -1,6 +1,7 @@
 """The argument that every estimator takes."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,10 +14,13 @@ from pymc_bftest.estimators.modes.search import ModeHints, Modes, find_modes
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.smc.basins import MOST_BASINS
 from pymc_bftest.estimators.smc.exploration import KEPT_POINTS
-from pymc_bftest.estimators.smc.survey import RunSource, Survey, survey
+from pymc_bftest.estimators.smc.survey import LEAST_FINDERS_EACH, RunSource, Survey, survey
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget, Share
 from pymc_bftest.numerics.chains import Chains
+
+#: Up to this dimension, Newton's method looks for modes that draws missed, whatever the cost.
+MAX_DIM_ALWAYS_SEARCHED = 20
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Integrand:
     chains : Chains or None
         Posterior draws. Only bridge sampling needs them to have converged.
     explored_runs : callable or None
-        The source of exploration's points. None if the density is known to have no distant modes.
+        The source of exploration's points. None if the model's form rules out most distant modes.
     """
 
     target: Target
@@ -43,7 +47,27 @@ class Integrand:
 
     @cached_property
     def survey(self) -> Survey:
-        return survey(self.target, self.chains, self.explored_runs)
+        return survey(self.target, self.chains, self.explored_runs, self.around_peaks)
+
+    @cached_property
+    def around_peaks(self) -> FloatArray:
+        """Runs of points about the modes of Newton's method, if it is cheap and finds several.
+
+        It reaches narrow modes that annealing passes by, as where a prior and the data conflict.
+        """
+        dim, peaks = self.target.dim, None
+        cheap = self.budget.count(cost_of_ascent(self.target, dim), Share.PROBE)
+        if cheap or dim <= MAX_DIM_ALWAYS_SEARCHED:
+            with suppress(LimitError):
+                peaks = self._first_modes.peaks[:MOST_BASINS]
+        if peaks is None or len(peaks) < 2:
+            return np.empty((0, KEPT_POINTS, dim))
+        z = self.rng.standard_normal((LEAST_FINDERS_EACH, len(peaks), KEPT_POINTS, dim))
+        return (peaks.points[:, None] + z @ peaks.roots.mT).reshape(-1, KEPT_POINTS, dim)
+
+    @cached_property
+    def _first_modes(self) -> Modes:
+        return self.search_modes(per_chain=1)
 
     @cached_property
     def modes(self) -> Modes:
@@ -53,7 +77,7 @@ class Integrand:
         """
         known, dim = [] if self.chains is None else [self.chains.spaced(100)], self.target.dim
         explores = self.explored_runs is not None
-        modes = None if explores and dim > LOW_DIMENSION else self.search_modes(per_chain=1)
+        modes = None if explores and dim > LOW_DIMENSION else self._first_modes
         if modes is None or (explores and dim > 1 and len(modes) > 1):
             if self.survey.crowded and modes is None:
                 raise LimitError(f"The posterior has over {MOST_BASINS} modes. {self.hints.advice}")

@@ -225,7 +225,8 @@ def _dips(
     target: Target, sides: list[FloatArray], direction: FloatArray, normal: FloatArray
 ) -> bool:
     """Whether the density falls from both sides as their points slide into the gap."""
-    levels = np.linspace(*(np.median(side @ normal) for side in sides), 9)[:, None, None]
+    first, last = (float(np.median(side @ normal)) for side in sides)
+    levels = np.linspace(first, last, 9)[:, None, None]
     profiles = []
     for side in sides:
         some = side[:: max(1, len(side) // LEAST_SIDE)]

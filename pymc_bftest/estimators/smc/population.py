@@ -257,7 +257,7 @@ class Population:
         """Where either density is zero or undefined, so is the target after the first step."""
         self._spend(points, 1)
         heights = np.array([each.log_density(points.T) for each in self._ends])
-        return np.where(np.isfinite(heights).all(axis=0), heights, [[0], [-np.inf]])
+        return np.where(np.isfinite(heights).all(axis=0), heights, np.array([[0], [-np.inf]]))
 
     def _gradients(self, points: FloatArray) -> FloatArray:
         """Zero where they are undefined. Any force leaves the target as it is."""

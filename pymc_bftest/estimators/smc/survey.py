@@ -68,8 +68,12 @@ class Survey:
         return visited, others
 
 
-def survey(target: Target, chains: Chains | None, find: RunSource | None) -> Survey:
-    drawn, runs = _as_runs(chains, target.dim), _as_runs(None, target.dim)
+def survey(
+    target: Target, chains: Chains | None, find: RunSource | None, known: FloatArray | None = None
+) -> Survey:
+    """``known`` are runs from any other search."""
+    drawn = _as_runs(chains, target.dim)
+    runs = drawn[:0] if known is None else known
     found, index, levels = None, 0, np.full(2, -np.inf)
     while find and (latest := find(index)) is not None:
         index, before = index + 1, levels
@@ -77,6 +81,7 @@ def survey(target: Target, chains: Chains | None, find: RunSource | None) -> Sur
             break
         # Earlier chains had less time to settle, so only their better finds are kept.
         better = rough_log_masses(target, runs) > new.max() - _margin(target.dim)
+        better |= index == 1
         runs = promising(target, np.concatenate([latest, runs[better]]))[:MOST_RUNS]
         found, levels = _basins(target, drawn, runs), np.quantile(new, [0.5, 1])
         stalled = np.max(levels - before) < 2 + target.dim**0.5
