@@ -25,7 +25,7 @@ COVERED_DRAWS = 100
 #: Variances of the log weights at the mode. From the first, a skew is tried. From the second, the
 #: variational bound is too loose to locate the other parameters. With the third, too few weights
 #: would be effective.
-VARIANCE_TO_SKEW, VARIANCE_TO_TILT, LARGEST_VARIANCE = 0.1, 2.0, 2.3
+VARIANCE_TO_SKEW, VARIANCE_TO_TILT, LARGEST_VARIANCE = 0.1, 2.0, 3.5
 TILT_PAIRS = 96
 
 
