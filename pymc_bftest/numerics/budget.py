@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 DEFAULT_ERROR = 0.0002
-#: An estimate with a larger error than the first gets `Share.IMPROVE`. One that is not safely within
-#: the second gets `Share.REPAIR`, and other routes are tried. Beyond the third it is refused.
+#: An estimate with a larger error than the first gets `Share.IMPROVE`. One that is not safely
+#: within the second gets `Share.REPAIR`, and other routes are tried. Past the third it is refused.
 ROUGH_ERROR, ACCEPTABLE_ERROR, LARGEST_EVIDENCE_ERROR = 0.01, 0.05, 0.3
 #: The default budget, which takes about half a second.
 DEFAULT_WORK = 9e8
@@ -103,6 +103,7 @@ class Budget:
         goal = self.target_error or (0.8 * ACCEPTABLE_ERROR if error > ACCEPTABLE_ERROR / 2 else 0)
         wanted = behind * float(np.clip((error / (goal or self.error)) ** 2 - 1, 0.5, 10))
         hopeless = error * (behind / (behind + allowed)) ** 0.75 > LARGEST_EVIDENCE_ERROR
+        hopeless &= spent > self.work(Share.IMPROVE)  # a very short run says little of a long one
         return 0.0 if hopeless or allowed < behind / 2 else min(wanted, allowed)
 
 
