@@ -61,6 +61,8 @@ def bridge_all_modes(integrand: Integrand, *, hasty: bool = False) -> Estimate |
     if chains.converged and not (integrand.explored_runs or len(integrand.around_peaks)):
         return _with_funnel(_bridge_one_mode(own, chains), integrand, chains)
     survey = integrand.survey
+    if survey.crowded and hasty:
+        return Declined("The posterior has too many modes for draws to cover.")
     if survey.crowded or (len(survey.basins) > 1 and not chains.converged):
         return over_basins(integrand, survey.basins)
     visited, unvisited = survey.parted_by(target, chains)

@@ -25,6 +25,8 @@ class Target:
         The work for one point, in the units of `Budget`.
     stepped : bool
         Whether the density is known to have a step, a gap or an edge somewhere.
+    gradient_work : callable
+        The least work of one call to ``gradient`` with so many points, if that is known.
     """
 
     dim: int
@@ -32,6 +34,7 @@ class Target:
     cost: float
     gradient: Callable[[FloatArray], FloatArray] | None = None
     stepped: bool = False
+    gradient_work: Callable[[int], float] = lambda size: 0.0
 
 
 #: From each batch, this many points with a positive density are kept, and as many without.

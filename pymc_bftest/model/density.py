@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -180,7 +180,13 @@ class ModelDensity:
     @cached_property
     def target(self) -> Target:
         gradient = self.gradient if self.differentiable else None
-        return Target(dim=self.dim, log_density=self.log_density, gradient=gradient, cost=self.cost)
+        return Target(
+            dim=self.dim,
+            log_density=self.log_density,
+            gradient=gradient,
+            cost=self.cost,
+            gradient_work=partial(self.work, gradient=True),
+        )
 
     def constrain(self, points: FloatArray) -> dict[str, NDArray[Any]]:
         """Each free variable on its own scale."""

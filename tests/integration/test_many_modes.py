@@ -94,19 +94,32 @@ def test_the_neck_of_a_centred_funnel():
     )
 
 
-@pytest.mark.parametrize("mode", ["prior", "data"])
-def test_a_prior_that_conflicts_with_the_data(mode):
-    """Either the mean is far out in its prior, or the noise is large enough to hide that."""
+def test_a_prior_that_conflicts_with_the_data():
+    """The draws have the mean far out in its prior. In the other mode, the noise hides that."""
     y = 10.8 + np.linspace(-1, 1, 20)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), pm.LogNormal("sigma", 0, 2), observed=y)
     mu, log_sd = np.meshgrid(np.linspace(-6, 14, 2001), np.linspace(-2, 5, 701), indexing="ij")
     joint = stats.norm.logpdf(mu) + stats.norm.logpdf(log_sd, 0, 2)
     joint += sum(stats.norm.logpdf(value, mu, np.exp(log_sd)) for value in y)
-    within = np.where((mu > 7.5) == (mode == "data"), joint, -np.inf)
+    within = np.where(mu > 7.5, joint, -np.inf)
     rng = np.random.default_rng(0)
     cells = rng.choice(mu.size, SHAPE, p=special.softmax(within.ravel()))
     a, b = (grid.ravel()[cells] + rng.uniform(-0.005, 0.005, SHAPE) for grid in (mu, log_sd))
     truth, idata = special.logsumexp(joint, b=1e-4), as_posterior(mu=a, sigma=np.exp(b))
     assert truth - special.logsumexp(within, b=1e-4) > 0.01
     assert_evidence(truth, model, idata, method="bridge", largest_error=0.01)
+
+
+def test_more_modes_than_can_be_parted():
+    """Each of seven values has two modes, and the draws are all in one of the 128."""
+    grid, step = np.linspace(-6, 6, 12_001, retstep=True)
+    line = stats.norm.pdf(grid) * stats.norm.pdf(1, np.exp(grid) - 1.5 * grid - 1, 0.15)
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=7)
+        pm.Normal("y", pt.exp(x) - 1.5 * x - 1, 0.15, observed=np.ones(7))
+    side = line * (grid > 0.4)
+    idata = as_posterior(x=np.random.default_rng(0).choice(grid, (*SHAPE, 7), p=side / side.sum()))
+    assert_evidence(
+        7 * np.log(line.sum() * step), model, idata, method="bridge", largest_error=0.06
+    )

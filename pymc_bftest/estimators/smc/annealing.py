@@ -13,7 +13,7 @@ from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
 from pymc_bftest.estimators.importance.sobol import REPLICATES, SobolWeights, importance_estimate
 from pymc_bftest.estimators.smc.pilot import FEW_TEMPERATURES, Pilot, Tuner, jump, normal_population
-from pymc_bftest.estimators.smc.population import GRADIENT_COST, cost_of_batch
+from pymc_bftest.estimators.smc.population import cost_of_batch, cost_of_gradients
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import ACCEPTABLE_ERROR, Budget, Share
 from pymc_bftest.numerics.weights import relative_standard_error
@@ -54,12 +54,10 @@ class Annealer:
 
     def extend(self, work: float) -> None:
         """Anneal again. The runs are pooled, unless the earlier ones were too short to trust."""
-        smooth = self._scores.gradient is not None
-        moves = sum(
-            (1 + GRADIENT_COST * each.leaps if smooth else each.leaps) + 2 * each.jumps
-            for each in self._stages
-        )
-        least = moves * cost_of_batch(self._scores, size=REPLICATES * LEAST_PARTICLES)
+        scores, size = self._scores, REPLICATES * LEAST_PARTICLES
+        value = cost_of_batch(scores, size=size)
+        leap = cost_of_gradients(scores, size=size) if scores.gradient else value
+        least = sum(leap * each.leaps + value * (1 + 2 * each.jumps) for each in self._stages)
         work = max(work, least)
         latest, earlier = self._run(work / least), self.estimate if self.work else None
         if earlier and earlier.errors[Source.MONTE_CARLO] < 1.5 * ACCEPTABLE_ERROR:

@@ -43,7 +43,7 @@ def anneal(
     target: Target, points: FloatArray, rng: np.random.Generator, budget: Budget
 ) -> Estimate:
     """For a density whose every part is known to lie near some of ``points``."""
-    tuner = Tuner(target, points, rng, budget, multimodal=True)
+    tuner = Tuner(target, points, rng, budget)
     return _refined([Annealer(target, tuner, tuner.pilot(), budget)], [], budget)
 
 
@@ -117,7 +117,8 @@ def _piloted(
             continue
         pilot = tuner.pilot(best + math.log(LEAST_REFITTED_SHARE))
         best, cut = max(best, pilot.log_mass), pilot.beyond_reach(tuner.target)
-        if len((missed := basin.within(cut)).points) >= LEAST_SIDE:
+        missed = basin.within(cut)
+        if len(missed.points) >= LEAST_SIDE and not integrand.survey.crowded:
             if len(done) + len(waiting) > 2 * MOST_BASINS:
                 raise DiagnosticError(f"The posterior has too many modes. {TOO_MANY_MODES}")
             waiting[:0] = split(target, missed) or [missed]
@@ -128,15 +129,16 @@ def _piloted(
 
 def _tuner(integrand: Integrand, basin: Basin) -> Tuner:
     target, chains, rng = restricted(integrand.target, [basin]), integrand.chains, integrand.rng
-    runs = np.unique(basin.runs)
+    crowded, converged = integrand.survey.crowded, False
+    # Draws would give the few modes that they visit too much weight.
+    runs = basin.finders if crowded and len(basin.finders) > MOST_BASINS else np.unique(basin.runs)
     # Whole runs stay together, so that a fit is judged on runs that it did not see.
     points = np.vstack([basin.points[basin.runs == run] for run in rng.permutation(runs)])
-    crowded, converged = integrand.survey.crowded, False
     if chains and chains.converged and basin.has_draws:
         own = chains.flat[np.isfinite(target.log_density(chains.flat))]
         if converged := len(own) > chains.size / 4 and not crowded:
             points = own
-    return Tuner(target, points, rng, integrand.budget, converged=converged, multimodal=crowded)
+    return Tuner(target, points, rng, integrand.budget, converged=converged, crowded=crowded)
 
 
 def _sum(parts: list[Estimate]) -> Estimate:

@@ -6,6 +6,7 @@ sizes, as in Syed et al., "Optimised annealed sequential Monte Carlo samplers".
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,10 @@ from pymc_bftest.estimators.importance.adaptation import with_gradients
 from pymc_bftest.estimators.importance.sobol import weighted_sample
 from pymc_bftest.estimators.proposals import Proposal, Sample
 from pymc_bftest.estimators.proposals.layers import standard_normal
+from pymc_bftest.estimators.proposals.linear import correlate, rescale
+from pymc_bftest.estimators.proposals.marginal import fit_tail_transform
 from pymc_bftest.estimators.smc.basins import Cut, beyond_reach
+from pymc_bftest.estimators.smc.metric import LOW_RANK
 from pymc_bftest.estimators.smc.population import Logistic, Population, cost_of_batch
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import Budget, Share
@@ -98,8 +102,9 @@ def _normal(dim: int) -> Target:
 class Tuner:
     """``points`` (rows) should be spread roughly like ``target``.
 
-    Unless they are ``converged``, Markov chains first move them. If the density is ``multimodal``,
-    the moves include jumps.
+    Unless they are ``converged``, Markov chains first move them. If they are ``crowded`` into too many
+    modes to part, the proposal is one wide normal, as a finer fit would lose some modes, and the
+    moves include jumps.
 
     Attributes
     ----------
@@ -115,26 +120,33 @@ class Tuner:
         budget: Budget,
         *,
         converged: bool = False,
-        multimodal: bool = False,
+        crowded: bool = False,
     ) -> None:
         self.target, self.points, self.rng, self.budget = target, points, rng, budget
         self.batch = budget.count(target.cost + 60 * target.dim, Share.ROUTINE_CHECK / 4, 128, 512)
-        self._converged, self._jumps = converged, multimodal
+        self._converged, self._crowded = converged, crowded
         self._first, self.bound = self._fit(points)
 
     def pilot(self, floor: float = -math.inf) -> Pilot:
         """Refits to each pilot's particles while that shortens the path, unless under ``floor``."""
         proposal = self._first
+        if self._crowded:
+            return self._run(proposal)
         if not self._converged:
             self.points = self._settled(proposal)
             proposal = self._fit(self.points)[0]
         best = latest = self._run(proposal)
+        most = best.log_mass
         for _ in range(MOST_REFITS):
             if len(best.stages) < FEW_TEMPERATURES or not best.log_mass > floor:
                 break
             latest = self._run(self._refit(latest if latest.log_mass > -math.inf else best))
             # A short path is no gain if the proposal has closed in on part of the mass.
-            gain, before = latest.log_mass - best.log_mass, len(best.stages)
+            gain, before, most = (
+                latest.log_mass - most,
+                len(best.stages),
+                max(most, latest.log_mass),
+            )
             if gain > PILOT_NOISE or (gain > -PILOT_NOISE and len(latest.stages) < before):
                 best = latest
             if gain < PILOT_NOISE and len(best.stages) > 0.85 * before:
@@ -145,6 +157,10 @@ class Tuner:
         """The proposal that best covers the later points, and its mean log weight there."""
         target, step = self.target, math.ceil(len(points) / (3000 + 10 * self.target.dim))
         own, unseen = np.split(points[::step].T, [2 * len(points[::step]) // 3], axis=1)
+        if self._crowded:
+            rank = target.dim if 5 * target.dim < len(points) else LOW_RANK
+            steps = [fit_tail_transform, rescale, partial(correlate, rank=rank)]
+            return proposals.fit(steps, Sample(points.T, None)), math.inf
         heights, sample = target.log_density(unseen.T), with_gradients(target, own, self.budget)
         found = []
         # Gradients make a fit precise, but not of a curved ridge, or at an edge of the support.
@@ -210,5 +226,5 @@ class Tuner:
         leaps = population.move(leaps if population.smooth else min(2 * leaps, 8), adapt=True)
         # A particle that kept its own step size would linger wherever that is small.
         population.steps = self.rng.permutation(population.steps)
-        jumps = int(self._jumps and jump(population, 1) > LEAST_JUMP_RATE)
+        jumps = int(self._crowded and jump(population, 1) > LEAST_JUMP_RATE)
         return Stage(population.beta, population.steps.copy(), leaps, jumps)

@@ -255,18 +255,17 @@ class Population:
 
     def _heights(self, points: FloatArray) -> FloatArray:
         """Where either density is zero or undefined, so is the target after the first step."""
-        self._spend(points, 1)
+        self._spend(cost_of_batch(*self._ends, size=points.shape[1]))
         heights = np.array([each.log_density(points.T) for each in self._ends])
         return np.where(np.isfinite(heights).all(axis=0), heights, np.array([[0], [-np.inf]]))
 
     def _gradients(self, points: FloatArray) -> FloatArray:
         """Zero where they are undefined. Any force leaves the target as it is."""
-        self._spend(points, GRADIENT_COST)
+        self._spend(cost_of_gradients(*self._ends, size=points.shape[1]))
         slopes = np.array([each.gradient(points.T).T for each in self._ends if each.gradient])
         return slopes if np.isfinite(slopes.sum()) else np.where(np.isfinite(slopes), slopes, 0)
 
-    def _spend(self, points: FloatArray, evaluations: float) -> None:
-        work = evaluations * cost_of_batch(*self._ends, size=points.shape[1])
+    def _spend(self, work: float) -> None:
         self.work += work
         self._advance(work)
 
@@ -274,6 +273,11 @@ class Population:
 def cost_of_batch(*targets: Target, size: int) -> float:
     """The work of one evaluation of each target at a population, with the moves' own."""
     return size * sum(each.cost + 8 * each.dim for each in targets) + 100 * CALL_COST
+
+
+def cost_of_gradients(*targets: Target, size: int) -> float:
+    usual = GRADIENT_COST * cost_of_batch(*targets, size=size)
+    return max(usual, sum(each.gradient_work(size) for each in targets))
 
 
 def _half_squares(columns: FloatArray) -> FloatArray:
