@@ -25,6 +25,10 @@ from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.log_scale import on_log_scale
 from pymc_bftest.model.shapes import value_shapes
 
+#: With this much work for a call, as in a long scan, tracing the gradient takes seconds. With so
+#: few columns, the estimators' own differences are then quicker.
+LONG_PROGRAM, FEW_COLUMNS = 3e6, 3
+
 
 @dataclass(frozen=True)
 class Block:
@@ -179,7 +183,8 @@ class ModelDensity:
 
     @cached_property
     def target(self) -> Target:
-        gradient = self.gradient if self.differentiable else None
+        long = self.work(0) > LONG_PROGRAM and self.dim <= FEW_COLUMNS
+        gradient = self.gradient if not long and self.differentiable else None
         return Target(dim=self.dim, log_density=self.log_density, gradient=gradient, cost=self.cost)
 
     def constrain(self, points: FloatArray) -> dict[str, NDArray[Any]]:

@@ -34,7 +34,7 @@ class _Resampler:
         shape = self.hierarchy.groups, self.hierarchy.size
         typical = self.hierarchy.condition(np.median(points, axis=0)[None])[1]
         start = find_group_modes(typical, LocalGaussians.unit(np.zeros((1, *shape))))
-        parts = chunks(len(points), CANDIDATES * np.prod(shape))
+        parts = chunks(len(points), CANDIDATES * shape[0] * shape[1])
         return np.concatenate([self._chunk(points[part], start, rng) for part in parts])
 
     def _chunk(self, points: FloatArray, start: LocalGaussians, rng: np.random.Generator) -> Any:

@@ -124,7 +124,7 @@ def reduce_rule(node: Apply, x: Any) -> Any:
 
     order = [axes[0], *(axis for axis in range(x.ndim + 1) if axis != axes[0])]
     short = len(axes) == 1 and 1 < x.shape[axes[0]] <= SHORT_AXIS
-    reduction = by_slices if short else partial(function.reduce, axis=axes)
+    reduction: Any = by_slices if short else partial(function.reduce, axis=axes)
     if function is np.add and x.dtype == float and x.size >= LONG_SUM and not short:
         reduction = special.summer(x.shape, axes)
     return Traced(reduction, x, kind="Prod" if function is np.multiply else "", cost=x.size / 2)
