@@ -34,7 +34,7 @@ class FieldProposal(Proposal):
 
     @np.errstate(all="ignore")
     def push(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
-        given, log_density = z[:0], 0.0
+        given, log_density = z[:0], np.zeros(z.shape[1])
         if self._given:
             given, log_density = self._given.push(z[: self._first])
         x, conditional = self.push_given(given, z[self._first :])
@@ -68,7 +68,7 @@ class FieldProposal(Proposal):
             log_density[part] += gaussians.log_density(gaussians.squares_at(x[:, part].T))
             if self._skew:
                 scores = _scores(gaussians, x[field.columns, part])
-                log_density[part] += self._skew.log_ratio(scores[self._skew.leaves])
+                log_density[part] += self._skew.log_ratio(scores[self._skew.nodes])
         return log_density
 
 
