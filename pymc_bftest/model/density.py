@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,10 @@ from pymc_bftest.model.dims import as_tensors, plain_input, with_dims_of
 from pymc_bftest.model.dists import read_dist
 from pymc_bftest.model.log_scale import on_log_scale
 from pymc_bftest.model.shapes import value_shapes
+
+#: With this much work for a call, as in a long scan, tracing the gradient takes seconds. With so
+#: few columns, the estimators' own differences are then quicker.
+LONG_PROGRAM, FEW_COLUMNS = 3e6, 3
 
 
 @dataclass(frozen=True)
@@ -131,19 +135,10 @@ class ModelDensity:
 
     def gradient(self, points: FloatArray) -> FloatArray:
         """Zero in discrete columns."""
-        return self._mended(self.join(self._gradient(points), len(points)), points, self._gradient)
-
-    def log_density_and_gradient(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Both, for little more than the cost of the gradient."""
-        values, *parts = self._both(points)
-        return values, self._mended(self.join(parts, len(points)), points, self._both)
-
-    def _mended(
-        self, slopes: FloatArray, points: FloatArray, function: "PointFunction"
-    ) -> FloatArray:
+        slopes = self.join(self._gradient(points), len(points))
         if len(rows := np.flatnonzero(np.isnan(slopes).any(axis=1))):
-            parts = function.batched.with_strong_zeros(*self.split(points[rows]))
-            slopes[rows] = self.join(parts[-len(self.blocks) :], len(rows))
+            parts = self._gradient.batched.with_strong_zeros(*self.split(points[rows]))
+            slopes[rows] = self.join(parts, len(rows))
         return slopes
 
     def hessian(self, point: FloatArray) -> FloatArray:
@@ -172,20 +167,16 @@ class ModelDensity:
         """The work for one point of a large batch."""
         return self._log_density.cost
 
-    def work(self, n: int, *, gradient: bool = False) -> float:
-        """That of one call with ``n`` points, to `log_density` or `log_density_and_gradient`."""
-        function = self._both if gradient else self._log_density
-        return n * function.cost + function.batched.overhead
-
     @cached_property
     def target(self) -> Target:
-        gradient = self.gradient if self.differentiable else None
+        long = self._log_density.work(0) > LONG_PROGRAM and self.dim <= FEW_COLUMNS
+        gradient = self.gradient if not long and self.differentiable else None
         return Target(
             dim=self.dim,
             log_density=self.log_density,
             gradient=gradient,
             cost=self.cost,
-            gradient_work=partial(self.work, gradient=True),
+            gradient_work=lambda size: self._gradient.work(size),
         )
 
     def constrain(self, points: FloatArray) -> dict[str, NDArray[Any]]:
@@ -238,10 +229,6 @@ class ModelDensity:
     @cached_property
     def _gradient(self) -> "PointFunction":
         return PointFunction(self, self._slopes)
-
-    @cached_property
-    def _both(self) -> "PointFunction":
-        return PointFunction(self, [self._total, *self._slopes])
 
     @cached_property
     def _curvature(self) -> BatchedFunction:
@@ -300,6 +287,10 @@ class PointFunction:
     def cost(self) -> float:
         self(np.zeros((1, self._density.dim)))
         return self.batched.cost
+
+    def work(self, n: int) -> float:
+        """That of one call with ``n`` points."""
+        return n * self.cost + self.batched.overhead
 
     def __call__(self, points: FloatArray) -> list[NDArray[Any]]:
         results = self.batched(*self._density.split(np.asarray(points, dtype=np.float64)))

@@ -102,9 +102,9 @@ def _normal(dim: int) -> Target:
 class Tuner:
     """``points`` (rows) should be spread roughly like ``target``.
 
-    Unless they are ``converged``, Markov chains first move them. If they are ``crowded`` into too many
-    modes to part, the proposal is one wide normal, as a finer fit would lose some modes, and the
-    moves include jumps.
+    Unless they are ``converged``, Markov chains first move them. If they are ``crowded`` into too
+    many modes to part, the proposal is one wide normal, as a finer fit would lose some modes, and
+    the moves include jumps.
 
     Attributes
     ----------
