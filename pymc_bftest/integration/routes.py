@@ -166,7 +166,7 @@ def _smc(task: Task) -> Outcome:
     if any(Source.UNSEEN_MODES in each.errors and each.passed for each in task.estimates.values()):
         return Declined("It has been used already, for the modes that the draws missed.")
     integrand = task.integrand
-    if integrand.chains is None or not integrand.chains.converged:
+    if not (integrand.explored_runs or (integrand.chains and integrand.chains.converged)):
         integrand = replace(integrand, explored_runs=task.explored_runs)
     return in_domain(task.domain, sequential_monte_carlo, integrand)
 
@@ -202,7 +202,7 @@ ROUTES = (
         reduced=False,
     ),
     Route(BRIDGE, _bridge_given_draws, ("auto", "bridge")),
-    Route(SMC, _smc, ("auto", "smc"), reduced=None),
+    Route(SMC, _smc, ("auto", "laplace", "smc"), reduced=None),
     Route(LONGER_RUN, _bridge_own_run, ("auto", "bridge")),
 )
 
@@ -246,8 +246,11 @@ def _needs_draws(task: Task) -> Declined | None:
             most = FEW_LEFT if model.reduction else MAX_DIM_BEFORE_DRAWS
         if model.n_free > most:
             return Declined(f"With {model.n_free:,} parameters, other routes do better.")
-        if model.n_free > LOW_DIMENSION and task.domain:
+    if model.n_free > LOW_DIMENSION and task.integrand.explored_runs and not _cannot_anneal(task):
+        if task.domain:
             return Declined(f"Other routes count {task.domain}.")
+        if len(task.integrand.survey.basins) > 1 or task.integrand.survey.crowded:
+            return Declined("Exploration found several modes, which need not each have a peak.")
     return _too_many_patterns(task)
 
 

@@ -29,6 +29,8 @@ class Chains:
     points: FloatArray
     names: Sequence[str]
     divergences: int = 0
+    #: Whether they are draws of a density that is only close to the one in hand.
+    approximate: bool = False
 
     @property
     def size(self) -> int:
@@ -67,7 +69,7 @@ class Chains:
 
     @property
     def converged(self) -> bool:
-        return all(check.passed for check in self.checks())
+        return not self.approximate and all(check.passed for check in self.checks())
 
     def require_length(self) -> None:
         chains, draws, _ = self.points.shape

@@ -16,7 +16,7 @@ def no_sampling(monkeypatch):
     monkeypatch.setattr(pm, "sample", None)
 
 
-@pytest.mark.parametrize("seed", range(1, 9))
+@pytest.mark.parametrize("seed", [*range(1, 9), 1018, 1047])
 def test_generated_models_with_several_modes(seed):
     row = score(seed)
     assert row["outcome"] == "right", row

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pymc_bftest.estimators.estimate import Declined, Estimate
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.search import ModeHints
+from pymc_bftest.estimators.smc.estimator import sequential_monte_carlo
 from pymc_bftest.estimators.smc.exploration import promising
 from pymc_bftest.estimators.smc.survey import likeliest, mapped
 from pymc_bftest.integration.reduced_model import ReducedModel
@@ -14,6 +15,9 @@ from pymc_bftest.integration.symmetries.labels import LabelSwitches, Ordering
 from pymc_bftest.integration.symmetries.rotations import Triangular, find_rotation
 from pymc_bftest.integration.symmetries.signs import OneSide, SignSwitches
 from pymc_bftest.numerics.chains import Chains
+
+#: Draws stand for a folded density if its log over theirs has at most this standard deviation.
+LARGEST_DISTORTION = 0.3
 
 type Domain = Triangular | Ordering | OneSide | Recut
 
@@ -50,6 +54,13 @@ def in_domain(
         hints=integrand.hints if isinstance(domain, OneSide) else ModeHints(),
         explored_runs=mapped(find, domain.impose),
     )
+    if chains and within.chains and isinstance(domain, OneSide):
+        # A mirror image that lies beside the draws' mode, and not on it, is more than they sample.
+        some, folded = (each.points[0, :: 1 + each.size // 400] for each in (chains, within.chains))
+        gains = within.target.log_density(folded) - integrand.target.log_density(some)
+        if gains.std() > LARGEST_DISTORTION:
+            within = replace(within, chains=replace(within.chains, approximate=True))
+            estimator = sequential_monte_carlo
     if isinstance(estimate := estimator(within), Declined):
         return estimate
     # Points from one domain are no sample of the whole density.
