@@ -58,7 +58,7 @@ def bridge_all_modes(integrand: Integrand, *, hasty: bool = False) -> Estimate |
         if hasty
         else integrand
     )
-    if chains.converged and not (integrand.explored_runs or len(integrand.around_peaks)):
+    if chains.converged and not integrand.needs_survey:
         return _with_funnel(_bridge_one_mode(own, chains), integrand, chains)
     survey = integrand.survey
     if survey.crowded and hasty:

@@ -13,8 +13,8 @@ from pymc_bftest.estimators.modes.newton import cost_of_ascent
 from pymc_bftest.estimators.modes.search import ModeHints, Modes, find_modes
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.smc.basins import MOST_BASINS
-from pymc_bftest.estimators.smc.exploration import KEPT_POINTS
-from pymc_bftest.estimators.smc.survey import LEAST_FINDERS_EACH, RunSource, Survey, survey
+from pymc_bftest.estimators.smc.exploration import KEPT_POINTS, Explorer, explore
+from pymc_bftest.estimators.smc.survey import RunSource, Survey, survey
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import DEFAULT_BUDGET, Budget, Share
 from pymc_bftest.numerics.chains import Chains
@@ -49,21 +49,39 @@ class Integrand:
     def survey(self) -> Survey:
         return survey(self.target, self.chains, self.explored_runs, self.around_peaks)
 
+    @property
+    def needs_survey(self) -> bool:
+        """Newton's method covers a few dimensions by itself, if it finds just one smooth mode."""
+        if len(self.around_peaks) or not self.explored_runs:
+            return len(self.around_peaks) > 0
+        if self.target.dim > LOW_DIMENSION or self.target.stepped:
+            return True
+        try:
+            return len(self._first_modes) != 1 or len(self._first_modes.unconverged_points) > 0
+        except LimitError:
+            return True
+
     @cached_property
     def around_peaks(self) -> FloatArray:
-        """Runs of points about the modes of Newton's method, if it is cheap and finds several.
+        """Short chains from where Newton's method ended, if it is cheap and finds several places.
 
         It reaches narrow modes that annealing passes by, as where a prior and the data conflict.
         """
-        dim, peaks = self.target.dim, None
-        cheap = self.budget.count(cost_of_ascent(self.target, dim), Share.PROBE)
-        if cheap or dim <= MAX_DIM_ALWAYS_SEARCHED:
+        target, ends = self.target, self.starts[:0]
+        cheap = self.budget.count(cost_of_ascent(target, target.dim), Share.PROBE)
+        if cheap or target.dim <= MAX_DIM_ALWAYS_SEARCHED:
             with suppress(LimitError):
-                peaks = self._first_modes.peaks[:MOST_BASINS]
-        if peaks is None or len(peaks) < 2:
-            return np.empty((0, KEPT_POINTS, dim))
-        z = self.rng.standard_normal((LEAST_FINDERS_EACH, len(peaks), KEPT_POINTS, dim))
-        return (peaks.points[:, None] + z @ peaks.roots.mT).reshape(-1, KEPT_POINTS, dim)
+                ends = self._first_modes.peaks.points
+                if target.stepped:  # a run stops at a step, with no peak to show for it
+                    ends = np.vstack([ends, self._first_modes.unconverged_points])
+        if len(ends) < 2:
+            return np.empty((0, KEPT_POINTS, target.dim))
+
+        def draw(size: int, rng: np.random.Generator) -> FloatArray:
+            return np.resize(ends, (size, target.dim))
+
+        explorer = Explorer(target=target, prior=target, draw=draw, jumps=False)
+        return explore(explorer, self.rng, self.budget).runs
 
     @cached_property
     def _first_modes(self) -> Modes:

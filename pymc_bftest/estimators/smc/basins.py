@@ -44,6 +44,10 @@ class Cut:
         return replace(self, above=not self.above)
 
 
+def above(height: float) -> Cut:
+    return Cut(lambda points, heights: heights, height, 0)
+
+
 def beyond_reach(target: Target, proposal: Proposal, own: FloatArray) -> Cut:
     """Where the density over the proposal's is far higher than at any of the points ``own``."""
 
@@ -145,7 +149,7 @@ def _valleys(target: Target, basin: Basin) -> Iterator[Cut]:
     [score], [low], [high] = _widest_gaps(basin.heights[None])
     usual = _spread_within_runs(basin.heights[:, None], basin.runs)[0]
     if score > LEAST_GAP and high - low > HEIGHT_GAP * max(usual, (dim / 2) ** 0.5):
-        yield Cut(lambda points, heights: heights, (low + high) / 2, 0)
+        yield above((low + high) / 2)
 
 
 def _projection(normal: FloatArray, points: FloatArray, heights: FloatArray) -> FloatArray:

@@ -38,11 +38,14 @@ class Explorer:
         It need not be normalised, nor exactly the density of ``draw``.
     draw : callable
         Maps a size and a generator to prior draws, as rows.
+    jumps : bool
+        Whether a chain may leave its mode by redrawing coordinates.
     """
 
     target: Target
     prior: Target
     draw: Callable[[int, np.random.Generator], FloatArray]
+    jumps: bool = True
 
     @classmethod
     def around(cls, target: Target, starts: FloatArray) -> "Explorer":
@@ -93,7 +96,7 @@ def explore(
         cost = (target.cost + explorer.prior.cost + 16 * dim) * (most_steps + 20)
         cost *= 1 + 2 * few + (1 + leaps * GRADIENT_COST if target.gradient else leaps)
         size = budget.count(cost, Share.FIT, USUAL_CHAINS, MOST_CHAINS)
-        size = min(size, budget.count(cost, Share.IMPROVE, LEAST_CHAINS))
+        size = min(size, budget.count(cost, Share.IMPROVE, min(LEAST_CHAINS, 16 + 4 * dim)))
     elif last.cramped and not few:
         leaps, size = GROWTH * last.leaps, last.size
     else:
@@ -110,7 +113,7 @@ def explore(
     lengths: list[int] = []
 
     def move(jumps: int = 1) -> None:
-        population.jump(spread, jumps)
+        population.jump(spread, jumps * explorer.jumps)
         lengths.append(metric.move(leaps))
 
     for left in range(most_steps, 0, -1):

@@ -40,8 +40,8 @@ JUMP_SCALE = 0.6
 
 
 @dataclass(frozen=True)
-class Stage:
-    """One temperature, and how to move at it."""
+class Temperature:
+    """An inverse temperature, and how to move at it."""
 
     beta: float
     steps: FloatArray
@@ -54,7 +54,7 @@ class Pilot:
     """``population`` is as the run left it."""
 
     proposal: Proposal
-    stages: list[Stage]
+    stages: list[Temperature]
     population: Population
 
     @property
@@ -208,7 +208,7 @@ class Tuner:
         return points[usable] if usable.mean() > 0.1 else self.points
 
     def _run(self, proposal: Proposal) -> Pilot:
-        scores, stages = proposal.pull_back(self.target), list[Stage]()
+        scores, stages = proposal.pull_back(self.target), list[Temperature]()
         population = normal_population(scores, (1, self.batch), 1, self.rng, self.budget)
         while population.beta < 1:
             beta, left = population.next_beta(STEP_EFFICIENCY), MOST_TEMPERATURES - len(stages)
@@ -220,11 +220,11 @@ class Tuner:
             stages.append(self._tuned_move(population))
         return Pilot(proposal, stages, population)
 
-    def _tuned_move(self, population: Population) -> Stage:
+    def _tuned_move(self, population: Population) -> Temperature:
         """The trajectory is about a standard deviation of the proposal long."""
         leaps = math.ceil(min(0.8 / np.median(population.steps), MOST_LEAPS))
         leaps = population.move(leaps if population.smooth else min(2 * leaps, 8), adapt=True)
         # A particle that kept its own step size would linger wherever that is small.
         population.steps = self.rng.permutation(population.steps)
         jumps = int(self._crowded and jump(population, 1) > LEAST_JUMP_RATE)
-        return Stage(population.beta, population.steps.copy(), leaps, jumps)
+        return Temperature(population.beta, population.steps.copy(), leaps, jumps)

@@ -10,7 +10,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.importance.adaptation import with_gradients
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
-from pymc_bftest.estimators.smc.basins import LEAST_SIDE, Basin, beyond_reach, split
+from pymc_bftest.estimators.smc.basins import LEAST_SIDE, Basin, above, beyond_reach, split
 from pymc_bftest.estimators.smc.exploration import (
     KEPT_POINTS,
     depth_of_doubt,
@@ -29,6 +29,8 @@ MOST_RUNS = 320
 #: Exploration goes on until this many chains have found the heavy basins, and the next number each
 #: one of them, or until it finds no more mass.
 LEAST_FINDERS, LEAST_FINDERS_EACH = 16, 3
+#: Points this many nats higher than every draw lie where the draws never went.
+LEAST_EXCESS_HEIGHT = 1.0
 
 #: Maps 0, 1, ... to the chains of ever larger explorations, or to None once they cost too much.
 type RunSource = Callable[[int], FloatArray | None]
@@ -58,13 +60,14 @@ class Survey:
         rank = target.dim if 6 * target.dim < len(draws) else LOW_RANK
         sample = with_gradients(target, draws[::2].T, DEFAULT_BUDGET)
         normal = proposals.fit([rescale, partial(correlate, rank=rank)], sample)
-        cut = beyond_reach(target, normal, draws)
-        visited, others = [], [basin for basin in self.basins if not basin.has_draws]
-        for basin in (basin for basin in self.basins if basin.has_draws):
-            missed = basin.within(cut)
-            if is_cut := len(missed.points) >= LEAST_SIDE:
-                others += split(target, missed) or [missed]
-            visited.append(basin.within(-cut) if is_cut else basin)
+        top = target.log_density(chains.spaced(4000)).max()
+        visited = [basin for basin in self.basins if basin.has_draws]
+        others = [basin for basin in self.basins if not basin.has_draws]
+        for cut in (beyond_reach(target, normal, draws), above(top + LEAST_EXCESS_HEIGHT)):
+            for i, basin in enumerate(visited):
+                if len((missed := basin.within(cut)).points) >= LEAST_SIDE:
+                    others += split(target, missed) or [missed]
+                    visited[i] = basin.within(-cut)
         return visited, others
 
 
@@ -85,7 +88,7 @@ def survey(
         runs = promising(target, np.concatenate([latest, runs[better]]))[:MOST_RUNS]
         found, levels = _basins(target, drawn, runs), np.quantile(new, [0.5, 1])
         stalled = np.max(levels - before) < 2 + target.dim**0.5
-        if stalled or (not found.crowded and _is_complete(target, found.basins, runs)):
+        if stalled or (not found.crowded and _is_complete(target, found.basins, runs, len(latest))):
             break
     return found or _basins(target, drawn, runs)
 
@@ -110,14 +113,16 @@ def _margin(dim: int) -> float:
     return 5 + dim / 3
 
 
-def _is_complete(target: Target, basins: list[Basin], runs: FloatArray) -> bool:
+def _is_complete(target: Target, basins: list[Basin], runs: FloatArray, size: int) -> bool:
     """If few chains reach the heavy basins, another with a smaller catchment is likely."""
     log_masses = rough_log_masses(target, runs)
     floor = log_masses.max() - _margin(target.dim)
     finders = [basin.finders for basin in basins]
     counts = [len(own) for own in finders if not len(own) or log_masses[own].max() > floor]
     # If only the draws have found the one basin, it is beyond these chains, and more will not help.
-    return counts == [0] or (sum(counts) >= LEAST_FINDERS and min(counts) >= LEAST_FINDERS_EACH)
+    return counts == [0] or (
+        sum(counts) >= min(LEAST_FINDERS, size / 4) and min(counts) >= LEAST_FINDERS_EACH
+    )
 
 
 def _basins(target: Target, drawn: FloatArray, explored: FloatArray) -> Survey:

@@ -5,6 +5,7 @@ elsewhere, after a shear that straightens a ridge along which two angles have a 
 difference. That is a change of variables, and leaves the integral as it is whatever the density.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import permutations, product
 
@@ -15,6 +16,7 @@ from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.integration.reduced_model import ReducedModel
 from pymc_bftest.model.ops import is_a
+from pymc_bftest.numerics.chains import Chains
 from pymc_bftest.results.numbers import listed
 
 MOST_BOUNDED = 64
@@ -24,13 +26,16 @@ NEAR_BOUND, INSIDE = 21.0, 4.6
 LEAST_SHEAR_GAIN = 0.05
 
 
-def find_circles(model: ReducedModel, points: FloatArray) -> "Recut | None":
-    """``points`` say where the mass lies."""
+def find_circles(
+    model: ReducedModel, runs: Chains, heavy_points: Callable[[], FloatArray]
+) -> "Recut | None":
+    """``heavy_points`` says where the mass lies. It costs more than ``runs`` do."""
     transforms, blocks = model.density.model.rvs_to_transforms, model.density.blocks
     names = [block.name for block in blocks if is_a(transforms[block.rv], "IntervalTransform")]
     bounded = np.flatnonzero(np.isin(model.names, names))
     if not 0 < len(bounded) <= MOST_BOUNDED:
         return None
+    points = runs.flat
     probes = np.tile(points[[0, -1]], (4, len(bounded), 1, 1))
     places = np.array([-NEAR_BOUND, NEAR_BOUND, -INSIDE, INSIDE])[:, None]
     probes[:, np.arange(len(bounded)), :, bounded] = places
@@ -42,7 +47,7 @@ def find_circles(model: ReducedModel, points: FloatArray) -> "Recut | None":
     at_ends = (np.abs(points[:, bounded]) > INSIDE).any(axis=0)
     if not len(angles := bounded[joined.all(axis=1) & (smooth | at_ends)]):
         return None
-    turns, shear = special.expit(points[:, angles]), np.eye(len(angles))
+    turns, shear = special.expit(heavy_points()[:, angles]), np.eye(len(angles))
     for (i, j), sign in product(permutations(range(len(angles)), 2), (1, -1)):
         own, other = turns @ shear[i], turns @ shear[j]
         if abs(_resultant(own + sign * other)) > abs(_resultant(own)) + LEAST_SHEAR_GAIN:

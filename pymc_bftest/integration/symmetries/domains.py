@@ -27,15 +27,15 @@ def find_domain(model: ReducedModel, integrand: Integrand) -> Domain | None:
     target, chains, find = integrand.target, integrand.chains, integrand.explored_runs
     if not find or model.is_generalised_linear:
         return None
-    explored = find(0)
-    if not (runs := chains or (explored is not None and Chains(promising(target, explored), []))):
-        return None
-    return (
-        find_rotation(model, runs)
-        or LabelSwitches(model).ordering(runs)
-        or SignSwitches(model).one_side(runs)
-        or find_circles(model, likeliest(target, chains, explored))
-    )
+    if not (runs := chains):
+        if (explored := find(0)) is None:
+            return None
+        runs = Chains(promising(target, explored), [])
+    if rotation := find_rotation(model, runs):
+        return rotation
+    switches = [LabelSwitches(model).ordering(runs), SignSwitches(model).one_side(runs)]
+    most = max(filter(None, switches), key=lambda domain: domain.count, default=None)
+    return most or find_circles(model, runs, lambda: likeliest(target, chains, find(0)))
 
 
 def in_domain(

@@ -57,6 +57,8 @@ class SignSwitches:
         exact = np.isclose(images, heights, rtol=1e-11, atol=1e-8).all(axis=0)
         names = list(dict.fromkeys(self._names[i] for i in np.flatnonzero(masks.any(axis=0))))
         if (~exact).sum() > MOST_ASYMMETRIC:
+            if masks.sum() == len(masks):  # annealing moves lone values between their modes
+                return None
             raise LimitError(
                 f"The signs of {listed(names)} can be switched in {len(masks)} sets, under a prior "
                 "that is not symmetric. Centre that prior at zero, or fix each set's sign with a "
@@ -132,8 +134,12 @@ class OneSide:
     exact: NDArray[np.bool_]
     names: list[str]
 
+    @property
+    def count(self) -> int:
+        return 2 ** len(self.masks)
+
     def __str__(self) -> str:
-        return f"the {2 ** len(self.masks):,} signs of {listed(self.names)}"
+        return f"the {self.count:,} signs of {listed(self.names)}"
 
     def impose(self, points: FloatArray) -> FloatArray:
         return np.where((points @ self.normals.T < 0) @ self.masks, -points, points)
