@@ -7,7 +7,7 @@ from typing import Any
 import joblib
 
 from pymc_bftest.arguments import RandomSeed, as_generator, flag, known_keywords, whole_number
-from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
+from pymc_bftest.comparison.evidence_job import EvidenceJob, EvidenceOptions
 from pymc_bftest.comparison.same_data import Compared, check_same_data
 from pymc_bftest.errors import BFTestError, ImproperPriorError, InputError
 from pymc_bftest.model.intake import as_pymc_model, is_model

@@ -12,8 +12,8 @@ from pytensor.graph.traversal import applys_between
 
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.audit.prepare import audited_draws
+from pymc_bftest.comparison.evidence_job import EvidenceJob, EvidenceOptions
 from pymc_bftest.comparison.fits import LARGEST_SHARED_ERROR
-from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
 from pymc_bftest.errors import BFTestError, InputError
 from pymc_bftest.integration.mcmc import sample_posterior
 from pymc_bftest.integration.posterior import posterior_points

@@ -94,7 +94,7 @@ def _with_funnel(estimate: Estimate, integrand: Integrand, chains: Chains) -> Es
     target = integrand.target
     if not _diverges_at_high_curvature(target, chains):
         return estimate
-    affordable = integrand.budget.count(cost_of_ascent(target, target.dim), Share.IMPROVE)
+    affordable = integrand.budget.count(cost_of_ascent(target, target.dim), Share.IMPROVE / 2)
     funnel = not affordable or len(integrand.search_modes(per_chain=1).unconverged_points) > 0
     return estimate.with_error(Source.DIVERGENCES, FUNNEL_ERROR * funnel)
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray
-from pymc_bftest.integration.integrator import LEAST_SAMPLE, Integral
 from pymc_bftest.integration.reduced_model import ReducedModel
+from pymc_bftest.integration.route_loop import LEAST_SAMPLE, Integral
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.partitions import atoms_of
 from pymc_bftest.model.prior_draws import PriorSampler

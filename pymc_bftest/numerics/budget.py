@@ -31,7 +31,7 @@ class Share:
     #: The estimate itself.
     ESTIMATE = 1.0
     #: An estimate that would otherwise be rough.
-    IMPROVE = 3.0
+    IMPROVE = 6.0
     #: An estimate that would otherwise be of little use, or wrong.
     REPAIR = 30.0
     #: An error that the user asked for.

@@ -11,8 +11,8 @@ import pymc as pm
 from pymc_bftest.audit.declarations import Declarations
 from pymc_bftest.audit.model_audit import Audit
 from pymc_bftest.audit.statements import likelihood_of, priors_of
+from pymc_bftest.comparison.evidence_job import EvidenceJob, EvidenceOptions
 from pymc_bftest.comparison.fits import in_model, own_options, same_improper_priors
-from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
 from pymc_bftest.design.callables import name_of, read_bayes_factor
 from pymc_bftest.design.declared.model_rates import project, rate_between, replicates_for
 from pymc_bftest.design.rates import Theory

@@ -11,14 +11,14 @@ import pymc as pm
 
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.audit.prepare import audited_draws
-from pymc_bftest.comparison.marginal_likelihood import EvidenceJob, EvidenceOptions
+from pymc_bftest.comparison.evidence_job import EvidenceJob, EvidenceOptions
 from pymc_bftest.design.prior_sensitivity.reweighting import Fit, Point, Track
 from pymc_bftest.errors import DiagnosticError, InputError
 from pymc_bftest.hypotheses.regions.api import RegionSource
 from pymc_bftest.hypotheses.regions.counts import Odds
 from pymc_bftest.hypotheses.regions.odds import Regions
-from pymc_bftest.integration.integrator import LARGEST_SAMPLE, LEAST_SAMPLE
 from pymc_bftest.integration.mcmc import Mcmc
+from pymc_bftest.integration.route_loop import LARGEST_SAMPLE, LEAST_SAMPLE
 from pymc_bftest.model.density import ModelDensity
 from pymc_bftest.model.hyperparameters import Hyperparameter
 from pymc_bftest.model.intake import as_pymc_model

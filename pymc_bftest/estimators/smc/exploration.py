@@ -96,7 +96,7 @@ def explore(
         cost = (target.cost + explorer.prior.cost + 16 * dim) * (most_steps + 20)
         cost *= 1 + 2 * few + (1 + leaps * GRADIENT_COST if target.gradient else leaps)
         size = budget.count(cost, Share.FIT, USUAL_CHAINS, MOST_CHAINS)
-        size = min(size, budget.count(cost, Share.IMPROVE, min(LEAST_CHAINS, 16 + 4 * dim)))
+        size = min(size, budget.count(cost, Share.IMPROVE / 2, min(LEAST_CHAINS, 16 + 4 * dim)))
     elif last.cramped and not few:
         leaps, size = GROWTH * last.leaps, last.size
     else:
