@@ -27,6 +27,10 @@ GRID = np.sinh(np.linspace(-5.5, 5.5, 881))
 DEGREE = 5
 #: Past the outer draws the log density falls linearly, and at least this steeply.
 LEAST_SLOPE = 0.25
+#: A histogram is blurred over this many cells of GRID, and gives this share to a wide normal.
+HISTOGRAM_BLUR, WIDE_SHARE = 3.0, 0.1
+#: One that is closer to a normal than this, in nats, shows only noise.
+LEAST_DIVERGENCE = 0.1
 #: Where each axis is evaluated, in conditional standard deviations from the mode.
 PROFILE_STEPS = np.sinh(np.linspace(-5.5, 5.5, 33))
 #: A profile is flattened by this power: the other coordinates spread out where it is low.
@@ -131,6 +135,19 @@ def fit_marginal_transform(sample: Sample) -> Fitted:
     z, slopes = layer.inverse_with_slopes(x)
     fitted = np.array([at_x for _, at_x in scores])
     return [layer], Sample(z, None if g is None else (g - fitted) * slopes - z)
+
+
+def fit_histogram_transform(sample: Sample) -> Fitted:
+    """For standardised coordinates that may each have several modes. It drops the gradients."""
+    counts = np.array([np.histogram(row, GRID)[0] for row in sample.points], dtype=float)
+    masses = ndimage.gaussian_filter1d(counts / sample.points.shape[1], HISTOGRAM_BLUR, axis=1)
+    normal, wide = (_cell_masses(-((GRID / width) ** 2) / 2) + TINY for width in (1, 2))
+    masses = (1 - WIDE_SHARE) * masses + WIDE_SHARE * wide
+    masses[special.rel_entr(masses, (normal + wide / 10) / 1.1).sum(axis=1) < LEAST_DIVERGENCE] = (
+        normal
+    )
+    layer = MarginalTransform(_quantiles_at_nodes(masses))
+    return [layer], Sample(layer.inverse(sample.points)[0], None)
 
 
 def _fit_score(x: FloatArray, g: FloatArray | None) -> tuple[FloatArray, FloatArray]:

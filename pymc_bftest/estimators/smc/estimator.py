@@ -16,7 +16,7 @@ from pymc_bftest.estimators.smc.annealing import Annealer
 from pymc_bftest.estimators.smc.basins import LEAST_SIDE, MOST_BASINS, Basin, restricted, split
 from pymc_bftest.estimators.smc.pilot import Pilot, Tuner
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.numerics.budget import ACCEPTABLE_ERROR, Budget
+from pymc_bftest.numerics.budget import Budget
 from pymc_bftest.numerics.weights import WeightedSample
 from pymc_bftest.results.checks import Check
 from pymc_bftest.results.numbers import counted
@@ -40,15 +40,10 @@ def sequential_monte_carlo(integrand: Integrand) -> Estimate:
 
 
 def anneal(
-    target: Target,
-    points: FloatArray,
-    rng: np.random.Generator,
-    budget: Budget,
-    *,
-    crowded: bool = False,
+    target: Target, points: FloatArray, rng: np.random.Generator, budget: Budget
 ) -> Estimate:
     """For a density whose every part is known to lie near some of ``points``."""
-    tuner = Tuner(target, points, rng, budget, crowded=crowded)
+    tuner = Tuner(target, points, rng, budget)
     return _refined([Annealer(target, tuner, tuner.pilot(), budget)], [], budget)
 
 
@@ -74,15 +69,7 @@ def over_basins(
     unseen = _share(lucky, total)
     advice = f"The posterior has more modes than can be found. {TOO_MANY_MODES}"
     check = Check.at_most("mass in modes found only once", unseen, LARGEST_LUCKY_SHARE, advice)
-    parted = total.with_error(Source.UNSEEN_MODES, unseen).checked(*[check] * (unseen > 0))
-    many = sum(_share([each], total) > 0.01 for each in annealers) > MOST_BASINS / 3
-    if not (many and ACCEPTABLE_ERROR / 2 < unseen < 0.5):
-        return parted
-    # So many modes, with more unseen, are combinations of a few. Annealing makes those by itself.
-    points = np.vstack([basin.points[basin.runs >= 0] for basin in integrand.survey.basins])
-    whole = anneal(integrand.target, points, integrand.rng, budget, crowded=True)
-    complete = whole.passed and whole.log_value > total.log_value - 2 * whole.error
-    return whole if complete and whole.error < parted.error else parted
+    return total.with_error(Source.UNSEEN_MODES, unseen).checked(*[check] * (unseen > 0))
 
 
 def _refined(annealers: list[Annealer], others: list[Estimate], budget: Budget) -> Estimate:

@@ -17,7 +17,7 @@ from pymc_bftest.estimators.importance.sobol import weighted_sample
 from pymc_bftest.estimators.proposals import Proposal, Sample
 from pymc_bftest.estimators.proposals.layers import standard_normal
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
-from pymc_bftest.estimators.proposals.marginal import fit_tail_transform
+from pymc_bftest.estimators.proposals.marginal import fit_histogram_transform
 from pymc_bftest.estimators.smc.basins import Cut, beyond_reach
 from pymc_bftest.estimators.smc.metric import LOW_RANK
 from pymc_bftest.estimators.smc.population import Logistic, Population, cost_of_batch
@@ -103,8 +103,8 @@ class Tuner:
     """``points`` (rows) should be spread roughly like ``target``.
 
     Unless they are ``converged``, Markov chains first move them. If they are ``crowded`` into too
-    many modes to part, the proposal is one wide normal, as a finer fit would lose some modes, and
-    the moves include jumps.
+    many modes to part, the proposal only joins their histograms, as a finer fit would lose some
+    modes, and the moves include jumps.
 
     Attributes
     ----------
@@ -159,7 +159,7 @@ class Tuner:
         own, unseen = np.split(points[::step].T, [2 * len(points[::step]) // 3], axis=1)
         if self._crowded:
             rank = target.dim if 5 * target.dim < len(points) else LOW_RANK
-            steps = [fit_tail_transform, rescale, partial(correlate, rank=rank)]
+            steps = [rescale, fit_histogram_transform, partial(correlate, rank=rank)]
             return proposals.fit(steps, Sample(points.T, None)), math.inf
         heights, sample = target.log_density(unseen.T), with_gradients(target, own, self.budget)
         found = []

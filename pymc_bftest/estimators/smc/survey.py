@@ -24,7 +24,7 @@ from pymc_bftest.numerics.chains import Chains
 
 #: Each chain of draws gives this many runs, each as long as an exploring chain's.
 RUNS_PER_CHAIN = 16
-#: Only this many of the likeliest exploring chains are looked at.
+#: Only this many exploring chains are looked at.
 MOST_RUNS = 320
 #: Exploration goes on until this many chains have found the heavy basins, and the next number each
 #: one of them, or until it finds no more mass.
@@ -85,7 +85,12 @@ def survey(
         # Earlier chains had less time to settle, so only their better finds are kept.
         better = rough_log_masses(target, runs) > new.max() - _margin(target.dim)
         better |= index == 1
-        runs = promising(target, np.concatenate([latest, runs[better]]))[:MOST_RUNS]
+        runs = promising(target, np.concatenate([latest, runs[better]]))
+        if len(runs) > MOST_RUNS:  # the best alone would hide the lighter modes
+            runs = runs[
+                (np.linspace(0, 1, MOST_RUNS) ** 2 * (len(runs) - MOST_RUNS)).astype(int)
+                + np.arange(MOST_RUNS)
+            ]
         found, levels = _basins(target, drawn, runs), np.quantile(new, [0.5, 1])
         stalled = np.max(levels - before) < 2 + target.dim**0.5
         if stalled or (not found.crowded and _is_complete(target, found.basins, runs, len(latest))):

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import pymc_bftest as bft
-from pymc_bftest.comparison import marginal_likelihood
+from pymc_bftest.comparison import evidence_job
 from pymc_bftest.design.prior_sensitivity.reweighting import Fit, Point, Track
 from pymc_bftest.integration.mcmc import Mcmc
 from pymc_bftest.numerics.weights import WeightedSample
@@ -246,6 +246,6 @@ def test_refits_keep_the_sample_kwargs(monkeypatch):
         seen.append(sample_kwargs)
         return Mcmc(density, rng, progressbar, sample_kwargs)
 
-    monkeypatch.setattr(marginal_likelihood, "Mcmc", mcmc)
+    monkeypatch.setattr(evidence_job, "Mcmc", mcmc)
     bft.sensitivity(result, [0.1, 10])
     assert seen == [{"chains": 3}] * 2
