@@ -84,7 +84,9 @@ class Integrator:
         if region:
             move = partial(moved_points, source=self._density, target=density)
             region = replace(region, seeds=move(region.seeds), around=move(region.around))
-        model = ReducedModel(self._structure, reduction, region)
+        model = ReducedModel(
+            self._structure, reduction, region, raw=method in ("laplace", "bridge")
+        )
         task = Task(
             method, model, self._budget, partial(mcmc.draws, density) if mcmc else None, region
         )
@@ -98,7 +100,7 @@ class Integrator:
         """It works on all the parameters, and so spares the search for a reduction."""
         if (field := self._structure.latent_field(log)) is None:
             return None
-        task = Task("auto", ReducedModel(self._structure, None), self._budget, None, None)
+        task = Task("auto", ReducedModel(self._structure, None, raw=True), self._budget, None, None)
         try:
             self._budget.announce(LATENT_FIELD)
             outcome = refereed_outcome(Route(LATENT_FIELD, partial(by_latent_field, field)), task)

@@ -31,7 +31,7 @@ class PartialCorrelations:
                     self._rows += np.split(factor, np.cumsum(np.arange(1, order)))[1:]
 
     def forward(self, points: FloatArray) -> FloatArray:
-        mapped = points.copy()
+        mapped = points.copy() if self._rows else points
         for row in self._rows:
             length = np.exp(points[:, row[-1]])
             for column in row[-2::-1]:
@@ -41,7 +41,7 @@ class PartialCorrelations:
         return mapped
 
     def backward(self, mapped: FloatArray) -> FloatArray:
-        return self._with_jacobian(mapped)[0]
+        return self._with_jacobian(mapped)[0] if self._rows else mapped
 
     def log_jacobian(self, mapped: FloatArray) -> FloatArray:
         return self._with_jacobian(mapped)[1]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pymc_bftest.arguments import FloatArray, IntArray
+from pymc_bftest.estimators.importance.adaptation import MAX_DIM_DIFFERENCES
 from pymc_bftest.estimators.modes.search import ModeHints
 from pymc_bftest.estimators.target import EvaluationLog, Target
 from pymc_bftest.integration.partial_correlations import PartialCorrelations
@@ -49,6 +50,8 @@ class Region:
 class ReducedModel:
     """The columns that ``reduction`` keeps, or all of them, restricted to any ``region``.
 
+    If ``raw``, and there is no reduction, the coordinates are the density's own.
+
     Attributes
     ----------
     kept : ndarray
@@ -58,7 +61,12 @@ class ReducedModel:
     """
 
     def __init__(
-        self, structure: ModelStructure, reduction: Reduction | None, region: Region | None = None
+        self,
+        structure: ModelStructure,
+        reduction: Reduction | None,
+        region: Region | None = None,
+        *,
+        raw: bool = False,
     ) -> None:
         self.structure, self.reduction, self._region = structure, reduction, region
         self.density: ModelDensity = structure.density
@@ -68,19 +76,20 @@ class ReducedModel:
         self.names = [self.density.owners[column] for column in self.kept]
         self.fixed = np.flatnonzero(np.isin(self.kept, self.partition.indicator_columns))
         self.n_free = len(self.kept) - len(self.fixed)
-        # These have no gradient, so they are used only where a reduction has removed that anyway.
+        # These have no gradient, so they are used only where that is gone or differences can do.
+        untied = reduction or (len(self.kept) <= MAX_DIM_DIFFERENCES and not raw)
         self._coordinates = PartialCorrelations(
-            self.density, self.kept if reduction else self.kept[:0]
+            self.density, self.kept if untied else self.kept[:0]
         )
         self._pseudo_priors = self.partition.pseudo_priors(self.kept)
 
     def project(self, full: FloatArray) -> FloatArray:
-        return self._coordinates.forward(full[:, self.kept]) if self.reduction else full
+        return self._coordinates.forward(full[:, self.kept] if self.reduction else full)
 
     def embed(self, points: FloatArray) -> FloatArray:
         """Full points, with arbitrary values in the columns that are integrated out."""
         if not self.reduction:
-            return points
+            return self._coordinates.backward(points)
         full = np.tile(self.structure.prior_points[0], (len(points), 1))
         full[:, self.kept] = self._coordinates.backward(points)
         return full

@@ -13,6 +13,8 @@ DEFAULT_ERROR = 0.0002
 #: An estimate with a larger error than the first gets `Share.IMPROVE`. One that is not safely
 #: within the second gets `Share.REPAIR`, and other routes are tried. Past the third it is refused.
 ROUGH_ERROR, ACCEPTABLE_ERROR, LARGEST_EVIDENCE_ERROR = 0.01, 0.05, 0.3
+#: A repair may overrun its share by this factor, if that is expected to make the error acceptable.
+WITHIN_REACH = 3.0
 #: The default budget, which takes about half a second.
 DEFAULT_WORK = 9e8
 
@@ -101,7 +103,11 @@ class Budget:
         """The work for one more run, or 0. The ``error`` so far rests on the work ``behind`` it."""
         allowed = self.further_work(error, spent)
         goal = self.target_error or (0.8 * ACCEPTABLE_ERROR if error > ACCEPTABLE_ERROR / 2 else 0)
-        wanted = behind * float(np.clip((error / (goal or self.error)) ** 2 - 1, 0.5, 10))
+        needed = behind * max((error / (goal or self.error)) ** 2 - 1, 0.5)
+        wanted = min(needed, 10 * behind)
+        rough = self.repair and not self.target_error and error > ACCEPTABLE_ERROR
+        if rough and spent + needed < WITHIN_REACH * self.work(self.most_share):
+            return wanted
         hopeless = error * (behind / (behind + allowed)) ** 0.75 > LARGEST_EVIDENCE_ERROR
         hopeless &= spent > self.work(Share.IMPROVE)  # a very short run says little of a long one
         return 0.0 if hopeless or allowed < behind / 2 else min(wanted, allowed)

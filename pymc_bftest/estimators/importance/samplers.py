@@ -62,8 +62,14 @@ def importance_from_prior(integrand: Integrand) -> Estimate:
     target, rng = integrand.target, integrand.rng
     start = _wide(integrand.starts.T)
     proposal, reference = adapt(target, [start], rng, integrand.budget, smooth=False)
-    defensive = Blend(proposal, _wide(_some_points(proposal, rng)), DEFENSIVE_SHARE)
-    return sample_covering(integrand, defensive, reference, high_points(integrand))
+    return sample_covering(integrand, defensive(proposal, rng), reference, high_points(integrand))
+
+
+def defensive(proposal: Proposal, rng: np.random.Generator) -> Proposal:
+    """With a heavy-tailed component, if the dimension is low enough for that to help."""
+    if proposal.dim > MAX_DIM_DEFENSIVE:
+        return proposal
+    return Blend(proposal, _wide(_some_points(proposal, rng)), DEFENSIVE_SHARE)
 
 
 def high_points(integrand: Integrand) -> FloatArray:

@@ -11,6 +11,7 @@ from scipy import special
 
 from pymc_bftest.errors import DiagnosticError
 from pymc_bftest.estimators.estimate import Estimate, Source, combined_errors
+from pymc_bftest.estimators.importance.samplers import defensive
 from pymc_bftest.estimators.importance.sobol import REPLICATES, SobolWeights, importance_estimate
 from pymc_bftest.estimators.smc.pilot import FEW_TEMPERATURES, Pilot, Tuner, jump, normal_population
 from pymc_bftest.estimators.smc.population import cost_of_batch, cost_of_gradients
@@ -21,7 +22,7 @@ from pymc_bftest.results.checks import Check
 
 LEAST_PARTICLES = 8
 #: Beyond this standard deviation of the runs' log estimates, their spread understates the error.
-LARGEST_RUN_SPREAD = 1.0
+LARGEST_RUN_SPREAD = 0.5
 #: The mean of skewed runs is usually too low. The allowance is this multiple of their variance.
 SKEW_ALLOWANCE = 0.4
 #: Particles stick at the mouth of a funnel, and miss its neck. On five such models, the estimate
@@ -69,13 +70,14 @@ class Annealer:
     def _by_importance(self, target: Target, pilot: Pilot, budget: Budget) -> Estimate | None:
         if len(pilot.stages) > FEW_TEMPERATURES:
             return None
-        weights = SobolWeights(target, pilot.proposal, pilot.log_mass, self._tuner.rng)
-        estimate = importance_estimate(weights, replace(budget, most_share=Share.ESTIMATE))
+        proposal = defensive(pilot.proposal, self._tuner.rng)
+        weights = SobolWeights(target, proposal, pilot.log_mass, self._tuner.rng)
+        estimate = importance_estimate(weights, replace(budget, most_share=Share.IMPROVE))
         points = self._tuner.points
-        known = target.log_density(points) - pilot.proposal.log_density(points.T)
+        known = target.log_density(points) - proposal.log_density(points.T)
         # A weight that a sample of this size would hardly meet shows mass that it has missed.
         covered = not np.any(known - estimate.log_value > math.log(weights.size / 4))
-        precise = estimate.error * budget.weight <= (budget.target_error or ACCEPTABLE_ERROR / 2)
+        precise = estimate.error * budget.weight <= (budget.target_error or 0.8 * ACCEPTABLE_ERROR)
         return estimate if estimate.passed and covered and precise else None
 
     def _run(self, multiple: float) -> Estimate:

@@ -100,8 +100,9 @@ def _error_in(total: Estimate, part: Estimate) -> float:
     """The part of the sum's error that more work on ``part`` would lower."""
     if part.log_value == -math.inf:
         return 0.0
-    errors = part.scaled_errors(math.exp(part.log_value - total.log_value))
-    return math.hypot(errors[Source.MONTE_CARLO], errors[Source.HEAVY_TAIL])
+    own = math.hypot(part.errors[Source.MONTE_CARLO], part.errors[Source.HEAVY_TAIL])
+    share = math.exp(part.log_value - total.log_value)
+    return share * math.hypot(own, not part.passed and share < 0.5)
 
 
 def _piloted(

@@ -17,8 +17,8 @@ from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.machine import CALL_COST
 from pymc_bftest.numerics.weights import kish_ess
 
-#: The work of a gradient, in evaluations of the density.
-GRADIENT_COST = 2.5
+#: The least work of a gradient, in evaluations of the density.
+GRADIENT_COST = 1.6
 #: The acceptance rates that step sizes adapt to, with and without a gradient.
 HAMILTONIAN_ACCEPTANCE, RANDOM_WALK_ACCEPTANCE = 0.7, 0.25
 #: A rotation by this angle gives an independent draw, and more would come back again.
