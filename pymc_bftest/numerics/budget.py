@@ -7,8 +7,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 DEFAULT_ERROR = 0.0002
 #: An estimate with a larger error than the first gets `Share.IMPROVE`. One that is not safely
 #: within the second gets `Share.REPAIR`, and other routes are tried. Past the third it is refused.

@@ -14,7 +14,7 @@ from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.importance.adaptation import with_gradients
 from pymc_bftest.estimators.importance.sobol import weighted_sample
-from pymc_bftest.estimators.proposals import Proposal, Sample
+from pymc_bftest.estimators.proposals import Proposal, Recipe, Sample
 from pymc_bftest.estimators.proposals.layers import standard_normal
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
 from pymc_bftest.estimators.proposals.marginal import fit_histogram_transform
@@ -159,7 +159,7 @@ class Tuner:
         own, unseen = np.split(points[::step].T, [2 * len(points[::step]) // 3], axis=1)
         if self._crowded:
             rank = target.dim if 5 * target.dim < len(points) else LOW_RANK
-            steps = [rescale, fit_histogram_transform, partial(correlate, rank=rank)]
+            steps: Recipe = (rescale, fit_histogram_transform, partial(correlate, rank=rank))
             return proposals.fit(steps, Sample(points.T, None)), math.inf
         heights, sample = target.log_density(unseen.T), with_gradients(target, own, self.budget)
         found = []

@@ -189,3 +189,19 @@ def test_a_model_alone_is_sampled():
     model, _, posterior = normal_means(0.8, 0.5)
     options = {"sample_kwargs": {"cores": 1}, "random_seed": 1, "progressbar": False}
     assert agrees(bft.region_test(model, "mu > 0", **options), log_odds_above(posterior, 0))
+
+
+@pytest.mark.slow
+def test_a_rare_order_among_many_parameters():
+    y, grid = np.linspace(-1, 1, 30), np.linspace(-7, 7, 20_001)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", shape=30), 1, observed=y)
+    below = np.ones_like(grid)
+    for mean in y[:8] / 2:
+        density = below * stats.norm.pdf(grid, mean, 0.5**0.5)
+        below = integrate.cumulative_trapezoid(density, grid, initial=0)
+    truth = special.logit(below[-1]) - special.logit(1 / special.factorial(8))
+    idata = as_idata(mu=np.random.default_rng(0).normal(y / 2, 0.5**0.5, (4000, 30)))
+    order = " < ".join(f"mu[{i}]" for i in range(8))
+    result = bft.region_test(idata, order, model=model, random_seed=1, progressbar=False)
+    assert abs(result.log_bf - truth) < 4 * result.error < 0.4
