@@ -35,6 +35,8 @@ class Integrand:
         Posterior draws. Only bridge sampling needs them to have converged.
     explored_runs : callable or None
         The source of exploration's points. None if the model's form rules out most distant modes.
+    suspects : ndarray or None
+        Points that are thought to lie near different modes.
     """
 
     target: Target
@@ -44,6 +46,7 @@ class Integrand:
     hints: ModeHints = field(default_factory=ModeHints)
     chains: Chains | None = None
     explored_runs: RunSource | None = None
+    suspects: FloatArray | None = None
 
     @cached_property
     def survey(self) -> Survey:
@@ -63,7 +66,7 @@ class Integrand:
 
     @cached_property
     def around_peaks(self) -> FloatArray:
-        """Short chains from where Newton's method ended, if it is cheap and finds several places.
+        """Short chains from any suspects, and from where Newton's method ends if that is cheap.
 
         It reaches narrow modes that annealing passes by, as where a prior and the data conflict.
         """
@@ -74,6 +77,8 @@ class Integrand:
                 ends = self._first_modes.peaks.points
                 if target.stepped:  # a run stops at a step, with no peak to show for it
                     ends = np.vstack([ends, self._first_modes.unconverged_points])
+        if self.suspects is not None:
+            ends = np.vstack([ends, self.suspects])
         if len(ends) < 2:
             return np.empty((0, KEPT_POINTS, target.dim))
 

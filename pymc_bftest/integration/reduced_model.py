@@ -11,6 +11,7 @@ import numpy as np
 from pymc_bftest.arguments import FloatArray, IntArray
 from pymc_bftest.estimators.importance.adaptation import MAX_DIM_DIFFERENCES
 from pymc_bftest.estimators.modes.search import ModeHints
+from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE
 from pymc_bftest.estimators.target import EvaluationLog, Target
 from pymc_bftest.integration.partial_correlations import PartialCorrelations
 from pymc_bftest.integration.reductions import ModelStructure
@@ -77,7 +78,9 @@ class ReducedModel:
         self.fixed = np.flatnonzero(np.isin(self.kept, self.partition.indicator_columns))
         self.n_free = len(self.kept) - len(self.fixed)
         # These have no gradient, so they are used only where that is gone or differences can do.
-        untied = reduction or (len(self.kept) <= MAX_DIM_DIFFERENCES and not raw)
+        untied = reduction or (
+            MAX_DIM_QUADRATURE < len(self.kept) <= MAX_DIM_DIFFERENCES and not raw
+        )
         self._coordinates = PartialCorrelations(
             self.density, self.kept if untied else self.kept[:0]
         )

@@ -104,6 +104,8 @@ def try_routes(task: Task, log: RouteLog) -> Integral:
             break
     if not estimates:
         raise refusal or UnsupportedModelError(f'{_main_reason(task, log)} Use method="auto".')
+    for i, name in enumerate(estimates):  # a later route may have failed, and still found more
+        estimates[name] = _checked_against(estimates[name], [*estimates.values()][i + 1 :])
     passed = {name: each for name, each in estimates.items() if each.passed}
     name = (
         min(reversed(passed), key=lambda name: passed[name].error) if passed else [*estimates][-1]
@@ -149,9 +151,9 @@ def refereed_outcome(route: Route, task: Task) -> Outcome:
     return outcome.with_error(Source.ROUNDING, verdict.rounding).checked(*verdict.checks)
 
 
-def _checked_against(estimate: Estimate, earlier: Collection[Estimate]) -> Estimate:
-    """It fails if an earlier route that needs no draws has found more mass."""
-    bounds = [other.lower_bound for other in earlier if other.method != "bridge"]
+def _checked_against(estimate: Estimate, others: Collection[Estimate]) -> Estimate:
+    """It fails if another route that needs no draws has found more mass."""
+    bounds = [other.lower_bound for other in others if other.method != "bridge"]
     shortfall = max(bounds, default=-math.inf) - estimate.log_value - 4 * estimate.error
     advice = (
         "Part of the posterior lies where this method never went. Start some chains there with "

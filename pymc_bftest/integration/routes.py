@@ -10,11 +10,13 @@ from pymc_bftest.errors import LimitError
 from pymc_bftest.estimators.bridge_modes import bridge_all_modes
 from pymc_bftest.estimators.estimate import Declined, Estimate, Source
 from pymc_bftest.estimators.importance.samplers import importance_from_modes, importance_from_prior
+from pymc_bftest.estimators.importance.spikes import scans_through_draws
 from pymc_bftest.estimators.importance.t_mixture import importance_from_t_mixture
 from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.starts import LOW_DIMENSION
 from pymc_bftest.estimators.quadrature import MAX_DIM_QUADRATURE, quadrature
 from pymc_bftest.estimators.smc.estimator import anneal, sequential_monte_carlo
+from pymc_bftest.estimators.smc.exploration import promising
 from pymc_bftest.integration import patterns
 from pymc_bftest.integration.closed_forms import closed_form, moment_closed_form
 from pymc_bftest.integration.reduced_model import ReducedModel
@@ -25,11 +27,12 @@ from pymc_bftest.numerics.budget import (
     ACCEPTABLE_ERROR,
     Budget,
 )
+from pymc_bftest.numerics.chains import Chains
 
 #: The most parameters for which the routes that need no draws come before MCMC, and before draws
 #: that are at hand. After a reduction, the second limit is `FEW_LEFT`.
 MAX_DIM_BEFORE_MCMC, MAX_DIM_BEFORE_DRAWS = 40, 3
-MAX_DIM_BRIDGE, MAX_DIM_SMC = 20_000, 5_000
+MAX_DIM_BRIDGE, MAX_DIM_SMC = 20_000, 1_000
 #: For each parameter, this many weighted points of a region start its annealing.
 SEED_POINTS = 1000
 #: With this much work for a point, a reduction is expensive as soon as a grid cannot finish it.
@@ -67,7 +70,12 @@ def _closed_form(task: Task) -> Outcome:
 
 
 def _line_scans(task: Task) -> Outcome:
-    if declined := _needs_draws(task) or _cannot_scan(task):
+    regular = not len(task.model.hints.irregular)
+    if (
+        declined := _needs_draws(task)
+        or (regular and _has_several_modes(task))
+        or _cannot_scan(task)
+    ):
         return declined
     irregular = len(task.integrand.hints.irregular) and task.model.n_free <= LOW_DIMENSION
     if task.scans.show_hidden_mass or irregular:
@@ -76,22 +84,22 @@ def _line_scans(task: Task) -> Outcome:
 
 
 def _quadrature(task: Task) -> Outcome:
-    return _needs_draws(task) or _has_hidden_mass(task) or quadrature(task.integrand)
+    few = task.model.n_free <= MAX_DIM_QUADRATURE
+    return _needs_draws(task) or (few and _has_hidden_mass(task)) or quadrature(task.integrand)
 
 
 def _from_modes(task: Task) -> Outcome:
     # After a grid, which converges slowly at a kink, this only tries for a smaller error.
     repair = not (QUADRATURE in task.estimates and task.estimates[QUADRATURE].passed)
-    declined = _needs_draws(task) or _has_hidden_mass(task)
+    declined = _needs_draws(task) or _has_several_modes(task) or _has_hidden_mass(task)
     return declined or importance_from_modes(task.integrand, repair=repair)
 
 
 def _from_prior(task: Task) -> Outcome:
-    if declined := _needs_draws(task) or _cannot_scan(task) or _has_hidden_mass(task):
-        return declined
     if task.model.n_free > LOW_DIMENSION or task.model.partition:
         return Declined("Prior draws do not cover so many parameters or cells.")
-    return importance_from_prior(task.integrand)
+    declined = _needs_draws(task) or _cannot_scan(task) or _has_hidden_mass(task)
+    return declined or importance_from_prior(task.integrand)
 
 
 def _within_region(task: Task) -> Outcome:
@@ -125,9 +133,8 @@ def _bridge(task: Task, *, longer: bool = False, hasty: bool = False) -> Outcome
         draws = task.mcmc(longer)
     else:
         return Declined("No draws may be made here.")
+    Chains(draws.points, []).require_length()
     integrand = task.integrand if draws is task.draws else task.integrand_with(draws)
-    assert integrand.chains
-    integrand.chains.require_length()
     if patterns.enumerable(model, task.budget):
         domain = task.domain if draws is task.draws else find_domain(model, integrand)
         return in_domain(domain, partial(bridge_all_modes, hasty=hasty), integrand)
@@ -168,6 +175,9 @@ def _smc(task: Task) -> Outcome:
     integrand = task.integrand
     if not (integrand.explored_runs or (integrand.chains and integrand.chains.converged)):
         integrand = replace(integrand, explored_runs=task.explored_runs)
+    if len(integrand.hints.irregular) and (explored := task.explored_runs(0)) is not None:
+        if scans_through_draws(integrand, Chains(promising(integrand.target, explored), [])):
+            return Declined("Line scans show a spike or a gap, which particles would pass by.")
     return in_domain(task.domain, sequential_monte_carlo, integrand)
 
 
@@ -246,12 +256,20 @@ def _needs_draws(task: Task) -> Declined | None:
             most = FEW_LEFT if model.reduction else MAX_DIM_BEFORE_DRAWS
         if model.n_free > most:
             return Declined(f"With {model.n_free:,} parameters, other routes do better.")
-    if model.n_free > LOW_DIMENSION and task.integrand.explored_runs and not _cannot_anneal(task):
-        if task.domain:
-            return Declined(f"Other routes count {task.domain}.")
-        if len(task.integrand.survey.basins) > 1 or task.integrand.survey.crowded:
-            return Declined("Exploration found several modes, which need not each have a peak.")
     return _too_many_patterns(task)
+
+
+def _has_several_modes(task: Task) -> Declined | None:
+    """In more than a few dimensions, sequential Monte Carlo counts them better."""
+    if task.model.n_free <= LOW_DIMENSION or _cannot_anneal(task):
+        return None
+    if not task.integrand.explored_runs:
+        return None
+    if task.domain:
+        return Declined(f"Other routes count {task.domain}.")
+    if len(task.integrand.survey.basins) > 1 or task.integrand.survey.crowded:
+        return Declined("Exploration found several modes, which need not each have a peak.")
+    return None
 
 
 def _cannot_scan(task: Task) -> Declined | None:

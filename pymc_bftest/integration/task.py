@@ -18,6 +18,7 @@ from pymc_bftest.model.prior_draws import prior_points
 from pymc_bftest.numerics.budget import (
     Budget,
 )
+from pymc_bftest.numerics.chains import Chains
 
 
 @dataclass
@@ -57,7 +58,8 @@ class Task:
 
     @cached_property
     def integrand(self) -> Integrand:
-        return self.integrand_with(self.draws)
+        usable = self.draws and not Chains(self.draws.points, []).is_short
+        return self.integrand_with(self.draws if usable else None)
 
     @cached_property
     def scans(self) -> ScansThroughMode:

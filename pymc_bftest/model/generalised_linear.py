@@ -41,12 +41,22 @@ def is_generalised_linear(model: pm.Model) -> bool:
     parts = [part for dist in dists.values() for part in dist.parts()]
     if model.potentials or not all(p.family and not p.family.makes_modes for p in parts):
         return False
+    if any(dists[rv].discrete for rv in model.free_RVs):
+        return False
     forms = {rv: _Form.SCALE if _is_scale(dists[rv]) else _Form.LINEAR for rv in model.free_RVs}
     parameters = [value for dist in dists.values() for value in dist.numeric_parameters()]
     inside = set(ancestors(parameters, model.basic_RVs))
+    parents = {rv: {rv} for rv in model.free_RVs}
     for node in toposort(parameters, model.basic_RVs):
         if form := _form_of(node, [forms.get(each, _Form.CONSTANT) for each in node.inputs]):
+            sets = [parents[each] for each in node.inputs if each in parents]
+            of_factors = [any(dists[rv].kind != "LKJCholeskyCov" for rv in each) for each in sets]
+            if len(sets) > 1 and ops.is_a(ops.core_op(node.op), *ops.MATRIX_PRODUCTS):
+                form = _Form.OTHER if all(of_factors) else form  # as in a matrix factorisation
+            elif ops.operation_name(node.op) == "Mul" and form > _Form.SCALE:
+                form = form if sum(map(len, sets)) == len(set().union(*sets)) else _Form.OTHER
             forms |= dict.fromkeys(node.outputs, form)
+            parents |= {output: set().union(*sets) for output in node.outputs}
     return all(forms.get(each) is not _Form.OTHER for each in inside.intersection(parameters))
 
 

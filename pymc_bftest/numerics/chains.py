@@ -29,8 +29,6 @@ class Chains:
     points: FloatArray
     names: Sequence[str]
     divergences: int = 0
-    #: Whether they are draws of a density that is only close to the one in hand.
-    approximate: bool = False
 
     @property
     def size(self) -> int:
@@ -69,11 +67,15 @@ class Chains:
 
     @property
     def converged(self) -> bool:
-        return not self.approximate and all(check.passed for check in self.checks())
+        return not self.is_short and all(check.passed for check in self.checks())
+
+    @property
+    def is_short(self) -> bool:
+        return self.size < LEAST_DRAWS or self.points.shape[1] < LEAST_DRAWS / 10
 
     def require_length(self) -> None:
         chains, draws, _ = self.points.shape
-        if self.size < LEAST_DRAWS or draws < LEAST_DRAWS / 10:
+        if self.is_short:
             raise DiagnosticError(
                 f"{counted(chains, 'chain')} of {counted(draws, 'draw')} are too few for bridge "
                 f"sampling, which needs {LEAST_DRAWS} in all. Sample more; PyMC's default is "

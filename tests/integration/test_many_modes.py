@@ -75,7 +75,9 @@ def test_every_mode_of_an_egg_box():
     waves = np.cos((np.arange(1500) + 0.5) / 1500 * 5 * np.pi)
     truth = special.logsumexp((2 + np.outer(waves, waves)) ** 5, b=1500.0**-2)
     for seed in range(3):
-        assert_evidence(truth, model, potentials={"fit": "likelihood"}, random_seed=seed)
+        assert_evidence(
+            truth, model, potentials={"fit": "likelihood"}, random_seed=seed, largest_error=0.005
+        )
 
 
 def test_the_neck_of_a_centred_funnel():
@@ -123,3 +125,10 @@ def test_more_modes_than_can_be_parted():
     assert_evidence(
         7 * np.log(line.sum() * step), model, idata, method="bridge", largest_error=0.06
     )
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_smc_ignores_a_handful_of_draws(length):
+    case = multimodal(1)
+    idata = as_posterior(**case.modes[0](np.random.default_rng(0), (1, length)))
+    assert_evidence(case.truth(), case.model, idata, method="smc")

@@ -142,7 +142,7 @@ def test_gradients_match_differences_at_a_small_multiple_of_the_cost(describe):
     slopes = density.gradient(points)
     expected = [differences(density.log_density, point) for point in points]
     np.testing.assert_allclose(slopes, expected, rtol=1e-5, atol=1e-5)
-    assert density.target.gradient_work(1000) < 8000 * density.cost < 2e8
+    assert density.target.gradient_work(1000) < 8 * density._log_density.work(1000) < 2e8
 
 
 @pytest.mark.parametrize("describe", [two_lags, learning, factors])

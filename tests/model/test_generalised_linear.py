@@ -19,11 +19,18 @@ REGULAR = {
     "non-centred groups": effects,
     "centred groups": lambda: pm.Normal("u", pm.Normal("m"), pm.HalfNormal("s"), shape=3)[GROUP],
     "a link and an exposure": lambda: X * pt.exp(pm.Normal("a") + effects()),
+    "correlated effects": lambda: (
+        pm.LKJCholeskyCov("c", n=2, eta=2, sd_dist=pm.HalfNormal.dist())[0]
+        @ pm.Normal("z", shape=(2, 3))
+    )[0, GROUP],
     "a random walk": lambda: pt.cumsum(pm.Normal("steps", shape=6)),
 }
 IRREGULAR = {
     "a factor": lambda: pm.Normal("loading") * pm.Normal("score", shape=6),
     "a loading of either sign": lambda: pm.Uniform("loading", -1, 1) * pm.Normal("score", shape=6),
+    "a factorisation": lambda: pm.Gamma("w", 1, 1, shape=(6, 2)) @ pm.Gamma("h", 1, 1, shape=2),
+    "latent classes": lambda: pm.Normal("a") + pm.Normal("b") * pm.Bernoulli("z", 0.5, shape=6),
+    "a parabola": lambda: (t := pm.Beta("t", 1, 1)) * (1 - t) * X,
     "a square": lambda: pm.Normal("a") ** 2,
     "a period": lambda: pt.sin(X / pm.LogNormal("period")),
     "two decays": lambda: pt.exp(-pm.HalfNormal("a") * X) + pt.exp(-pm.HalfNormal("b") * X),

@@ -211,12 +211,15 @@ def refine(
 
 
 def undefined_check(samplers: Sequence[SobolWeights]) -> tuple[Check, ...]:
-    count = sum(each.n_undefined for each in samplers)
+    return check_undefined(*np.sum([(each.n_undefined, each.size) for each in samplers], axis=0))
+
+
+def check_undefined(count: int, size: int) -> tuple[Check, ...]:
     advice = (
         "They count as zero density, which may be wrong. Look for a log, root or power of a "
         "negative number in the model."
     )
-    limit = sum(each.size for each in samplers) // 100
+    limit = size // 100
     return (Check.at_most("proposals with a NaN density", count, limit, advice),) if count else ()
 
 

@@ -86,7 +86,7 @@ class Annealer:
         size = int(min(LEAST_PARTICLES * multiple**0.5, 4 * self._tuner.batch // REPLICATES))
         finer = max(1, round(multiple * LEAST_PARTICLES / size))
         tries, stuck = math.ceil(finer * len(self._stages) / 2), []
-        population = normal_population(self._scores, (REPLICATES, size), tries, rng, budget)
+        population, checks = normal_population(self._scores, (REPLICATES, size), tries, rng, budget)
         for stage in self._stages:
             for beta in np.linspace(population.beta, stage.beta, finer + 1)[1:]:
                 population.reweight(beta)
@@ -111,7 +111,10 @@ class Annealer:
                 f"Sequential Monte Carlo with {REPLICATES} runs of {size:,} particles and "
                 f"{len(stuck):,} temperatures"
             ),
-            checks=(Check.at_most("spread of the runs", spread, LARGEST_RUN_SPREAD, UNFITTED),),
+            checks=(
+                Check.at_most("spread of the runs", spread, LARGEST_RUN_SPREAD, UNFITTED),
+                *checks,
+            ),
         )
 
 

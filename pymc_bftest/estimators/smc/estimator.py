@@ -16,7 +16,7 @@ from pymc_bftest.estimators.smc.annealing import Annealer
 from pymc_bftest.estimators.smc.basins import LEAST_SIDE, MOST_BASINS, Basin, restricted, split
 from pymc_bftest.estimators.smc.pilot import Pilot, Tuner
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.numerics.budget import Budget
+from pymc_bftest.numerics.budget import Budget, Share
 from pymc_bftest.numerics.weights import WeightedSample
 from pymc_bftest.results.checks import Check
 from pymc_bftest.results.numbers import counted
@@ -112,12 +112,16 @@ def _piloted(
     target, done = integrand.target, list[tuple[Basin, Tuner, Pilot]]()
     # Those that most runs have reached go first, and set the level for the others.
     waiting = sorted(basins, key=lambda basin: len(basin.points))
+    work = 0.0
     while waiting:
         tuner = _tuner(integrand, basin := waiting.pop())
         if tuner.bound < best + math.log(LEAST_SHARE) - target.dim / 4:  # it may yet rise a little
             continue
         pilot = tuner.pilot(best + math.log(LEAST_REFITTED_SHARE))
         best, cut = max(best, pilot.log_mass), pilot.beyond_reach(tuner.target)
+        work += pilot.population.work
+        if waiting and work > integrand.budget.work(Share.REPAIR):
+            raise DiagnosticError(f"The posterior's modes cost too much to count. {TOO_MANY_MODES}")
         missed = basin.within(cut)
         if len(missed.points) >= LEAST_SIDE and not integrand.survey.crowded:
             if len(done) + len(waiting) > 2 * MOST_BASINS:

@@ -135,7 +135,7 @@ def explore(
         move(0)
         kept.append(population.points.T)
     runs = np.stack(kept, axis=1)
-    cramped = population.smooth and np.median(lengths) == leaps
+    cramped = np.median(lengths) == leaps
     return Exploration(runs, population.work, size, leaps, bool(cramped))
 
 

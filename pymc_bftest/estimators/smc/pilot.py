@@ -13,7 +13,7 @@ import numpy as np
 from pymc_bftest.arguments import FloatArray
 from pymc_bftest.estimators import proposals
 from pymc_bftest.estimators.importance.adaptation import with_gradients
-from pymc_bftest.estimators.importance.sobol import weighted_sample
+from pymc_bftest.estimators.importance.sobol import check_undefined, weighted_sample
 from pymc_bftest.estimators.proposals import Proposal, Recipe, Sample
 from pymc_bftest.estimators.proposals.layers import standard_normal
 from pymc_bftest.estimators.proposals.linear import correlate, rescale
@@ -23,6 +23,7 @@ from pymc_bftest.estimators.smc.metric import LOW_RANK
 from pymc_bftest.estimators.smc.population import Logistic, Population, cost_of_batch
 from pymc_bftest.estimators.target import Target
 from pymc_bftest.numerics.budget import Budget, Share
+from pymc_bftest.results.checks import Check
 
 MOST_REFITS, MOST_TEMPERATURES, MOST_LEAPS = 3, 150, 12
 #: How often a particle may be drawn in search of the support.
@@ -73,7 +74,7 @@ def jump(population: Population, times: int) -> float:
 
 def normal_population(
     scores: Target, shape: tuple[int, int], tries: int, rng: np.random.Generator, budget: Budget
-) -> Population:
+) -> tuple[Population, tuple[Check, ...]]:
     """Standard normal points within the support, weighted by their shares of hits.
 
     ``shape`` is the number and size of the islands. Shorter steps in temperature cannot lower the
@@ -81,16 +82,18 @@ def normal_population(
     """
     dim, count = scores.dim, math.prod(shape)
     points, hits = np.zeros((dim, count)), np.zeros(count)
+    undefined = 0
     for done in range(1, max(tries, MOST_TRIES) + 1):
         new = rng.standard_normal((dim, count))
-        inside = np.isfinite(scores.log_density(new.T))
+        heights = scores.log_density(new.T)
+        inside, undefined = np.isfinite(heights), undefined + int((~(heights < np.inf)).sum())
         points, hits = np.where(inside | (hits == 0), new, points), hits + inside
         if hits.mean() > 0.98 * done or (done >= tries and hits.mean() > 2):
             break
     budget.advance(done * cost_of_batch(scores, size=count))
     population = Population(_normal(dim), scores, points, shape[0], rng, budget.advance)
     population.weigh(np.log(hits / done))
-    return population
+    return population, check_undefined(undefined, done * count)
 
 
 def _normal(dim: int) -> Target:
@@ -209,7 +212,7 @@ class Tuner:
 
     def _run(self, proposal: Proposal) -> Pilot:
         scores, stages = proposal.pull_back(self.target), list[Temperature]()
-        population = normal_population(scores, (1, self.batch), 1, self.rng, self.budget)
+        population = normal_population(scores, (1, self.batch), 1, self.rng, self.budget)[0]
         while population.beta < 1:
             beta, left = population.next_beta(STEP_EFFICIENCY), MOST_TEMPERATURES - len(stages)
             if population.beta:

@@ -124,10 +124,7 @@ def _is_complete(target: Target, basins: list[Basin], runs: FloatArray, size: in
     floor = log_masses.max() - _margin(target.dim)
     finders = [basin.finders for basin in basins]
     counts = [len(own) for own in finders if not len(own) or log_masses[own].max() > floor]
-    # If only the draws have found the one basin, it is beyond these chains, and more will not help.
-    return counts == [0] or (
-        sum(counts) >= min(LEAST_FINDERS, size / 4) and min(counts) >= LEAST_FINDERS_EACH
-    )
+    return sum(counts) >= min(LEAST_FINDERS, size / 4) and min(counts) >= LEAST_FINDERS_EACH
 
 
 def _basins(target: Target, drawn: FloatArray, explored: FloatArray) -> Survey:

@@ -144,10 +144,22 @@ class OneSide:
     def impose(self, points: FloatArray) -> FloatArray:
         return np.where((points @ self.normals.T < 0) @ self.masks, -points, points)
 
+    def exact_part(self) -> "OneSide | None":
+        exact = self.exact
+        return (
+            OneSide(self.masks[exact], self.normals[exact], exact[exact], self.names)
+            if exact.any()
+            else None
+        )
+
+    def asymmetric_images(self, point: FloatArray) -> FloatArray:
+        """``point`` is the first of them."""
+        choices = np.array(list(product([False, True], repeat=int((~self.exact).sum()))), bool)
+        return point * (1 - 2.0 * (choices @ self.masks[~self.exact]))
+
     def target(self, base: Target) -> Target:
         """The sum of ``base`` over a point's images. On this side, it has the same integral."""
-        choices = np.array(list(product([False, True], repeat=int((~self.exact).sum()))), bool)
-        signs = 1 - 2.0 * (choices @ self.masks[~self.exact])
+        signs = self.asymmetric_images(np.ones(base.dim))
 
         def at_images(points: FloatArray) -> FloatArray:
             return np.array([base.log_density(points * sign) for sign in signs])

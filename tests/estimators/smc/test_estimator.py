@@ -96,12 +96,15 @@ def test_a_cone_that_most_proposals_miss():
 
 
 def runs_in(centres, counts, rng):
-    runs = np.repeat(centres, counts, axis=0)[:, None] + rng.normal(size=(sum(counts), 12, 5))
+    runs = np.repeat(centres, counts, axis=0)[:, None] + rng.normal(
+        size=(sum(counts), 12, centres.shape[1])
+    )
     return lambda index: None if index else runs
 
 
 def test_a_mode_that_one_chain_alone_found_stands_for_others():
-    rng, centres = np.random.default_rng(0), 20 * np.eye(2, 5)
+    """There are too many parameters for Newton's method to be tried."""
+    rng, centres = np.random.default_rng(0), 20 * np.eye(2, 40)
     for share, passes in [(0.1, True), (0.5, False)]:
         target = normal_mixture([1 - share, share], centres, [1, 1])
         integrand = Integrand(target, centres, rng, explored_runs=runs_in(centres, [30, 1], rng))
@@ -119,3 +122,12 @@ def test_points_that_a_proposal_misses_become_a_basin_of_their_own():
     whole = type(basins[0])(*(np.concatenate([getattr(b, f) for b in basins]) for f in fields))
     estimate = over_basins(Integrand(target, centres, rng), [whole])
     assert abs(estimate.log_value) < 4 * estimate.error < 0.2
+
+
+def test_an_undefined_density_is_reported():
+    def log_density(x):
+        return np.where((np.diff(x) > 0).all(axis=1), stats.norm.logpdf(x).sum(axis=1), np.nan)
+
+    rng, target = np.random.default_rng(0), Target(dim=4, log_density=log_density, cost=500)
+    estimate = anneal(target, np.sort(rng.normal(size=(1000, 4))), rng, Budget(effort=0.05))
+    assert ["NaN" in check.name for check in estimate.checks if not check.passed] == [True]
