@@ -175,9 +175,10 @@ def _smc(task: Task) -> Outcome:
     integrand = task.integrand
     if not (integrand.explored_runs or (integrand.chains and integrand.chains.converged)):
         integrand = replace(integrand, explored_runs=task.explored_runs)
-    if len(integrand.hints.irregular) and (explored := task.explored_runs(0)) is not None:
-        if scans_through_draws(integrand, Chains(promising(integrand.target, explored), [])):
-            return Declined("Line scans show a spike or a gap, which particles would pass by.")
+    runs = task.explored_runs(0) if len(integrand.hints.irregular) else None
+    chains = None if runs is None else Chains(promising(integrand.target, runs), [])
+    if chains and scans_through_draws(integrand, chains):
+        return Declined("Line scans show a spike or a gap, which particles would pass by.")
     return in_domain(task.domain, sequential_monte_carlo, integrand)
 
 
