@@ -22,7 +22,7 @@ from pymc_bftest.estimators.integrand import Integrand
 from pymc_bftest.estimators.modes.search import Modes
 from pymc_bftest.estimators.proposals import profile_proposal
 from pymc_bftest.estimators.target import Target
-from pymc_bftest.numerics.budget import ROUGH_ERROR, Budget, Share
+from pymc_bftest.numerics.budget import DEFAULT_ERROR, ROUGH_ERROR, Budget, Share
 from pymc_bftest.numerics.machine import TINY
 from pymc_bftest.numerics.quadrature_rules import sinh_stretch, sinh_unstretch
 from pymc_bftest.numerics.weights import WeightedSample, power_of_two
@@ -74,6 +74,12 @@ def quadrature(integrand: Integrand) -> Estimate | Declined:
     if check.passed:
         share = Share.ESTIMATE / 3 if len(values) > USUAL_GRIDS else Share.PILOT
         gaps = np.abs(grids.shifted_integrals(share, integrand.rng) - values[-1])
+        # A sheared grid is a little coarser. If that may be all, a finer one must pass instead.
+        slight = 3 * max(error, tolerance) < gaps.max() < min(budget.error, DEFAULT_ERROR)
+        if slight and (finer := grids.integral(FIRST_STEP * REFINEMENT ** len(values))) is not None:
+            error = max(error, abs(finer - values[-1]))
+            values.append(finer)
+            gaps = np.abs(grids.shifted_integrals(share, integrand.rng) - finer)
         advice = "The density has a feature that is narrower than the grid's spacing."
         limit = 3 * max(error, tolerance)
         check = Check.at_most("change when the grid is shifted", gaps.max(), limit, advice)

@@ -118,6 +118,9 @@ def _piloted(
         if tuner.bound < best + math.log(LEAST_SHARE) - target.dim / 4:  # it may yet rise a little
             continue
         pilot = tuner.pilot(best + math.log(LEAST_REFITTED_SHARE))
+        if pilot.log_mass == -math.inf:  # the proposal fell outside the basin, so try a plain one
+            tuner = Tuner(tuner.target, tuner.points, integrand.rng, integrand.budget, crowded=True)
+            pilot = tuner.pilot()
         best, cut = max(best, pilot.log_mass), pilot.beyond_reach(tuner.target)
         work += pilot.population.work
         if waiting and work > integrand.budget.work(Share.REPAIR):
